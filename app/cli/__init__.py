@@ -1,0 +1,1 @@
+"""The `hetplan` command."""

@@ -1,0 +1,83 @@
+"""Every error that hetplan raises on purpose. `code` is the name that the service reports."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+class HetplanError(Exception):
+    """The root of the tree. A message says what is wrong, where, and what to do."""
+
+    code: ClassVar[str] = "internal"
+
+
+class UserError(HetplanError):
+    """The caller can put this right by changing what they passed."""
+
+    code = "invalid_input"
+
+
+class InvalidModel(UserError):
+    code = "invalid_model"
+
+
+class InvalidSystem(UserError):
+    code = "invalid_system"
+
+
+class InvalidInput(UserError):
+    """A tensor, an option or a file other than a model or a system is wrong."""
+
+    code = "invalid_input"
+
+
+class NoPlan(UserError):
+    code = "no_plan"
+
+
+class NotRunnable(UserError):
+    """The model can be planned, but lacks the weights or kernels to run."""
+
+    code = "not_runnable"
+
+
+class BadState(UserError):
+    """A controller was asked for something that its state does not allow."""
+
+    code = "bad_state"
+
+
+class NotFound(UserError):
+    code = "not_found"
+
+
+class TooLarge(UserError):
+    code = "too_large"
+
+
+class DeviceFailed(HetplanError):
+    code = "device_failed"
+
+
+class OutOfMemory(HetplanError):
+    code = "out_of_memory"
+
+
+class BrokenPlan(HetplanError):
+    """The verifier rejected a plan."""
+
+    code = "broken_plan"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest known one, or the choices."""
+    choices = list(known)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower()[:200], list(by_lower_case)[:5000], n=1)
+    if nearest:
+        return f"; did you mean {by_lower_case[nearest[0]]!r}?"
+    if 0 < len(choices) <= 12:
+        return f"; choose from {', '.join(map(repr, choices))}"
+    return ""

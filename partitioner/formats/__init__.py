@@ -1,0 +1,1 @@
+"""Model files in, sub-models out. The only code that touches protobuf."""
