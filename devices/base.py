@@ -1,0 +1,115 @@
+"""What every driver shares: the profile that its system file gives it."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from devices.constraints import broken_constraints
+from devices.schema import Constraints, DeviceSpec
+from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal
+from partitioner.errors import InvalidSystem
+from partitioner.formats.documents import validate
+from partitioner.graph import Graph, Operation
+
+OptionsT = TypeVar("OptionsT", bound=BaseModel)
+
+
+class BaseDriver(ABC):
+    """Subclass this, implement `prepare`, and say in `unsupported` what the device cannot run."""
+
+    version = "0"
+    simulated = False
+    thread_safe = False
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.performance = _performance(spec)
+        self._named_types = None if spec.ops is None else frozenset(spec.ops)
+        self._type_rules = _merged_rules(spec)
+
+    @property
+    def identity(self) -> str:
+        spec = self.spec
+        parts = [spec.name, spec.driver, self.version, spec.options, spec.fail]
+        return json.dumps(parts, sort_keys=True, default=str)
+
+    @abstractmethod
+    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared: ...
+
+    def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
+        """The device's own answer: a reason for each operation, by name, that it cannot run."""
+        return {}
+
+    def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
+        refused = {
+            op.name: rules
+            for op in graph.operations
+            if (rules := list(self._profile_refusals(op, graph)))
+        }
+        # A priced description need not be valid ONNX, so no real device can be asked about it.
+        if not graph.priced:
+            for name, reason in self.unsupported(graph, options).items():
+                refused.setdefault(name, []).append(Refusal("driver", reason))
+        return refused
+
+    def parse_options(self, schema: type[OptionsT]) -> OptionsT:
+        """The device's `options`, checked against the driver's own pydantic model."""
+        return validate(
+            schema,
+            self.spec.options,
+            lambda message: InvalidSystem(f"options of device {self.name!r}: {message}"),
+        )
+
+    def _profile_refusals(self, op: Operation, graph: Graph) -> Iterator[Refusal]:
+        if self._named_types is None:
+            if op.vendor:
+                yield Refusal("type", f"does not name the vendor type {op.type} in `ops`", op.type)
+        elif op.type not in self._named_types:
+            yield Refusal("type", f"does not support {op.type}", op.type)
+        rules = self._type_rules.get(op.type, self.spec.constraints)
+        if rules is not None:
+            yield from broken_constraints(op, graph, rules)
+        for attribute, body in op.bodies.items():
+            inner = (
+                (inner_op, refusal)
+                for inner_op in body.operations
+                for refusal in self._profile_refusals(inner_op, body)
+            )
+            for inner_op, refusal in inner:
+                yield Refusal("body", f"{refusal.reason} ({inner_op.name!r} in {attribute})")
+                return
+
+
+def _merged_rules(spec: DeviceSpec) -> dict[str, Constraints]:
+    if not isinstance(spec.ops, dict):
+        return {}
+    defaults = spec.constraints or Constraints()
+    return {
+        op_type: defaults.model_copy(update=own.model_dump(exclude_none=True))
+        for op_type, own in spec.ops.items()
+        if own is not None
+    }
+
+
+def _performance(spec: DeviceSpec) -> Performance:
+    classes = None
+    if spec.performance is not None:
+        given = spec.performance.model_dump(exclude_none=True)
+        classes = {name: Ratio(**figures) for name, figures in given.items()}
+    return Performance(
+        classes=classes,
+        by_type={
+            op_type: override.model_dump(exclude_none=True)
+            for op_type, override in spec.op_performance.items()
+        },
+        launch_us=spec.launch_us,
+        transfer_gb_s=spec.transfer_gb_s,
+        memory_bytes=spec.memory_bytes,
+        max_steps=spec.max_steps,
+    )

@@ -1,0 +1,98 @@
+"""Holds an operation against the constraints in a system file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from devices.schema import Constraints
+from partitioner.driver import Refusal
+from partitioner.formats.operators import default_attribute
+from partitioner.graph import Graph, Operand, Operation, format_shape
+
+
+def broken_constraints(op: Operation, graph: Graph, rules: Constraints) -> Iterator[Refusal]:
+    leading = graph.operands[op.leading_operand]
+    touched = [graph.operands[name] for name in op.reads + op.writes]
+    # A quantised group computes in its integer type, although its members pass floats.
+    dtypes = [op.group.dtype, leading.dtype] if op.group else [leading.dtype]
+    if rules.dtypes is not None and not any(dtype in rules.dtypes for dtype in dtypes):
+        reason = f"takes {', '.join(rules.dtypes) or 'no dtype'} for {op.type}, not {dtypes[0]}"
+        yield Refusal("dtypes", reason, dtypes[0] or "unknown")
+    yield from _ranks(op, leading, touched, rules)
+    yield from _sizes(touched, rules)
+    for position in rules.constant_inputs or ():
+        name = op.inputs[position] if position < len(op.inputs) else ""
+        if name and not _is_constant(name, graph):
+            reason = f"needs input {position} of {op.type} to be constant, and {name!r} is not"
+            yield Refusal("constant_inputs", reason, str(position))
+    for attribute, allowed in (rules.attributes or {}).items():
+        value = op.attributes.get(attribute)
+        if value is None:
+            value = default_attribute(op.type, attribute, graph.opsets)
+        if value is not None and not any(_same(value, choice) for choice in allowed):
+            wanted = f"in {allowed}" if allowed else "unset"
+            yield Refusal("attributes", f"needs {attribute} {wanted}, not {value!r}", attribute)
+
+
+def _ranks(
+    op: Operation, leading: Operand, touched: list[Operand], rules: Constraints
+) -> Iterator[Refusal]:
+    rank = None if leading.shape is None else len(leading.shape)
+    if rules.min_rank and (rank is None or rank < rules.min_rank):
+        yield Refusal("min_rank", f"needs rank {rules.min_rank} or more; {_show(leading)}")
+    if rules.spatial_dims is not None and (rank is None or rank - 2 not in rules.spatial_dims):
+        allowed = " or ".join(f"{count}-D" for count in rules.spatial_dims)
+        yield Refusal("spatial_dims", f"takes only {allowed} {op.type}; {_show(leading)}")
+    if rules.max_rank is not None:
+        for operand in touched:
+            if operand.shape is None or len(operand.shape) > rules.max_rank:
+                yield Refusal("max_rank", f"takes up to rank {rules.max_rank}; {_show(operand)}")
+                break
+
+
+def _sizes(touched: list[Operand], rules: Constraints) -> Iterator[Refusal]:
+    if rules.static_shapes:
+        dynamic = [operand for operand in touched if operand.static_shape is None]
+        if dynamic:
+            yield Refusal("static_shapes", f"needs static shapes; {_show(dynamic[0])}")
+    if rules.max_dim is not None:
+        for operand in touched:
+            if any(isinstance(dim, int) and dim > rules.max_dim for dim in operand.shape or ()):
+                reason = f"takes dimensions up to {rules.max_dim}; {_show(operand)}"
+                yield Refusal("max_dim", reason)
+                break
+    if rules.max_tensor_bytes is not None:
+        largest = max(touched, key=lambda operand: operand.estimated_bytes)
+        if largest.estimated_bytes > rules.max_tensor_bytes:
+            yield Refusal(
+                "max_tensor_bytes",
+                f"takes tensors up to {rules.max_tensor_bytes} bytes; "
+                f"{largest.name!r} has {largest.estimated_bytes}",
+            )
+
+
+def _show(operand: Operand) -> str:
+    return f"{operand.name!r} is {format_shape(operand.shape)}"
+
+
+def _is_constant(name: str, graph: Graph) -> bool:
+    """Quantised weights reach their operation through a DequantizeLinear, and are constant too."""
+    if graph.operands[name].constant:
+        return True
+    producer = graph.producers.get(name)
+    return (
+        producer is not None
+        and producer.type.endswith("DequantizeLinear")
+        and all(graph.operands[source].constant for source in producer.reads)
+    )
+
+
+def _same(value: Any, choice: Any) -> bool:
+    if isinstance(value, list | tuple) and isinstance(choice, list | tuple):
+        return len(value) == len(choice) and all(map(_same, value, choice))
+    if isinstance(value, float) and isinstance(choice, int | float):
+        # Attributes are stored in single precision.
+        return math.isclose(value, choice, rel_tol=1e-6)
+    return bool(value == choice)

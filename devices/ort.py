@@ -1,0 +1,32 @@
+"""The `onnxruntime` driver."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import onnxruntime
+from pydantic import Field
+
+from devices.base import BaseDriver
+from devices.ort_session import open_session
+from devices.schema import DeviceSpec
+from partitioner.driver import Prepared, PrepareOptions
+from partitioner.formats.documents import Schema
+from partitioner.graph import Graph
+
+
+class CpuOptions(Schema):
+    # Absent or 0: one for each core.
+    threads: Annotated[int, Field(ge=0, le=256)] | None = None
+
+
+class OnnxRuntimeDriver(BaseDriver):
+    version = onnxruntime.__version__
+    thread_safe = True
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        super().__init__(spec)
+        self._options = self.parse_options(CpuOptions)
+
+    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
+        return open_session(sub_model, self._options.threads)

@@ -1,0 +1,95 @@
+"""Creates ONNX Runtime sessions that can live side by side."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnxruntime
+
+from devices.ort_prepared import OrtPrepared, to_ort_value
+from partitioner.errors import DeviceFailed
+from partitioner.formats.evaluation import runtime_message
+from partitioner.formats.onnx_writer import write_onnx
+from partitioner.graph import Graph
+
+CPU_PROVIDER = "CPUExecutionProvider"
+# A step that touches less gains nothing from threads, and each session would start its own.
+_PARALLEL_FROM_BYTES = 64 * 1024
+
+_registration = threading.Lock()
+_arena_registered = False
+
+
+def open_session(
+    sub_model: Graph,
+    threads: int | None,
+    providers: Sequence[Any] = (CPU_PROVIDER,),
+    configure: Callable[[Any], None] | None = None,
+) -> OrtPrepared:
+    """`configure` may adjust the SessionOptions. Raises DeviceFailed."""
+    has_bodies = any(op.bodies for op in sub_model.operations)
+    # The runtime checks every branch against static shapes, even one that they rule out.
+    for with_shapes in (True, False) if has_bodies else (True,):
+        model = write_onnx(sub_model, with_shapes=with_shapes)
+        options = _session_options(1 if _is_small(sub_model) else threads)
+        if configure:
+            configure(options)
+        values = {name: to_ort_value(weights.array()) for name, weights in model.external.items()}
+        if values:
+            # These are copied, so ours can go. A weight that other steps read is lent instead.
+            options.add_external_initializers(list(values), [v.value for v in values.values()])
+        lent = {name: values[name] for name in values if name in sub_model.shared_constants}
+        for name, value in lent.items():
+            options.add_initializer(name, value.value)
+        try:
+            session = onnxruntime.InferenceSession(
+                model.content, options, list(providers), enable_fallback=False
+            )
+        except Exception as error:  # the runtime's errors have no common base
+            failure = error
+        else:
+            return OrtPrepared(session, sub_model, keep_alive=lent)
+    raise DeviceFailed(runtime_message(failure)) from failure
+
+
+def _is_small(sub_model: Graph) -> bool:
+    operands = sub_model.operands.values()
+    return (
+        not any(op.bodies for op in sub_model.operations)
+        and all(operand.static_shape is not None for operand in operands)
+        and sum(operand.estimated_bytes for operand in operands) < _PARALLEL_FROM_BYTES
+    )
+
+
+def _session_options(threads: int | None) -> Any:
+    _register_shared_arena()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    # Errors reach the caller as exceptions; logging them as well would repeat them.
+    options.log_severity_level = 4
+    # Threads that go on spinning after their step would starve the next step's.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # An arena for each session doubles resident memory. Weights stay out of the shared one, which
+    # never gives memory back.
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    return options
+
+
+def _register_shared_arena() -> None:
+    global _arena_registered
+    with _registration:
+        if not _arena_registered:
+            memory = onnxruntime.OrtMemoryInfo(
+                "Cpu",
+                onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR,
+                0,
+                onnxruntime.OrtMemType.DEFAULT,
+            )
+            # It fails only if the application has registered one, which serves as well.
+            with contextlib.suppress(RuntimeError):
+                onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
+            _arena_registered = True

@@ -1,0 +1,110 @@
+"""The system file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+
+from partitioner.errors import suggest
+from partitioner.formats.documents import Dtype, Schema
+
+FORMAT_VERSION = 1
+MAX_DEVICES = 256
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Count = Annotated[int, Field(ge=0, le=2**62)]
+# Capped so that no sum of products of them overflows.
+Figure = Annotated[float, Field(ge=0, le=1e15)]
+
+
+class Constraints(Schema):
+    """What a device needs of an operation. An absent field allows anything."""
+
+    dtypes: list[Dtype] | None = None
+    min_rank: Count | None = None
+    max_rank: Count | None = None
+    max_dim: Count | None = None
+    max_tensor_bytes: Count | None = None
+    static_shapes: bool | None = None
+    spatial_dims: list[Count] | None = None
+    constant_inputs: list[Count] | None = None
+    attributes: dict[str, list[Any]] | None = None
+
+    @field_validator("spatial_dims", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int) else value
+
+
+class Ratios(Schema):
+    time: Figure = 1.0
+    energy: Figure = 1.0
+
+
+class Classes(Schema):
+    float32: Ratios | None = None
+    relaxed: Ratios | None = None
+    quant8: Ratios | None = None
+
+
+class Override(Schema):
+    time: Figure | None = None
+    energy: Figure | None = None
+
+
+Ops = Annotated[
+    Annotated[list[Name], Tag("as list")]
+    | Annotated[dict[Name, Constraints | None], Tag("as map")],
+    Discriminator(lambda value: "as map" if isinstance(value, dict) else "as list"),
+]
+
+
+class DeviceSpec(Schema):
+    name: Name
+    driver: Name
+    description: str = ""
+    ops: Ops | None = None
+    constraints: Constraints | None = None
+    performance: Classes | None = None
+    op_performance: dict[Name, Override] = {}
+    launch_us: Figure = 0.0
+    transfer_gb_s: Annotated[float, Field(ge=1e-9, le=1e15)] | None = None
+    memory_bytes: Count | None = None
+    max_steps: Count | None = None
+    fail: Literal["prepare", "execute"] | None = None
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _only_simulations_fail(self) -> Self:
+        if self.fail and self.driver != "simulated":
+            raise ValueError("`fail` is for simulated devices only")
+        return self
+
+
+class SystemSpec(Schema):
+    format_version: int = FORMAT_VERSION
+    name: Name = "system"
+    description: str = ""
+    host: Name
+    devices: Annotated[list[DeviceSpec], Field(min_length=1, max_length=MAX_DEVICES)]
+
+    @field_validator("format_version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise ValueError(f"this hetplan reads version {FORMAT_VERSION}, not {version}")
+        return version
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = Counter(device.name for device in self.devices)
+        name, count = names.most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"two devices are named {name!r}")
+        if self.host not in names:
+            raise ValueError(
+                f"the host {self.host!r} is not among the devices{suggest(self.host, names)}"
+            )
+        return self

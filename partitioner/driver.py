@@ -1,0 +1,124 @@
+"""The protocol that devices implement, and System: the drivers at hand and which is the host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from partitioner.dtypes import Array
+from partitioner.errors import InvalidSystem, suggest
+from partitioner.graph import Graph
+
+# An array; a list for a sequence; None for an empty optional; a dict for a map.
+Value = Any
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a device will not take an operation."""
+
+    # `type`, `pin`, `class`, `driver`, or the name of a constraint such as `dtypes`.
+    rule: str
+    reason: str
+    # What would have to be allowed: the type, the dtype, the attribute's name...
+    subject: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    """Time and energy as multiples of the host's."""
+
+    time: float = 1.0
+    energy: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Performance:
+    """How fast and how hungry a device is, and how much it holds."""
+
+    # By class: `float32`, `relaxed`, `quant8`. None means ratios of 1 in every class.
+    classes: Mapping[str, Ratio] | None = None
+    # Overrides by operation type, then by `time` or `energy`.
+    by_type: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    launch_us: float = 0.0
+    transfer_gb_s: float | None = None
+    memory_bytes: int | None = None
+    max_steps: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PrepareOptions:
+    objective: str = "latency"
+    # Whether float32 may be computed as float16.
+    relaxed: bool = False
+
+
+class Prepared(Protocol):
+    """A sub-model, ready to run.
+
+    It may also offer `bind() -> Run`: a private `run` for one pool, called by one thread at a time,
+    which may skip setting up an argument that is the same object as in its previous call.
+    """
+
+    def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
+        """Compute the sub-model's outputs, by position. Arrays are C-contiguous.
+
+        Where `outputs` holds an array, write that output into it and return that array. Where it
+        holds None, return a new value. Never write to an input.
+        """
+
+    def close(self) -> None: ...
+
+
+class Run(Protocol):
+    def __call__(
+        self, inputs: Sequence[Value], outputs: Sequence[Array | None], /
+    ) -> Sequence[Value]: ...
+
+
+class Driver(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def performance(self) -> Performance: ...
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever preparing could give something else: driver, version, options."""
+
+    @property
+    def simulated(self) -> bool:
+        """Whether its measured times say nothing about the device that it stands for."""
+
+    @property
+    def thread_safe(self) -> bool:
+        """If not, the runtime never lets two threads into the driver at once."""
+
+    def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
+        """By operation name, every rule that stops this device taking it. Others are absent."""
+
+    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared: ...
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    host: str
+    drivers: tuple[Driver, ...]
+    sha256: str = ""
+    # The system file that it was built from, normalised.
+    document: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def device_names(self) -> list[str]:
+        return [driver.name for driver in self.drivers]
+
+    def driver(self, device: str) -> Driver:
+        for driver in self.drivers:
+            if driver.name == device:
+                return driver
+        raise InvalidSystem(
+            f"system {self.name!r} has no device {device!r}{suggest(device, self.device_names)}"
+        )

@@ -1,0 +1,63 @@
+"""Asks ONNX Runtime about one operation: the types of its outputs, or their values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from partitioner.dtypes import Array
+from partitioner.formats.onnx_types import normal_dim, operand_from_type, parse_type
+from partitioner.formats.onnx_writer import write_onnx
+from partitioner.formats.weights import LARGE_BYTES
+from partitioner.graph import Graph, Operand, Operation
+
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |\[\w+InferenceError\] "
+    r"|\S+\.(?:cc|h):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
+)
+
+
+def runtime_message(error: BaseException) -> str:
+    """An error of ONNX or ONNX Runtime on one line, without their source locations."""
+    return " ".join(_NOISE.sub("", str(error)).split())[:1000]
+
+
+def runtime_types(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
+    """Infers what ONNX itself cannot: the runtime's own operators and model-local functions."""
+    operands = []
+    for output in _session(op, known, graph, embed=True).get_outputs():
+        operand = operand_from_type(output.name, parse_type(output.type))
+        # The runtime reports a scalar and an unknown rank alike.
+        if operand.kind == "tensor" and output.shape:
+            operand = replace(operand, shape=tuple(map(normal_dim, output.shape)))
+        operands.append(operand)
+    return operands
+
+
+def evaluate(op: Operation, known: Mapping[str, Operand], graph: Graph) -> Sequence[Array]:
+    """The outputs of an operation whose inputs all have data."""
+    feeds = {name: data.array() for name in op.reads if (data := known[name].data)}
+    outputs: Sequence[Array] = _session(op, known, graph, embed=False).run(None, feeds)
+    return outputs
+
+
+def _session(op: Operation, known: Mapping[str, Operand], graph: Graph, *, embed: bool) -> Any:
+    import onnxruntime
+
+    operands = {name: Operand(name) for name in op.writes}
+    for name in op.reads:
+        operand = known[name]
+        stays = embed and operand.data and operand.estimated_bytes < LARGE_BYTES
+        operands[name] = operand if stays else replace(operand, constant=False)
+    inputs = tuple(name for name in op.reads if not operands[name].constant)
+    alone = replace(graph, operands=operands, operations=(op,), inputs=inputs, outputs=op.writes)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(
+        write_onnx(alone).content, options, ["CPUExecutionProvider"], enable_fallback=False
+    )

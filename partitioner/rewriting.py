@@ -1,0 +1,91 @@
+"""Small tools for making one graph from another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from partitioner.graph import Graph, Operand, Operation
+
+
+class Names:
+    """Hands out unique names: `name`, then `name#2`, `name#3`..."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._next_number = dict.fromkeys(taken, 2)
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while name in self._next_number:
+            name = f"{wanted}#{self._next_number[wanted]}"
+            self._next_number[wanted] += 1
+        self._next_number[name] = 2
+        return name
+
+    def claim_all(self, wanted: Sequence[str], stand_ins: Iterable[str]) -> list[str]:
+        """Names that are free are granted first, so that no invented name displaces a user's."""
+        granted = [
+            self.claim(name) if name and name not in self._next_number else "" for name in wanted
+        ]
+        return [
+            name or self.claim(wish or stand_in)
+            for name, wish, stand_in in zip(granted, wanted, stand_ins, strict=True)
+        ]
+
+
+def nested_graphs(graph: Graph) -> Iterator[Graph]:
+    """The graph and all the bodies within it."""
+    yield graph
+    for op in graph.operations:
+        for body in op.bodies.values():
+            yield from nested_graphs(body)
+
+
+def names_in(graph: Graph) -> tuple[Names, Names]:
+    """Name givers for new operations and for new operands."""
+    graphs = list(nested_graphs(graph))
+    operations = (name for g in graphs for name in (*g.by_name, *g.folded, *g.dropped))
+    return Names(operations), Names(name for g in graphs for name in g.operands)
+
+
+def as_body(graph: Graph) -> Graph:
+    """List, after the parameters, what the graph takes from the one around it."""
+    parameters = graph.parameters
+    mentioned = dict.fromkeys([*(n for op in graph.operations for n in op.reads), *graph.outputs])
+    captured = tuple(
+        name
+        for name in mentioned
+        if not (name in graph.producers or name in parameters or graph.operands[name].constant)
+    )
+    return replace(graph, inputs=parameters + captured, captured=captured)
+
+
+def with_bodies(op: Operation, bodies: Mapping[str, Graph]) -> Operation:
+    op = replace(op, bodies=bodies)
+    captured = [name for body in bodies.values() for name in body.captured]
+    return replace(op, captures=tuple(dict.fromkeys([*captured, *body_constants([op])])))
+
+
+def body_constants(operations: Iterable[Operation]) -> dict[str, Operand]:
+    """They belong to the outermost graph too: that is where they are counted and written."""
+    return {
+        name: operand
+        for op in operations
+        for body in op.bodies.values()
+        for name, operand in body.operands.items()
+        if operand.constant
+    }
+
+
+def without_unused(graph: Graph) -> tuple[Graph, tuple[str, ...]]:
+    """The graph without what no output needs, and the names of the operations removed."""
+    needed = {*graph.outputs, *graph.inputs}
+    kept, removed = [], []
+    for op in reversed(graph.operations):
+        if needed.isdisjoint(op.writes):
+            removed.append(op.name)
+        else:
+            kept.append(op)
+            needed.update(op.reads, op.writes)
+    operands = {name: operand for name, operand in graph.operands.items() if name in needed}
+    return replace(graph, operands=operands, operations=tuple(kept[::-1])), tuple(removed[::-1])
