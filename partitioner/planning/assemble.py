@@ -1,0 +1,188 @@
+"""Writes a priced schedule out as a plan, under the model's own names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from partitioner.driver import System
+from partitioner.graph import Graph
+from partitioner.planning.cost import Priced, PricedStep, crossings
+from partitioner.planning.host_time import control_flow_assumptions
+from partitioner.planning.limits import pool_of
+from partitioner.planning.options import PlanOptions
+from partitioner.planning.plan import (
+    Baseline,
+    Estimate,
+    Plan,
+    PlanStep,
+    Pool,
+    StepEstimate,
+    Temporary,
+)
+from partitioner.planning.pool import ALIGNMENT
+from partitioner.planning.problem import MODEL_INPUT, Problem
+
+
+def assemble(
+    graph: Graph,
+    system: System,
+    options: PlanOptions,
+    problem: Problem,
+    priced: Priced,
+    lower_bound: float,
+    baselines: Mapping[str, Baseline],
+) -> Plan:
+    steps = [_step(index, step, graph, problem) for index, step in enumerate(priced.steps)]
+    cost = priced.cost(options.objective)
+    # The two are sums of the same terms in different orders.
+    if cost * (1 - 1e-9) <= lower_bound <= cost * (1 + 1e-9):
+        lower_bound = cost
+    obstacle = _why_not_runnable(graph, system, steps)
+    fields: dict[str, Any] = {
+        "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
+        "objective": options.objective,
+        "strategy": options.strategy,
+        "model": {
+            "name": graph.name,
+            "sha256": graph.sha256,
+            "shapes": {name: graph.operands[name].shape for name in graph.inputs},
+            "hints": graph.hints,
+        },
+        "system": {
+            "name": system.name,
+            "sha256": system.sha256,
+            "host": system.host,
+            "simulated": [driver.name for driver in system.drivers if driver.simulated],
+        },
+        "options": {
+            "relaxed": options.relaxed,
+            "pins": options.pins,
+            "effort": options.effort,
+            "pool_limit": options.pool_limit,
+            "deadline_us": options.deadline_us,
+        },
+        "steps": steps,
+        "pool": _pool(graph, problem, priced, options.objective),
+        "estimate": estimate_of(priced),
+        "lower_bound": lower_bound,
+        "gap": (cost - lower_bound) / cost if cost else 0.0,
+        "baselines": baselines,
+        "folded": graph.folded,
+        "dropped": graph.dropped,
+        "copies": graph.copies,
+        "assumptions": [*graph.assumptions, *control_flow_assumptions(graph)],
+        "runnable": obstacle is None,
+        "not_runnable_reason": obstacle,
+    }
+    return Plan(**fields)
+
+
+def estimate_of(priced: Priced) -> Estimate:
+    return Estimate(
+        latency_us=priced.latency_us,
+        makespan_us=priced.makespan_us,
+        period_us=priced.period_us,
+        energy=priced.energy,
+    )
+
+
+def _step(index: int, step: PricedStep, graph: Graph, problem: Problem) -> PlanStep:
+    names, is_output = problem.tensor_names, problem.is_output
+    written_before = [t for t in step.inputs if problem.producer[t] != MODEL_INPUT]
+    operations = [name for unit in step.units for name in problem.members[unit]]
+    boundary = [names[t] for t in step.inputs], [names[t] for t in step.outputs]
+    return PlanStep(
+        index=index,
+        device=problem.devices[step.device].name,
+        operations=operations,
+        depends_on=list(step.depends_on),
+        model_inputs=[names[t] for t in step.inputs if problem.producer[t] == MODEL_INPUT],
+        temps_as_inputs=[names[t] for t in written_before if not is_output[t]],
+        outputs_as_inputs=[names[t] for t in written_before if is_output[t]],
+        model_outputs=[names[t] for t in step.outputs if is_output[t]],
+        temps_as_outputs=[names[t] for t in step.outputs if not is_output[t]],
+        estimate=StepEstimate(
+            time_us=step.time_us,
+            launch_us=step.launch_us,
+            transfer_us=step.transfer_us,
+            compute_us=step.compute_us,
+            energy=step.energy,
+            start_us=step.start_us,
+        ),
+        peak_bytes=_peak_bytes(graph, operations, *boundary),
+    )
+
+
+def _peak_bytes(
+    graph: Graph, operations: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
+) -> int:
+    """Inputs are live from the start to their last reader, and outputs until the end."""
+    ops = [graph.by_name[name] for name in operations]
+    last_use = {name: position for position, op in enumerate(ops) for name in op.reads + op.writes}
+    last_use.update(dict.fromkeys(outputs, len(ops)))
+    freed_after = [0] * (len(ops) + 1)
+
+    def allocate(names: Sequence[str]) -> int:
+        total = 0
+        for name in names:
+            size = graph.operands[name].estimated_bytes
+            freed_after[last_use[name]] += size
+            total += size
+        return total
+
+    live, peak = allocate(inputs), 0
+    for position, op in enumerate(ops):
+        live += allocate(op.writes)
+        peak = max(peak, live)
+        live -= freed_after[position]
+    return peak
+
+
+def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Pool:
+    layout = pool_of(problem, priced, objective)
+    temporaries = []
+    for (tensor, crossing), offset in zip(
+        crossings(problem, priced).items(), layout.offsets, strict=True
+    ):
+        operand = graph.operands[problem.tensor_names[tensor]]
+        temporaries.append(
+            Temporary(
+                name=operand.name,
+                dtype=str(operand.dtype),
+                shape=list(operand.estimated_shape),
+                offset=offset,
+                size=crossing.size,
+                first_step=crossing.writer,
+                last_step=crossing.readers[-1],
+                hinted=operand.static_shape is None,
+            )
+        )
+    return Pool(
+        size=layout.size,
+        alignment=ALIGNMENT,
+        lower_bound=layout.lower_bound,
+        size_without_reuse=layout.size_without_reuse,
+        temporaries=temporaries,
+        outside=[
+            problem.tensor_names[tensor]
+            for step in priced.steps
+            for tensor in step.outputs
+            if not problem.poolable[tensor] and not problem.is_output[tensor]
+        ],
+    )
+
+
+def _why_not_runnable(graph: Graph, system: System, steps: Sequence[PlanStep]) -> str | None:
+    for operand in graph.operands.values():
+        if operand.constant and operand.data is None:
+            return f"the constant {operand.name!r} has a size but no data"
+    simulated = {driver.name for driver in system.drivers if driver.simulated}
+    for step in steps:
+        for name in step.operations if step.device in simulated else ():
+            if graph.by_name[name].vendor:
+                return (
+                    f"the vendor operation {name!r} ({graph.by_name[name].type}) is on "
+                    f"{step.device}, which is simulated and has no kernel for it"
+                )
+    return None

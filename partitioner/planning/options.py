@@ -1,0 +1,79 @@
+"""What the user asks of the planner."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from partitioner.errors import InvalidInput, suggest
+
+STRATEGIES = ("search", "nnapi", "priority", "host")
+BASELINES = STRATEGIES[1:]
+# Each objective, and the figure of the estimate that it minimises.
+OBJECTIVES = {
+    "latency": "latency_us",
+    "makespan": "makespan_us",
+    "throughput": "period_us",
+    "energy": "energy",
+}
+PREFERENCES = {
+    "fast-single-answer": "latency",
+    "sustained-speed": "throughput",
+    "low-power": "energy",
+}
+MAX_EFFORT = 1000.0
+
+# Told the share of the work done, from 0 to 1. It may raise to cancel planning.
+Progress = Callable[[float], None]
+
+
+class PlanKeywords(TypedDict, total=False):
+    """The fields of PlanOptions, for functions that take them as keywords."""
+
+    strategy: str
+    objective: str
+    relaxed: bool
+    pins: Mapping[str, str]
+    effort: float
+    pool_limit: int | None
+    deadline_us: float | None
+    progress: Progress | None
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    strategy: str = "search"
+    objective: str = "latency"
+    relaxed: bool = False
+    # Device by operation name; these outrank the pins in the model.
+    pins: Mapping[str, str] = field(default_factory=dict)
+    # A multiple of the default amount of work. Work is counted, never timed.
+    effort: float = 1.0
+    pool_limit: int | None = None
+    deadline_us: float | None = None
+    progress: Progress | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "objective", PREFERENCES.get(self.objective, self.objective))
+        if self.strategy not in STRATEGIES:
+            raise InvalidInput(
+                f"unknown strategy {self.strategy!r}{suggest(self.strategy, STRATEGIES)}"
+            )
+        if self.objective not in OBJECTIVES:
+            nearest = suggest(self.objective, [*OBJECTIVES, *PREFERENCES])
+            raise InvalidInput(f"unknown objective {self.objective!r}{nearest}")
+        if not 0 < self.effort <= MAX_EFFORT:
+            raise InvalidInput(f"effort must be above 0 and at most {MAX_EFFORT:g}: {self.effort}")
+        if self.pool_limit is not None and self.pool_limit < 0:
+            raise InvalidInput(f"the pool limit cannot be negative: {self.pool_limit}")
+        if self.deadline_us is not None:
+            if not 0 <= self.deadline_us < math.inf:
+                raise InvalidInput(f"the deadline must be 0 or more: {self.deadline_us}")
+            if self.objective not in ("energy", "latency"):
+                raise InvalidInput(
+                    "a deadline asks for the least energy within a latency, and cannot go with "
+                    f"the objective {self.objective!r}"
+                )
+            object.__setattr__(self, "objective", "energy")
