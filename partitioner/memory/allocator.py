@@ -1,34 +1,114 @@
-"""Buffers with lifetimes in, offsets out."""
+"""The allocator's doors: check the input, pack it in whole units, and answer in bytes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from partitioner.errors import InvalidInput, TooLarge
+
+from .budget import WORK_PER_EFFORT, Budget
 from .buffers import Buffer, Layout
+from .conflicts import pack_conflicting
+from .packing import pack
+from .tactics import Best
+from .timeline import Ints, Mask, Timeline
+
+# Offsets are 64-bit integers, and the search needs headroom above the sum of all sizes.
+_MOST_BYTES = 1 << 56
+_LATEST_TIME = (1 << 63) - 1
 
 
 def allocate(
     buffers: Sequence[Buffer], *, alignment: int = 1, capacity: int | None = None, effort: float = 1
 ) -> Layout:
-    """Give each buffer the lowest free offset, largest first."""
-    lower = np.array([buffer.lower for buffer in buffers], np.int64)
-    upper = np.array([buffer.upper for buffer in buffers], np.int64)
-    sizes = np.array([-(-buffer.size // alignment) * alignment for buffer in buffers], np.int64)
-    offsets = np.zeros_like(sizes)
-    placed = np.zeros(len(buffers), bool)
-    for index in np.argsort(-sizes, kind="stable"):
-        rivals = np.flatnonzero(placed & (lower < upper[index]) & (upper > lower[index]))
-        for rival in rivals[np.argsort(offsets[rivals])]:
-            if offsets[index] + sizes[index] <= offsets[rival]:
-                break
-            offsets[index] = max(offsets[index], offsets[rival] + sizes[rival])
-        placed[index] = True
-    changes = np.concatenate([-sizes, sizes])[np.argsort(np.r_[upper, lower], kind="stable")]
-    return Layout(
-        tuple(offsets.tolist()),
-        int((offsets + sizes).max(initial=0)),
-        int(changes.cumsum().max(initial=0)),
-        int(sizes.sum()),
-    )
+    """Place the buffers so that no two that are live together share a byte.
+
+    Each starts at a multiple of `alignment` and takes its size rounded up to one. The layout is the
+    smallest found, or with `capacity` the first that fits. It is valid even if it does not fit:
+    compare its `size` and `proven_minimum` with the capacity.
+
+    `effort` scales the work budget: 1 is ten to fifteen seconds at worst, and 0 is one greedy pass.
+    The same arguments always give the same layout.
+    """
+    if capacity is not None and capacity < 0:
+        raise InvalidInput(f"the capacity is {capacity}; it cannot be negative")
+    for index, buffer in enumerate(buffers):
+        if fault := fault_in(buffer):
+            raise InvalidInput(f"buffer {index}: {fault}")
+    units = _Units.of([buffer.size for buffer in buffers], alignment)
+    lower = np.array([buffer.lower for buffer in buffers], np.int64)[units.nonempty]
+    upper = np.array([buffer.upper for buffer in buffers], np.int64)[units.nonempty]
+    line = Timeline.of(lower, upper, units.sizes)
+    best = pack(line, None if capacity is None else capacity // units.unit, _budget(effort))
+    return units.layout(best, line.peak)
+
+
+def allocate_conflicting(
+    sizes: Sequence[int], conflicts: Mask, *, lower_bound: int, alignment: int, effort: float
+) -> Layout:
+    """Like `allocate`, where buffers i and j must lie apart if `conflicts[i, j]` or `[j, i]`.
+
+    `lower_bound` is one that the caller has proven.
+    """
+    units = _Units.of(sizes, alignment)
+    conflicts = conflicts[np.ix_(units.nonempty, units.nonempty)]
+    conflicts = conflicts | conflicts.T | np.eye(len(conflicts), dtype=bool)
+    floor = -(-lower_bound // units.unit)
+    return units.layout(pack_conflicting(units.sizes, conflicts, floor, _budget(effort)), floor)
+
+
+def fault_in(buffer: Buffer) -> str | None:
+    """Why the buffer cannot be placed, if it cannot."""
+    if buffer.size < 0:
+        return f"size is {buffer.size}; it cannot be negative"
+    if buffer.size > _MOST_BYTES:
+        return f"size is {buffer.size}; the limit is 2^56"
+    if buffer.upper <= buffer.lower:
+        return (
+            f"upper ({buffer.upper}) must be greater than lower ({buffer.lower}), "
+            "as a buffer is live up to but not including upper"
+        )
+    if max(-buffer.lower, buffer.upper) > _LATEST_TIME:
+        return "lower and upper must fit in 64-bit integers"
+    return None
+
+
+def _budget(effort: float) -> Budget:
+    if not 0 <= effort < math.inf:
+        raise InvalidInput(f"the effort is {effort}; it must be a finite number, 0 or more")
+    return Budget(effort * WORK_PER_EFFORT)
+
+
+@dataclass(frozen=True, slots=True)
+class _Units:
+    """Aligned sizes over their greatest common divisor, so that no capacity is tried twice."""
+
+    unit: int
+    count: int
+    nonempty: Ints
+    sizes: Ints
+
+    @classmethod
+    def of(cls, sizes: Sequence[int], alignment: int) -> _Units:
+        if alignment < 1:
+            raise InvalidInput(f"the alignment is {alignment}; it must be 1 or more")
+        aligned = [-(-int(size) // alignment) * alignment for size in sizes]
+        if sum(aligned) > _MOST_BYTES:
+            raise TooLarge(f"the buffers add up to {sum(aligned):,} bytes; the limit is 2^56")
+        unit, array = math.gcd(*aligned) or 1, np.array(aligned, np.int64)
+        return cls(unit, len(aligned), np.flatnonzero(array), array[array > 0] // unit)
+
+    def layout(self, best: Best, lower_bound: int) -> Layout:
+        offsets = np.zeros(self.count, np.int64)
+        offsets[self.nonempty] = best.offsets * self.unit
+        return Layout(
+            offsets=tuple(offsets.tolist()),
+            size=best.height * self.unit,
+            lower_bound=lower_bound * self.unit,
+            proven_minimum=best.floor * self.unit,
+            size_without_reuse=int(self.sizes.sum()) * self.unit,
+        )

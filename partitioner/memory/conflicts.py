@@ -1,0 +1,70 @@
+"""Packing buffers whose conflicts are given pair by pair, because no timeline orders them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from . import tactics
+from .budget import Budget
+from .cliques import Cliques
+from .sweeps import lowest_gap
+from .tactics import Best, Tactic
+from .timeline import Ints, Mask, ranked
+
+# There are up to as many cliques as buffers, so the search's tables grow with the square.
+_MOST_SEARCHED_BUFFERS = 500
+
+
+def pack_conflicting(sizes: Ints, conflicts: Mask, floor: int, budget: Budget) -> Best:
+    """The lowest layout found. `conflicts` is symmetric, with a true diagonal."""
+    best = Best.of(sizes, _first_fit(sizes, conflicts, ranked(sizes), budget), floor)
+    attempts = _attempts(conflicts, best, budget)
+    while not best.done and not budget.spent:
+        try:
+            next(attempts)
+        except StopIteration:
+            break
+    return best
+
+
+def _attempts(conflicts: Mask, best: Best, budget: Budget) -> Tactic:
+    sizes, degrees = best.sizes, conflicts.sum(axis=1)
+    for ranks in ranked(degrees, sizes), ranked(degrees * sizes.astype(float)):
+        best.offer(_first_fit(sizes, conflicts, ranks, budget))
+        yield
+    if len(sizes) <= _MOST_SEARCHED_BUFFERS:
+        cliques = _heavy_cliques(sizes, conflicts)
+        budget.spend(len(cliques.members))
+        best.floor = max(best.floor, int(cliques.load.max()))
+        yield
+        searches = [tactics.search_at_goal, tactics.search_towards_goal]
+        yield from tactics.in_turns([search(cliques, best, budget) for search in searches], budget)
+
+
+def _first_fit(sizes: Ints, conflicts: Mask, ranks: Ints, budget: Budget) -> Ints:
+    budget.spend(15 * len(sizes) + conflicts.size / 200)
+    offsets, placed = np.zeros_like(sizes), np.zeros(len(sizes), bool)
+    for buffer in np.argsort(-ranks):
+        rivals = (conflicts[buffer] & placed).nonzero()[0]
+        bottoms = offsets[rivals]
+        offsets[buffer] = lowest_gap(bottoms, bottoms + sizes[rivals], sizes[buffer])
+        placed[buffer] = True
+    return offsets
+
+
+def _heavy_cliques(sizes: Ints, conflicts: Mask) -> Cliques:
+    """Grow a maximal clique around each buffer, adding the largest buffers first."""
+    by_size = np.argsort(sizes, kind="stable")
+    rows = np.packbits(conflicts[np.ix_(by_size, by_size)], axis=1, bitorder="little")
+    others = [int.from_bytes(row.tobytes(), "little") ^ (1 << n) for n, row in enumerate(rows)]
+    found = set()
+    for seed, options in enumerate(others):
+        clique = [seed]
+        while options:
+            clique.append(options.bit_length() - 1)
+            options &= others[clique[-1]]
+        found.add(tuple(sorted(clique)))
+    cliques = sorted(found)
+    members = by_size[np.concatenate(cliques)]
+    owners = np.repeat(np.arange(len(cliques)), [len(clique) for clique in cliques])
+    return Cliques(sizes, members, owners, conflicts.__getitem__)
