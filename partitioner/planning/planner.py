@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Unpack
 
-from partitioner.driver import System
+from partitioner.driver import Refusal, System
 from partitioner.errors import NoPlan
 from partitioner.formats.specialise import Shapes, specialise
 from partitioner.graph import Graph
@@ -37,11 +37,20 @@ def plan_model(
 
 
 def plan_graph(
-    graph: Graph, system: System, options: PlanOptions, refusals: Refusals | None = None
+    graph: Graph,
+    system: System,
+    options: PlanOptions,
+    refusals: Refusals | None = None,
+    *,
+    without: Collection[str] = (),
 ) -> Plan:
-    """`refusals` stands in for the drivers' answers, as when a device has failed to prepare."""
+    """`refusals` stands in for the drivers' answers about the outermost operations.
+
+    The devices in `without` refuse everything, in bodies too, as after failing to prepare.
+    """
     if refusals is None:
         refusals = ask_drivers(graph, system, options)
+    refusals = _leaving_out(without, graph, system, refusals)
     problem = build_problem(graph, system, refusals, options.relaxed)
     schedules, baselines = _baselines(problem, options)
     if options.strategy == "search":
@@ -57,6 +66,18 @@ def plan_graph(
     plan = assemble(graph, system, options, problem, priced, bound, baselines)
     verify_plan(plan, graph, system, refusals)
     return plan
+
+
+def _leaving_out(
+    without: Collection[str], graph: Graph, system: System, refusals: Refusals
+) -> Refusals:
+    left_out = Refusal("driver", "was left out of planning")
+    return [
+        {name: [*refused.get(name, ()), left_out] for name in graph.by_name}
+        if device in without
+        else refused
+        for device, refused in zip(system.device_names, refusals, strict=True)
+    ]
 
 
 def _baselines(
