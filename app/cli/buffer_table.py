@@ -1,0 +1,160 @@
+"""MiniMalloc's CSV of buffers, read as spreadsheets save it and written back with offsets."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from partitioner.errors import InvalidInput
+from partitioner.memory import Buffer
+from partitioner.memory.allocator import fault_in
+
+_COLUMNS = ("id", "lower", "upper", "size")
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 100
+
+# Digits, perhaps in groups of three, perhaps with zeros for decimals. A lone point or comma before
+# three digits is left out, since it means thousands in one country and decimals in the next.
+_WHOLE_NUMBER = re.compile(
+    r"""(?P<whole>[+-]?(?: \d{1,30}
+                         | [1-9]\d{0,2} (?: [\s'’] \d{3} ){1,9}
+                         | [1-9]\d{0,2} (?: (?:,\d{3}){2,9} | (?:\.\d{3}){2,9} )
+                         | [1-9]\d{0,2} (?: ,\d{3}(?=\.) | \.\d{3}(?=,) ) ))
+        (?: [.,] (?: 00? | 0{4,} ) )?""",
+    re.VERBOSE,
+)
+_ONE_COMMA_GROUP = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$)")
+
+
+@dataclass(frozen=True, slots=True)
+class BufferTable:
+    ids: list[str]
+    buffers: list[Buffer]
+    other_columns: list[str]
+    other_cells: list[list[str]]
+
+
+def read_table(data: bytes, source: str, alignment: int = 1) -> BufferTable:
+    """Parse a file's bytes. Errors name `source` and the line."""
+    # Bytes that are not UTF-8 can only be in names, and are written back as they came.
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeError as error:
+        raise InvalidInput(f"{source} is not a text file: {error}") from None
+    lines = io.StringIO(text, newline="").readlines()
+    skipped, delimiter, header = _find_header(lines, source)
+    names = [name.lower() for name in header]
+    others = [at for at, name in enumerate(names) if name not in (*_COLUMNS, "offset")]
+    line_of: dict[str, int] = {}
+    buffers, other_cells = [], []
+    for line, cells in _rows(lines, skipped, delimiter, source):
+        if cells == header:
+            continue
+        try:
+            if any(cells[len(header) :]):
+                raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
+            cells += [""] * (len(header) - len(cells))
+            row = dict(zip(names, cells, strict=False))
+            buffers.append(_buffer(row, delimiter, alignment))
+            if (first := line_of.setdefault(row["id"], line)) != line:
+                raise ValueError(f"the id {row['id'][:40]!r} is already used on line {first}")
+        except ValueError as error:
+            raise InvalidInput(f"{source}, line {line}: {error}") from None
+        other_cells.append([cells[at] for at in others])
+    used = [n for n, at in enumerate(others) if header[at] or any(row[n] for row in other_cells)]
+    return BufferTable(
+        list(line_of),
+        buffers,
+        [header[others[n]] for n in used],
+        [[row[n] for n in used] for row in other_cells],
+    )
+
+
+def write_table(table: BufferTable, offsets: Sequence[int]) -> bytes:
+    """The table as plain comma-separated text: MiniMalloc's five columns, then any others."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow([*_COLUMNS, "offset", *map(_as_text, table.other_columns)])
+    rows = zip(table.ids, table.buffers, offsets, table.other_cells, strict=True)
+    for name, buffer, offset, others in rows:
+        numbers = buffer.lower, buffer.upper, buffer.size, offset
+        writer.writerow([_as_text(name), *numbers, *map(_as_text, others)])
+    return out.getvalue().encode("utf-8", "surrogateescape")
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _find_header(lines: list[str], source: str) -> tuple[int, str, list[str]]:
+    """The header's line number, its delimiter and its cells."""
+    nearest: tuple[int, Sequence[str]] = 0, _COLUMNS
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
+        for delimiter in _DELIMITERS:
+            reader = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
+            header = [cell.strip() for cell in next(reader, [])]
+            names = [name.lower() for name in header]
+            missing = [name for name in _COLUMNS if name not in names]
+            if not missing:
+                if twice := [name for name in _COLUMNS if names.count(name) > 1]:
+                    raise InvalidInput(f"{source}, line {number}: two columns are named {twice[0]}")
+                return number, delimiter, header
+            if len(missing) < len(nearest[1]):
+                nearest = number, missing
+    number, lacking = nearest
+    if number:
+        raise InvalidInput(
+            f"{source}, line {number}: the header lacks {' and '.join(lacking)}; "
+            f"it needs {','.join(_COLUMNS)}"
+        )
+    raise InvalidInput(f"{source} has no header; it must be CSV that starts {','.join(_COLUMNS)}")
+
+
+def _rows(
+    lines: list[str], skipped: int, delimiter: str, source: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold anything, each with the line on which it starts."""
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidInput(f"{source}, line {line}: {error}; is a quote left open?") from None
+
+
+def _buffer(row: dict[str, str], delimiter: str, alignment: int) -> Buffer:
+    buffer = Buffer(*(_whole_number(row[name], name, delimiter) for name in _COLUMNS[1:]))
+    if not row["id"]:
+        raise ValueError("id is empty")
+    if fault := fault_in(buffer):
+        raise ValueError(fault)
+    # MiniMalloc's optional column. To pass over it would give offsets that break its rule.
+    if row.get("alignment"):
+        wanted = _whole_number(row["alignment"], "alignment", delimiter)
+        if wanted < 1 or alignment % wanted:
+            raise ValueError(
+                f"it asks for an alignment of {wanted}, but all buffers share one, now "
+                f"{alignment}; pass an --alignment that is a multiple of every row's"
+            )
+    return buffer
+
+
+def _whole_number(cell: str, column: str, delimiter: str) -> int:
+    if not cell:
+        raise ValueError(f"{column} is empty")
+    # Where commas part the cells, they are not the decimal mark.
+    if delimiter == "," and _ONE_COMMA_GROUP.fullmatch(cell):
+        return int(cell.replace(",", ""))
+    if match := _WHOLE_NUMBER.fullmatch(cell):
+        return int(re.sub(r"[^\d-]", "", match["whole"]))
+    raise ValueError(f"{column} is {cell[:40]!r}; write a whole number in plain digits, like 4096")
