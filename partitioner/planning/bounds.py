@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from partitioner.planning.options import PlanOptions
+from partitioner.planning.parallel import parallel_bound
 from partitioner.planning.problem import Problem
+from partitioner.planning.sequential.forest import forest_bound
+from partitioner.planning.sequential.tariff import Tariff
+
+PARALLEL_OBJECTIVES = ("makespan", "throughput")
 
 
 def lower_bound(problem: Problem, options: PlanOptions) -> float:
     """A bound that is quick to find, for plans that come from a baseline."""
-    costs = problem.energy if options.objective == "energy" else problem.time
-    total = sum(map(min, costs))
-    return total if options.objective in ("latency", "energy") else total / len(problem.devices)
+    if options.objective in PARALLEL_OBJECTIVES:
+        return parallel_bound(problem, options)
+    return forest_bound(problem, Tariff.of(problem, options.objective))[0]

@@ -1,0 +1,1 @@
+"""The objectives under which steps run one after another: `latency` and `energy`."""

@@ -1,0 +1,82 @@
+"""A quick bound: the exact optimum of the graph thinned out to a forest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.sequential.tariff import Tariff
+
+_ROOT = -1
+
+
+def forest_bound(problem: Problem, tariff: Tariff) -> tuple[float, list[int]]:
+    """The bound, and the device of each unit in the forest's optimum.
+
+    Each unit keeps one successor, and pays for the tensors between them if their devices differ.
+    Launches are counted along one path only, where every change of device is a new step.
+    """
+    count, size, rates = problem.unit_count, problem.tensor_bytes, tariff.per_byte
+    if not count:
+        return 0.0, []
+    parent, on_path = _forest(problem, tariff)
+    subtree = [list(row) for row in tariff.compute]
+    for tensor, unit in enumerate(problem.producer):
+        if unit == MODEL_INPUT and problem.consumers[tensor]:
+            _charge(subtree[problem.consumers[tensor][0]], rates, size[tensor])
+        elif unit != MODEL_INPUT and problem.is_output[tensor]:
+            _charge(subtree[unit], rates, size[tensor])
+    _charge(subtree[on_path.index(True)], tariff.launch, 1)
+    no_launch = [0.0] * len(rates)
+    bound = 0.0
+    # By unit: where it goes if it leaves its parent, and the parent's devices that it leaves.
+    placement, leaves = [0] * count, [0] * count
+    for unit, costs in enumerate(subtree):
+        if parent[unit] == _ROOT:
+            bound += min(costs)
+            placement[unit] = costs.index(min(costs))
+            continue
+        read = written = 0
+        for tensor in problem.writes[unit]:
+            if parent[unit] in problem.consumers[tensor]:
+                read += size[tensor]
+                written += 0 if problem.is_output[tensor] else size[tensor]
+        apart = [cost + rate * written for cost, rate in zip(costs, rates, strict=True)]
+        least, above = min(apart), subtree[parent[unit]]
+        placement[unit] = apart.index(least)
+        for device, launch in enumerate(tariff.launch if on_path[unit] else no_launch):
+            cut = least + rates[device] * read + launch
+            if cut < costs[device]:
+                above[device] += cut
+                leaves[unit] |= 1 << device
+            else:
+                above[device] += costs[device]
+    for unit in reversed(range(count)):
+        if parent[unit] != _ROOT and not leaves[unit] >> placement[parent[unit]] & 1:
+            placement[unit] = placement[parent[unit]]
+    return bound, placement
+
+
+def _charge(costs: list[float], rates: Sequence[float], amount: int) -> None:
+    for device, rate in enumerate(rates):
+        costs[device] += rate * amount
+
+
+def _forest(problem: Problem, tariff: Tariff) -> tuple[list[int], list[bool]]:
+    """Each unit's successor on its most troubled path, and whether it is on the worst of all.
+
+    A path is troubled if it is long, and much more so if its units disagree on the best device.
+    """
+    count = problem.unit_count
+    favourite = [row.index(min(row)) for row in tariff.compute]
+    parent, trouble = [_ROOT] * count, [0] * count
+    for unit in reversed(range(count)):
+        for successor in problem.successors[unit]:
+            ahead = trouble[successor] + (1 if favourite[successor] == favourite[unit] else 10)
+            if ahead > trouble[unit]:
+                parent[unit], trouble[unit] = successor, ahead
+    on_path, unit = [False] * count, trouble.index(max(trouble))
+    while unit != _ROOT:
+        on_path[unit] = True
+        unit = parent[unit]
+    return parent, on_path
