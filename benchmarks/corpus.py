@@ -63,7 +63,8 @@ def with_random_weights(model: onnx.ModelProto) -> onnx.ModelProto:
         if node.op_type == "BatchNormalization"
         for position in (1, 4)
     }
-    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+    placeholders = [node for node in graph.node if node.op_type == "ConstantOfShape"]
+    for node in placeholders:
         shape = numpy_helper.to_array(shapes[node.input[0]])
         if node.output[0] in scales_and_variances:
             weights = rng.uniform(0.5, 1, shape)
@@ -74,6 +75,8 @@ def with_random_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     constants = {tensor.name for tensor in graph.initializer}
     for listed in [value for value in graph.input if value.name in constants]:
         graph.input.remove(listed)
+    for node in placeholders:
+        graph.initializer.remove(shapes[node.input[0]])
     model.ir_version = max(model.ir_version, 4)
     return model
 

@@ -10,7 +10,7 @@ from typing import Any
 import onnxruntime
 
 from devices.ort_prepared import OrtPrepared, to_ort_value
-from partitioner.errors import DeviceFailed
+from partitioner.errors import NotRunnable
 from partitioner.formats.evaluation import runtime_message
 from partitioner.formats.onnx_writer import write_onnx
 from partitioner.graph import Graph
@@ -29,7 +29,7 @@ def open_session(
     providers: Sequence[Any] = (CPU_PROVIDER,),
     configure: Callable[[Any], None] | None = None,
 ) -> OrtPrepared:
-    """`configure` may adjust the SessionOptions. Raises DeviceFailed."""
+    """`configure` may adjust the SessionOptions. Raises NotRunnable if the runtime refuses."""
     has_bodies = any(op.bodies for op in sub_model.operations)
     # The runtime checks every branch against static shapes, even one that they rule out.
     for with_shapes in (True, False) if has_bodies else (True,):
@@ -52,7 +52,7 @@ def open_session(
             failure = error
         else:
             return OrtPrepared(session, sub_model, keep_alive=lent)
-    raise DeviceFailed(runtime_message(failure)) from failure
+    raise NotRunnable(runtime_message(failure)) from failure
 
 
 def _is_small(sub_model: Graph) -> bool:

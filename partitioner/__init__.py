@@ -6,8 +6,27 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
+from partitioner.errors import HetplanError
 from partitioner.formats.loading import load_model
 from partitioner.planning.plan import Plan, load_plan
 from partitioner.planning.planner import plan_model
+from partitioner.runtime.cache import PreparedCache
+from partitioner.runtime.compiled import CompiledModel
+from partitioner.runtime.compiling import compile_model
+from partitioner.runtime.controller import Controller
+from partitioner.runtime.divergence import verify
+from partitioner.runtime.report import Observer
 
-__all__ = ["Plan", "load_model", "load_plan", "plan_model"]
+__all__ = [
+    "CompiledModel",
+    "Controller",
+    "HetplanError",
+    "Observer",
+    "Plan",
+    "PreparedCache",
+    "compile_model",
+    "load_model",
+    "load_plan",
+    "plan_model",
+    "verify",
+]

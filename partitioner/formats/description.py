@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 
 def _dimension(dim: Any) -> int | str | None:
-    if isinstance(dim, float) and dim.is_integer() or isinstance(dim, str) and dim.isdecimal():
+    if (isinstance(dim, float) and dim.is_integer()) or (isinstance(dim, str) and dim.isdecimal()):
         dim = int(dim)
     if isinstance(dim, bool) or not isinstance(dim, int | str | None):
         raise ValueError(f"a dimension is a whole number, a name or null, not {dim!r:.40}")

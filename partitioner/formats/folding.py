@@ -10,16 +10,12 @@ import numpy as np
 
 from partitioner.dtypes import Array, dtype_of
 from partitioner.formats.evaluation import evaluate
-from partitioner.formats.operators import known_types
+from partitioner.formats.operators import RANDOM_TYPES, known_types
 from partitioner.formats.weights import LARGE_BYTES, Spill
 from partitioner.graph import Graph, Operand, Operation
 
-_NEVER_FOLDED = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial", "Dropout", "com.microsoft:BiasDropout"),
-    # Folding it would turn quantised weights into floats.
-    *("DequantizeLinear", "com.microsoft:DequantizeLinear"),
-}
+# Folding a DequantizeLinear would turn quantised weights into floats.
+_NEVER_FOLDED = {*RANDOM_TYPES, "DequantizeLinear", "com.microsoft:DequantizeLinear"}
 # Their size is unknown until they run, but is bounded by their input's.
 _BOUNDED_BY_INPUT = {"NonZero", "Unique", "Compress"}
 _LARGEST_ITEM_BYTES = 8

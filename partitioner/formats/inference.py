@@ -18,6 +18,8 @@ from partitioner.graph import Graph, Operand, Operation, format_shape
 
 # Shapes, axes and pads are short. Longer constants only lend their type.
 _MAX_TELLING_ELEMENTS = 256
+# Before opset 16, ONNX infers no shape for these; the strict comparisons broadcast alike.
+_INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 
 
 def infer_outputs(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
@@ -45,10 +47,15 @@ def infer_outputs(op: Operation, known: Mapping[str, Operand], graph: Graph) -> 
                 f"operand {operand.name!r} is declared as {operand.dtype}, but operation "
                 f"{op.name!r} ({op.type}) gives {found.dtype}"
             )
-    return [inferred[name] for name in op.writes]
+    outputs = [inferred[name] for name in op.writes]
+    if op.type == "Dropout":  # early opsets infer no shape for the mask
+        return [replace(operand, shape=outputs[0].shape) for operand in outputs]
+    return outputs
 
 
 def _infer(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
+    if op.type in _INFERRED_AS and find_schema(op.type, graph.opsets):
+        return _infer(replace(op, type=_INFERRED_AS[op.type]), known, graph)
     schema, complaint = find_schema(op.type, graph.opsets), None
     if schema is not None and schema.has_type_and_shape_inference_function:
         try:

@@ -11,6 +11,11 @@ from onnx import AttributeProto, helper
 
 from partitioner.formats.onnx_types import text
 
+RANDOM_TYPES = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+    | {"Bernoulli", "Multinomial", "Dropout", "com.microsoft:BiasDropout"}
+)
+
 _USUAL_OPSET = 17
 _OTHER_DOMAINS = {"ai.onnx.ml": 3}
 _PLAIN_ATTRIBUTES = (

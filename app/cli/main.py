@@ -1,0 +1,63 @@
+"""The `hetplan` command: its subcommands, and the one place where errors become exit codes."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from partitioner.errors import HetplanError, UserError
+
+from .options import with_option_groups
+from .pack import pack
+from .plan import plan
+from .run import run
+from .systems import systems
+from .terminal import note
+from .verify import verify
+
+COMMANDS = [
+    plan,
+    run,
+    verify,
+    systems,
+    pack,
+]
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in COMMANDS:
+    cli.command()(with_option_groups(command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hetplan {version('hetplan')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Split a neural network across devices, prove how good the split is, and run it."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 2 when the input is wrong or no plan exists, and 1 otherwise."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the user the whole report.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        cli(arguments, prog_name="hetplan")
+    except HetplanError as error:
+        note(f"error: {error}")
+        sys.exit(2 if isinstance(error, UserError) else 1)
+    except MemoryError:
+        note("error: out of memory")
+        sys.exit(1)

@@ -1,0 +1,36 @@
+"""`hetplan plan`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from partitioner import load_model, plan_model
+
+from .options import JsonFlag, ModelArgument, Planning
+from .plan_report import print_plan
+from .terminal import check_writable, print_json, progress_bar, write_text
+
+
+def plan(
+    model: ModelArgument,
+    planning: Planning,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Split a model into steps on a system's devices."""
+    keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
+    check_writable(output, sources=[model, planning.system])
+    system, graph = planning.load_system(), load_model(model)
+    with progress_bar("Planning") as keywords["progress"]:
+        result = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
+    if output:
+        write_text(output, result.to_json(indent=2) + "\n")
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_plan(result)

@@ -1,0 +1,56 @@
+"""`hetplan verify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import partitioner
+
+from .compiling import check_flags, compile_for, made_up_inputs, note_fallbacks, read_inputs
+from .options import JsonFlag, ModelArgument, Planning, Running
+from .terminal import counted, print_json, say
+
+
+def verify(
+    model: ModelArgument,
+    planning: Planning,
+    running: Running,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: seeded inputs.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="As a share of each tensor's peak. Default: by dtype."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a model split and unsplit, and name the first tensor that diverges."""
+    check_flags(planning, running)
+    graph = partitioner.load_model(model)
+    given = read_inputs(inputs, graph)
+    with compile_for(graph, given, planning, running) as compiled:
+        values = made_up_inputs(compiled, running) if given is None else given
+        result = partitioner.verify(compiled, values, tolerance=tolerance)
+    note_fallbacks(result.fallbacks)
+    first, compared = result.first_divergence, counted(len(result.comparisons), "tensor")
+    if as_json:
+        print_json(result.to_dict())
+    elif first is None:
+        worst = max((comparison.error or 0 for comparison in result.comparisons), default=0)
+        steps = counted(len(compiled.plan.steps), "step")
+        say(f"Split into {steps}, it matches the unsplit model on {compared}.", "bold")
+        say(f"The largest difference is {worst:.1e} of a tensor's peak.")
+    else:
+        how = first.note or f"by {first.error:.1e} of its peak, over {first.tolerance:.1e}"
+        say(
+            f"Step {first.step} on {first.device} first diverges, at {first.tensor!r}: {how}.",
+            "bold",
+        )
+        say(f"{sum(not comparison.ok for comparison in result.comparisons)} of {compared} differ.")
+    if result.random and not as_json:
+        say(f"Not compared: {counted(len(result.random), 'tensor')} that are random.")
+    if first is not None:
+        raise typer.Exit(1)

@@ -1,0 +1,208 @@
+"""A model with its plan, ready to be called from any number of threads."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, Unpack
+
+from partitioner.driver import Value
+from partitioner.errors import BadState, InvalidInput, NotRunnable
+from partitioner.formats.specialise import fits, specialise
+from partitioner.graph import Graph, Shape
+from partitioner.planning.plan import Plan
+from partitioner.planning.planner import plan_graph
+from partitioner.runtime.arguments import Request, RunKeywords
+from partitioner.runtime.controller import Controller
+from partitioner.runtime.execution import Execution
+from partitioner.runtime.overlap import run_overlapped
+from partitioner.runtime.pipeline import in_order
+from partitioner.runtime.program import Program
+from partitioner.runtime.refitting import note_refusals, options_of, refit
+from partitioner.runtime.report import Fallback, RunReport
+from partitioner.runtime.settings import RunSettings
+
+Inputs = Mapping[str, Value]
+Outputs = dict[str, Value]
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    outputs: Outputs
+    report: RunReport
+
+
+class PendingRun(Future[Outputs]):
+    """Wait for it with `result()`, or `await` it."""
+
+    def __await__(self) -> Generator[Any, None, Outputs]:
+        return asyncio.wrap_future(self).__await__()
+
+
+class CompiledModel:
+    """Get one from `compile_model`."""
+
+    def __init__(self, model: Graph, program: Program, fallbacks: Sequence[Fallback] = ()) -> None:
+        self.model = model
+        self.graph, self.plan, self.system = program.graph, program.plan, program.system
+        self.settings: RunSettings = program.settings
+        # The devices that failed to prepare, and that the plan therefore avoids.
+        self.fallbacks = tuple(fallbacks)
+        self._program: Program | None = program
+        self._variants: OrderedDict[tuple[Shape | None, ...], Program] = OrderedDict()
+        self._lock = threading.Lock()
+        # Two sets, so that runs never fill the threads that their own steps wait for. Neither
+        # starts a thread before it has work.
+        self._step_threads = ThreadPoolExecutor(8 * len(self.system.drivers), "hetplan-device")
+        self._run_threads = ThreadPoolExecutor(thread_name_prefix="hetplan-run")
+        # The inputs whose shapes the plan fixed more narrowly than the model does.
+        self._narrowed = [
+            (name, self.graph.operands[name].shape)
+            for name in self.graph.inputs
+            if self.graph.operands[name].shape != model.operands[name].shape
+        ]
+
+    def run(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> Outputs:
+        """The outputs by name. They are the caller's to keep."""
+        return self._run(Request(self.model, inputs, **keywords))[0]
+
+    def execute(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> RunResult:
+        """Like `run`, with a report of each step's measured time and of every fallback."""
+        outputs, execution = self._run(Request(self.model, inputs, **keywords))
+        return RunResult(outputs, execution.report(outputs))
+
+    def run_async(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> PendingRun:
+        """Start a run on a copy of the inputs, and return at once."""
+        request, pending = self._own_request(inputs, **keywords), PendingRun()
+
+        def work() -> None:
+            if pending.set_running_or_notify_cancel():
+                try:
+                    pending.set_result(self._run(request)[0])
+                except BaseException as error:
+                    pending.set_exception(error)
+
+        self._run_threads.submit(work)
+        return pending
+
+    def stream(
+        self,
+        requests: Iterable[Inputs],
+        *,
+        depth: int | None = None,
+        outputs: Sequence[str] | None = None,
+        nhwc: Sequence[str] | bool = False,
+    ) -> Iterator[Outputs]:
+        """Pipeline requests through the devices, and yield their outputs in order.
+
+        No more than `depth` requests, by default two for each device in the plan, are taken ahead
+        of the consumer. A request that fails raises in its turn, and ends the stream.
+        """
+        lanes = {name: threading.Lock() for name in self.system.device_names}
+        if depth is None:
+            depth = 2 * max(1, len({step.device for step in self.plan.steps}))
+        if depth < 1:
+            raise InvalidInput(f"the depth of a stream must be 1 or more: {depth}")
+        jobs: Iterable[Callable[[], tuple[Outputs, Execution]]] = (
+            partial(self._run, self._own_request(inputs, outputs=outputs, nhwc=nhwc), lanes)
+            for inputs in requests
+        )
+        return (result[0] for result in in_order(jobs, depth))
+
+    def controller(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> Controller:
+        """Begin an execution on a copy of the inputs, with nothing run yet."""
+        request = self._own_request(inputs, **keywords)
+        return Controller(self._begin(request), request)
+
+    def close(self) -> None:
+        """Let go of prepared steps and pools, once the runs in progress have ended."""
+        self._run_threads.shutdown()
+        with self._lock:
+            self._program = None
+            self._variants.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _own_request(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> Request:
+        self._planned_program()
+        request = Request(self.model, inputs, **keywords)
+        request.own_inputs()
+        return request
+
+    def _run(
+        self, request: Request, lanes: Mapping[str, threading.Lock] | None = None
+    ) -> tuple[Outputs, Execution]:
+        execution = self._begin(request)
+        program = execution.program
+        steps = (
+            program.steps_for(request.outputs) if request.partial else range(len(program.stages))
+        )
+        try:
+            if lanes is None and program.plan.objective == "makespan":
+                run_overlapped(execution, set(steps), self._step_threads)
+            else:
+                execution.run_steps(steps, lanes)
+            outputs = request.deliver(execution.output)
+        except BaseException as error:
+            execution.finish({}, error)
+            raise
+        execution.finish(outputs)
+        return outputs, execution
+
+    def _begin(self, request: Request) -> Execution:
+        program = self._program_for(request.inputs)
+        if not program.plan.runnable:
+            raise NotRunnable(
+                f"the model can be planned but not run: {program.plan.not_runnable_reason}"
+            )
+        buffers = request.direct_buffers(program.graph)
+        return Execution(program, request.inputs, buffers, self.fallbacks)
+
+    def _planned_program(self) -> Program:
+        program = self._program
+        if program is None:
+            raise BadState("the compiled model is closed")
+        return program
+
+    def _program_for(self, inputs: Inputs) -> Program:
+        planned = self._planned_program()
+        if all(fits(shape, inputs[name].shape) for name, shape in self._narrowed):
+            return planned
+        # What the plan left unbound stays unbound, so that one variant serves all such sizes.
+        shapes = {name: self.graph.operands[name].shape for name in self.graph.inputs}
+        for name, shape in self._narrowed:
+            actual = inputs[name].shape
+            pairs = zip(
+                shape if shape and len(shape) == len(actual) else actual, actual, strict=True
+            )
+            shapes[name] = tuple(size if isinstance(dim, int) else dim for dim, size in pairs)
+        key = tuple(shapes.values())
+        with self._lock:
+            variant = self._variants.get(key)
+        # Built outside the lock, which runs at other shapes need. Steps are prepared later, once.
+        variant = variant or self._variant(shapes)
+        with self._lock:
+            variant = self._variants.setdefault(key, variant)
+            self._variants.move_to_end(key)
+            while len(self._variants) > self.settings.max_shape_variants:
+                self._variants.popitem(last=False)
+        return variant
+
+    def _variant(self, shapes: Mapping[str, Shape | None]) -> Program:
+        graph = specialise(self.model, shapes, limits=self.settings.limits)
+        plan: Plan | None = refit(self.plan, self.graph, graph, self.system)
+        if plan is None:
+            failed = [fallback.device for fallback in self.fallbacks]
+            plan = plan_graph(graph, self.system, options_of(self.plan, graph), without=failed)
+        program = Program(graph, plan, self.system, self.settings, self.model)
+        note_refusals(program)
+        return program

@@ -1,0 +1,163 @@
+"""Runs a model split and unsplit, and finds where the two first part."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from partitioner.driver import PrepareOptions, Value
+from partitioner.dtypes import dtype_of, is_float
+from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
+from partitioner.formats.operators import RANDOM_TYPES
+from partitioner.formats.specialise import specialise
+from partitioner.graph import Graph, format_shape
+from partitioner.planning.plan import PlanStep
+from partitioner.rewriting import nested_graphs
+from partitioner.runtime.arguments import Request
+from partitioner.runtime.compiled import CompiledModel
+from partitioner.runtime.program import Target
+from partitioner.runtime.report import Fallback
+
+# As a share of the tensor's peak. Cuts break fusions, which reorders sums.
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2}
+# Where a model quantises, the least change upstream moves a value by a whole step.
+_COARSE_TOLERANCE = 5e-2
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    step: int
+    device: str
+    tensor: str
+    # The largest difference as a share of the unsplit tensor's peak. None if they cannot be
+    # subtracted, in which case `note` says how they differ.
+    error: float | None
+    tolerance: float
+    note: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is not None and self.error <= self.tolerance
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    # Every crossing tensor and model output, in step order.
+    comparisons: list[Comparison]
+    # Not compared, because two unsplit runs disagree on them.
+    random: list[str]
+    fallbacks: list[Fallback]
+
+    @property
+    def first_divergence(self) -> Comparison | None:
+        return next((comparison for comparison in self.comparisons if not comparison.ok), None)
+
+    @property
+    def ok(self) -> bool:
+        return self.first_divergence is None
+
+    def to_dict(self) -> dict[str, Any]:
+        first = self.first_divergence
+        return {"ok": self.ok, "first_divergence": first and asdict(first), **asdict(self)}
+
+
+def verify(
+    compiled: CompiledModel, inputs: Mapping[str, Value], *, tolerance: float | None = None
+) -> Verification:
+    """Compare every crossing tensor with the unsplit model's, run on the host in full precision.
+
+    `tolerance`, a share of each tensor's peak, replaces the ones that go by dtype.
+    """
+    if tolerance is not None and not tolerance >= 0:
+        raise InvalidInput(f"the tolerance must be 0 or more: {tolerance}")
+    checked = Request(compiled.model, inputs).inputs
+    types = {op.type for graph in nested_graphs(compiled.graph) for op in graph.operations}
+    quantises = any("QuantizeLinear" in name or "QLinear" in name for name in types)
+    runs = 1 if types.isdisjoint(RANDOM_TYPES) else 2
+    comparisons, random = [], []
+
+    def check(step: PlanStep, name: str, value: Value) -> None:
+        first, *again = expected[name]
+        if again and _difference(again[0], first)[0] != 0:
+            random.append(name)
+            return
+        allowed = _tolerance(value, quantises, controller.plan.options.relaxed)
+        error, note = _difference(value, first)
+        limit = allowed if tolerance is None else tolerance
+        comparisons.append(Comparison(step.index, step.device, name, error, limit, note))
+
+    with compiled.controller(checked) as controller:
+        plan = controller.plan
+        graph = specialise(compiled.model, plan.model.shapes, limits=compiled.settings.limits)
+        temporaries = [name for step in plan.steps for name in step.temps_as_outputs]
+        outputs = [name for step in plan.steps for name in step.model_outputs]
+        # Outputs come from the model as it was loaded, so that folding is checked too.
+        expected = _unsplit(compiled, graph, temporaries, checked, runs)
+        expected |= _unsplit(compiled, compiled.model, outputs, checked, runs)
+        while not controller.done:
+            step = plan.steps[controller.next().index]
+            live = set(controller.live_temporaries())
+            for name in filter(live.__contains__, step.temps_as_outputs):
+                check(step, name, controller.read(name))
+        results = controller.outputs
+        for step in plan.steps:
+            for name in step.model_outputs:
+                check(step, name, results[name])
+        comparisons.sort(key=lambda comparison: comparison.step)
+        return Verification(comparisons, random, controller.report.fallbacks)
+
+
+def _unsplit(
+    compiled: CompiledModel,
+    graph: Graph,
+    names: Sequence[str],
+    inputs: Mapping[str, Value],
+    runs: int,
+) -> dict[str, tuple[Value, ...]]:
+    """Each tensor's value in each of the runs."""
+    if not names:
+        return {}
+    host = compiled.system.driver(compiled.system.host)
+    whole = Target(host, replace(graph, outputs=tuple(names)), PrepareOptions(), compiled.settings)
+    try:
+        lease = whole.lease()
+    except DeviceFailed as cause:
+        raise NotRunnable(f"the host cannot run the unsplit model: {cause}") from cause
+    arguments = [inputs[name] for name in graph.inputs]
+    results = [lease.prepared.run(arguments, [None] * len(names)) for _ in range(runs)]
+    return dict(zip(names, zip(*results, strict=True), strict=True))
+
+
+def _tolerance(value: Value, quantises: bool, relaxed: bool) -> float:
+    while isinstance(value, list | dict) and value:
+        value = next(iter(value.values() if isinstance(value, dict) else value))
+    dtype = dtype_of(np.asarray(value))
+    if not is_float(dtype):
+        return _COARSE_TOLERANCE if quantises and dtype not in ("int64", "bool") else 0.0
+    return _COARSE_TOLERANCE if quantises or relaxed else _TOLERANCES.get(dtype, _COARSE_TOLERANCE)
+
+
+def _difference(actual: Value, expected: Value) -> tuple[float | None, str | None]:
+    if isinstance(expected, dict) and isinstance(actual, dict) and actual.keys() == expected.keys():
+        return _difference(np.array([actual[k] for k in expected]), np.array([*expected.values()]))
+    if isinstance(expected, list) and isinstance(actual, list) and len(actual) == len(expected):
+        each = [_difference(*pair) for pair in zip(actual, expected, strict=True)]
+        return max(each, key=lambda d: np.inf if d[0] is None else d[0], default=(0.0, None))
+    if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
+        return (0.0, None) if actual is expected else (None, "it holds other items")
+    if actual.shape != expected.shape:
+        return (
+            None,
+            f"its shape is {format_shape(actual.shape)}, not {format_shape(expected.shape)}",
+        )
+    if expected.dtype == object:
+        return (0.0, None) if np.array_equal(actual, expected) else (None, "its text differs")
+    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return None, "its NaNs or infinities differ"
+    largest = np.abs(got[finite] - wanted[finite]).max(initial=0)
+    return float(largest / (np.abs(wanted[finite]).max(initial=0) or 1)), None

@@ -1,0 +1,313 @@
+"""One pass through a program: runs steps, and turns to the host when they fail."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter_ns
+
+import numpy as np
+
+from partitioner.driver import Run, Value
+from partitioner.dtypes import Array, dtype_of
+from partitioner.errors import DeviceFailed, HetplanError, NotRunnable, OutOfMemory
+from partitioner.graph import Operand, format_shape
+from partitioner.runtime.control_flow import run_control_flow
+from partitioner.runtime.frame import Call
+from partitioner.runtime.program import Program, Stage, describe
+from partitioner.runtime.report import Fallback, RunReport, StepReport
+from partitioner.runtime.serialising import bind
+from partitioner.runtime.timeouts import within
+
+_log = logging.getLogger("hetplan")
+_run_numbers = itertools.count(1)
+
+# Start and end in nanoseconds, and the cause if the host ran it instead.
+_Timing = tuple[int, int, str | None]
+
+
+class NeedsWholeModel(Exception):
+    """A step failed on the host too."""
+
+    def __init__(self, stage: Stage, cause: str) -> None:
+        super().__init__(cause)
+        self.step, self.cause = stage.step, cause
+
+
+class Execution:
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Value],
+        buffers: Mapping[str, Array] | None = None,
+        fallbacks: Sequence[Fallback] = (),
+        *,
+        nested: bool = False,
+    ) -> None:
+        """`buffers` are arrays of the right shape for the steps to write model outputs into."""
+        self.program = program
+        self.fallbacks = list(fallbacks)
+        self.started_ns = perf_counter_ns()
+        self._inputs, self._buffers = inputs, buffers or {}
+        self._frame = program.take_frame()
+        self.values: dict[str, Value] = {**self._frame.views, **inputs}
+        self.timings: dict[int, _Timing] = {}
+        self._observers = () if nested else program.settings.observers
+        self._timeout_s = program.settings.step_timeout_s
+        self._number = next(_run_numbers)
+        self._notify("run_started", program.plan)
+
+    def run_steps(
+        self, indexes: Sequence[int], lanes: Mapping[str, threading.Lock] | None = None
+    ) -> None:
+        """One after another, and the whole model on the host if it comes to that.
+
+        Executions that share `lanes` take turns on each device.
+        """
+        stages = self.program.stages
+        try:
+            for index in indexes:
+                if lanes is None:
+                    self.run_step(index)
+                else:
+                    with lanes[stages[index].step.device]:
+                        self.run_step(index)
+                for name in stages[index].last_reads:
+                    del self.values[name]
+        except NeedsWholeModel as failure:
+            self.run_whole_model(failure)
+
+    def run_step(self, index: int) -> None:
+        stage, call = self.program.stages[index], self._frame.calls[index]
+        if self._observers:
+            self._notify("step_started", index, stage.step.device)
+        start = perf_counter_ns()
+        try:
+            # The usual case comes first and is kept short: it is all that a small step costs.
+            if call.run and self._timeout_s is None:
+                inputs = call.inputs or [self.values[name] for name in stage.inputs]
+                outputs = call.outputs or self._destinations(stage)
+                results = call.run(inputs, outputs)
+                if results is not call.outputs:
+                    self._keep(stage, outputs, results)
+            else:
+                self._run_unusually(stage, call)
+        except Exception as error:
+            self._step_stopped(index, (start, perf_counter_ns(), None), error)
+            self._recover(stage, error)
+            return
+        self.timings[index] = timing = (start, perf_counter_ns(), None)
+        if self._observers:
+            self._step_stopped(index, timing, None)
+
+    def redo_on_host(self, index: int, cause: str) -> None:
+        """Safe at any time before the next step: a step's outputs never share its inputs' bytes."""
+        stage, host = self.program.stages[index], self.program.system.host
+        self._notify("step_started", index, host)
+        start = perf_counter_ns()
+        try:
+            lease = stage.on_host.lease()
+            start = perf_counter_ns()
+            self._call(stage, lease.prepared.run)
+        except Exception as error:
+            self._step_stopped(index, (start, perf_counter_ns(), cause), error)
+            raise NeedsWholeModel(stage, f"{cause}; then on {host}: {describe(error)}") from error
+        self.timings[index] = (start, perf_counter_ns(), cause)
+        self.fallbacks.append(Fallback(stage.step.device, "step", cause, index))
+        self._step_stopped(index, self.timings[index], None)
+
+    def run_whole_model(self, failure: NeedsWholeModel) -> None:
+        step, whole = failure.step, self.program.whole
+        story = f"step {step.index} failed on {step.device}: {failure.cause}"
+        if any(stage.vendor_operation for stage in self.program.stages):
+            raise DeviceFailed(story) from failure
+        start = perf_counter_ns()
+        names = whole.sub_model.outputs
+        try:
+            lease = whole.lease()
+            inputs = [self._inputs[name] for name in whole.sub_model.inputs]
+            results = lease.prepared.run(inputs, [None] * len(names))
+        except Exception as error:
+            # A kernel that rejects the unsplit model's values says more than the failures before.
+            if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
+                raise type(error)(f"the model cannot run on these inputs: {error}") from error
+            if isinstance(error.__cause__, NotRunnable):
+                raise NotRunnable(f"the host cannot run the model: {error.__cause__}") from error
+            raise DeviceFailed(f"{story}; the whole model failed too: {describe(error)}") from error
+        self.values = {**self._inputs, **dict(zip(names, results, strict=True))}
+        self.timings[step.index] = (start, perf_counter_ns(), failure.cause)
+        self.fallbacks.append(Fallback(step.device, "model", failure.cause, step.index))
+
+    def output(self, name: str) -> Value:
+        """A model output that is the caller's to keep, even if it is an input or a constant."""
+        if name in self.program.graph.producers:
+            return self.values[name]
+        return copy.deepcopy(self.value(name))
+
+    def value(self, name: str) -> Value:
+        data = self.program.graph.operands[name].data
+        return data.array() if data else self.values[name]
+
+    def step_report(self, index: int, timing: _Timing | None = None) -> StepReport:
+        start, end, cause = timing or self.timings[index]
+        stage = self.program.stages[index]
+        driver = (stage.target if cause is None else stage.on_host).driver
+        return StepReport(
+            index=index,
+            device=driver.name,
+            wall_us=(end - start) / 1000,
+            fell_back=cause is not None,
+            cause=cause,
+            planned_device=stage.step.device,
+            simulated=driver.simulated,
+            estimated_us=stage.step.estimate.time_us,
+            started_us=(start - self.started_ns) / 1000,
+        )
+
+    def report(self, outputs: Mapping[str, Value]) -> RunReport:
+        wall_us = (perf_counter_ns() - self.started_ns) / 1000
+        return RunReport(
+            plan=self.program.plan,
+            steps=[self.step_report(index) for index in sorted(self.timings)],
+            fallbacks=list(self.fallbacks),
+            output_shapes={name: getattr(value, "shape", None) for name, value in outputs.items()},
+            wall_us=wall_us,
+            started_us=self.started_ns / 1000,
+        )
+
+    def finish(self, outputs: Mapping[str, Value], error: BaseException | None = None) -> None:
+        """Give the pool back. Call it once."""
+        if self._observers:
+            self._notify("run_stopped", self.report(outputs), error)
+        self.values = {}
+        # After an interrupt, another thread may still be in a step.
+        if error is None or isinstance(error, Exception):
+            self.program.return_frame(self._frame)
+
+    def _run_unusually(self, stage: Stage, call: Call) -> None:
+        """A nested plan, a step's first run on this pool, or a step under a time-out."""
+        if stage.control is not None:
+            self._call(stage, lambda _inputs, _outputs: self._run_nested(stage))
+            return
+        if call.run is None:
+            call.lease = lease = stage.target.lease()
+            call.run = bind(lease.prepared)
+        if self._timeout_s is None or stage.step.device == self.program.system.host:
+            self._call(stage, call.run)
+        else:
+            self._call_with_timeout(stage, call, call.run, self._timeout_s)
+
+    def _call(self, stage: Stage, run: Run) -> None:
+        outputs = self._destinations(stage)
+        self._keep(stage, outputs, run([self.values[name] for name in stage.inputs], outputs))
+
+    def _call_with_timeout(self, stage: Stage, call: Call, run: Run, seconds: float) -> None:
+        frame = self._frame
+        inputs = [self.values[name] for name in stage.inputs]
+        # The device writes to arrays of its own, which a late write cannot harm.
+        staged = [kind and np.empty(*kind) for kind in stage.output_types]
+
+        def work(keep_prepared: object = call.lease) -> Sequence[Value]:
+            return run(inputs, staged)
+
+        def abandon() -> None:
+            frame.retired, call.run = True, None
+
+        results = within(seconds, stage.target.driver.identity, work, abandon)
+        self._keep(stage, self._destinations(stage), results)
+
+    def _run_nested(self, stage: Stage) -> list[Value]:
+        op = stage.control
+        assert op is not None
+
+        def run_body(attribute: str, inputs: Mapping[str, Value]) -> list[Value]:
+            body = stage.bodies[attribute]
+            inner = Execution(body, inputs, nested=True)
+            try:
+                inner.run_steps(range(len(body.stages)))
+                return [inner.output(name) for name in body.graph.outputs]
+            finally:
+                for event in inner.fallbacks:
+                    named = replace(event, within=event.within or op.name)
+                    if named not in self.fallbacks:  # a Loop would repeat it on every trip
+                        self.fallbacks.append(named)
+                inner.finish({})
+
+        results = run_control_flow(op, self.value, run_body)
+        # A Loop of no trips hands its inputs on, and those may lie in the pool.
+        return [copy.deepcopy(results[name]) for name in stage.outputs]
+
+    def _destinations(self, stage: Stage) -> list[Array | None]:
+        views, buffers = self._frame.views, self._buffers
+        try:
+            return [
+                views[name]
+                if name in views
+                else buffers[name]
+                if name in buffers
+                else kind and np.empty(*kind)
+                for name, kind in zip(stage.outputs, stage.output_types, strict=True)
+            ]
+        except (MemoryError, ValueError) as cause:
+            raise OutOfMemory(f"cannot allocate the outputs of step {stage.step.index}") from cause
+
+    def _keep(
+        self, stage: Stage, destinations: Sequence[Array | None], results: Sequence[Value]
+    ) -> None:
+        for name, destination, result in zip(stage.outputs, destinations, results, strict=True):
+            if destination is None or result is not destination:
+                result = _checked(self.program.graph.operands[name], result)
+                if destination is None:
+                    destination = self._hinted_slot(name, result)
+                if destination is not None:
+                    np.copyto(destination, result)
+            self.values[name] = result if destination is None else destination
+
+    def _hinted_slot(self, name: str, value: Value) -> Array | None:
+        span = self._frame.hinted.get(name)
+        if span is None or value.nbytes > span.nbytes:
+            return None
+        return span[: value.nbytes].view(value.dtype).reshape(value.shape)
+
+    def _recover(self, stage: Stage, error: Exception) -> None:
+        step, cause = stage.step, describe(error)
+        if not self.program.settings.fallback or stage.vendor_operation is not None:
+            if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
+                raise type(error)(f"step {step.index} on {step.device}: {cause}") from error
+            why = (
+                "a vendor operation has no fallback"
+                if stage.vendor_operation
+                else "fallback is off"
+            )
+            raise DeviceFailed(
+                f"step {step.index} failed on {step.device} ({why}): {cause}"
+            ) from error
+        self.redo_on_host(step.index, cause)
+
+    def _step_stopped(self, index: int, timing: _Timing, error: BaseException | None) -> None:
+        if self._observers:
+            self._notify("step_stopped", self.step_report(index, timing), error)
+
+    def _notify(self, event: str, *arguments: object) -> None:
+        for observer in self._observers:
+            try:
+                getattr(observer, event)(self._number, *arguments)
+            except Exception:
+                _log.exception("an observer failed in %s", event)
+
+
+def _checked(operand: Operand, value: Value) -> Value:
+    """Later steps bind it by address, so a driver's mistake must stop here."""
+    if operand.kind != "tensor" or operand.dtype is None:
+        return value
+    array = np.asarray(value, order="C")
+    if dtype_of(array) != operand.dtype or operand.static_shape not in (None, array.shape):
+        raise DeviceFailed(
+            f"it gave {operand.name!r} as {dtype_of(array)} {format_shape(array.shape)}, not "
+            f"{operand.dtype} {format_shape(operand.shape)}"
+        )
+    return array

@@ -1,0 +1,60 @@
+"""One pool, and each step's binding to it. An execution has a frame to itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from partitioner.driver import Run
+from partitioner.dtypes import Array, numpy_dtype
+from partitioner.errors import OutOfMemory
+from partitioner.planning.plan import Pool
+
+
+class Call:
+    """A step's arguments, where they all lie in the pool and so never change."""
+
+    __slots__ = ("inputs", "lease", "outputs", "run")
+
+    def __init__(self, inputs: tuple[Array, ...] | None, outputs: tuple[Array, ...] | None) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.run: Run | None = None
+        # Held so that what `run` runs stays prepared.
+        self.lease: object = None
+
+
+class Frame:
+    def __init__(
+        self, pool: Pool, boundaries: Sequence[tuple[Sequence[str], Sequence[str]]]
+    ) -> None:
+        memory = _allocate(pool)
+        # Slots of certain shape, which steps read and write in place.
+        self.views: dict[str, Array] = {}
+        # The bytes set aside on a hint, which a value moves into if it turns out to fit.
+        self.hinted: dict[str, Array] = {}
+        for slot in pool.temporaries:
+            span = memory[slot.offset : slot.offset + slot.size]
+            if slot.hinted:
+                self.hinted[slot.name] = span
+            else:
+                self.views[slot.name] = span.view(numpy_dtype(slot.dtype)).reshape(slot.shape)
+        self.calls = [Call(self._all_views(ins), self._all_views(outs)) for ins, outs in boundaries]
+        # An abandoned step may still be using it, so it must serve no other execution.
+        self.retired = False
+
+    def _all_views(self, names: Sequence[str]) -> tuple[Array, ...] | None:
+        if all(name in self.views for name in names):
+            return tuple(self.views[name] for name in names)
+        return None
+
+
+def _allocate(pool: Pool) -> Array:
+    try:
+        memory = np.empty(pool.size + pool.alignment, np.uint8)
+    except (MemoryError, ValueError) as cause:
+        raise OutOfMemory(
+            f"cannot allocate the pool of {pool.size:,} bytes; use smaller inputs, or plan with a "
+            "pool limit"
+        ) from cause
+    return memory[-memory.ctypes.data % pool.alignment :]
