@@ -15,7 +15,7 @@ from .buffers import Buffer, Layout
 from .conflicts import pack_conflicting
 from .packing import pack
 from .tactics import Best
-from .timeline import Ints, Mask, Timeline
+from .timeline import Ints, Timeline
 
 # Offsets are 64-bit integers, and the search needs headroom above the sum of all sizes.
 _MOST_BYTES = 1 << 56
@@ -36,29 +36,28 @@ def allocate(
     """
     if capacity is not None and capacity < 0:
         raise InvalidInput(f"the capacity is {capacity}; it cannot be negative")
-    for index, buffer in enumerate(buffers):
-        if fault := fault_in(buffer):
-            raise InvalidInput(f"buffer {index}: {fault}")
-    units = _Units.of([buffer.size for buffer in buffers], alignment)
-    lower = np.array([buffer.lower for buffer in buffers], np.int64)[units.nonempty]
-    upper = np.array([buffer.upper for buffer in buffers], np.int64)[units.nonempty]
-    line = Timeline.of(lower, upper, units.sizes)
+    units, line = _timeline(buffers, alignment)
     best = pack(line, None if capacity is None else capacity // units.unit, _budget(effort))
     return units.layout(best, line.peak)
 
 
-def allocate_conflicting(
-    sizes: Sequence[int], conflicts: Mask, *, lower_bound: int, alignment: int, effort: float
-) -> Layout:
-    """Like `allocate`, where buffers i and j must lie apart if `conflicts[i, j]` or `[j, i]`.
+def most_live_bytes(buffers: Sequence[Buffer], alignment: int) -> int:
+    """The `lower_bound` that `allocate` would report, without the work of a layout."""
+    units, line = _timeline(buffers, alignment)
+    return line.peak * units.unit
 
-    `lower_bound` is one that the caller has proven.
-    """
+
+def allocate_conflicting(
+    sizes: Sequence[int], pairs: tuple[Ints, Ints], lower_bound: int, alignment: int, effort: float
+) -> Layout:
+    """Like `allocate`, given the pairs that must lie apart and a bound already proven."""
     units = _Units.of(sizes, alignment)
-    conflicts = conflicts[np.ix_(units.nonempty, units.nonempty)]
-    conflicts = conflicts | conflicts.T | np.eye(len(conflicts), dtype=bool)
-    floor = -(-lower_bound // units.unit)
-    return units.layout(pack_conflicting(units.sizes, conflicts, floor, _budget(effort)), floor)
+    renumbered = np.full(len(sizes), -1)
+    renumbered[units.nonempty] = np.arange(len(units.nonempty))
+    first, second = renumbered[pairs[0]], renumbered[pairs[1]]
+    kept, floor = (first >= 0) & (second >= 0), -(-lower_bound // units.unit)
+    best = pack_conflicting(units.sizes, first[kept], second[kept], floor, _budget(effort))
+    return units.layout(best, floor)
 
 
 def fault_in(buffer: Buffer) -> str | None:
@@ -75,6 +74,16 @@ def fault_in(buffer: Buffer) -> str | None:
     if max(-buffer.lower, buffer.upper) > _LATEST_TIME:
         return "lower and upper must fit in 64-bit integers"
     return None
+
+
+def _timeline(buffers: Sequence[Buffer], alignment: int) -> tuple[_Units, Timeline]:
+    for index, buffer in enumerate(buffers):
+        if fault := fault_in(buffer):
+            raise InvalidInput(f"buffer {index}: {fault}")
+    units = _Units.of([buffer.size for buffer in buffers], alignment)
+    lower = np.array([buffer.lower for buffer in buffers], np.int64)[units.nonempty]
+    upper = np.array([buffer.upper for buffer in buffers], np.int64)[units.nonempty]
+    return units, Timeline.of(lower, upper, units.sizes)
 
 
 def _budget(effort: float) -> Budget:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .timeline import Ints, Mask, Timeline
+from .timeline import Ints, Mask, Timeline, runs
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class Cliques:
 
     @classmethod
     def of(cls, line: Timeline) -> Cliques:
-        members = np.repeat(np.arange(len(line)), line.spans)
-        owners = np.arange(len(members)) - (line.spans.cumsum() - line.upper)[members]
+        members, owners = runs(line.lower, line.upper)
         order = np.argsort(owners, kind="stable")
 
         def rivals(buffer: int) -> Mask:

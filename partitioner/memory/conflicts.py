@@ -15,10 +15,13 @@ from .timeline import Ints, Mask, ranked
 _MOST_SEARCHED_BUFFERS = 500
 
 
-def pack_conflicting(sizes: Ints, conflicts: Mask, floor: int, budget: Budget) -> Best:
-    """The lowest layout found. `conflicts` is symmetric, with a true diagonal."""
-    best = Best.of(sizes, _first_fit(sizes, conflicts, ranked(sizes), budget), floor)
-    attempts = _attempts(conflicts, best, budget)
+def pack_conflicting(sizes: Ints, first: Ints, second: Ints, floor: int, budget: Budget) -> Best:
+    """The lowest layout found in which each `first[i]` lies apart from `second[i]`."""
+    count = len(sizes)
+    pairs = np.sort(np.concatenate([first * count + second, second * count + first]))
+    rivals = np.split(pairs % count, pairs.searchsorted(np.arange(1, count) * count))
+    best = Best.of(sizes, _first_fit(sizes, rivals, ranked(sizes), budget), floor)
+    attempts = _attempts(rivals, best, budget)
     while not best.done and not budget.spent:
         try:
             next(attempts)
@@ -27,12 +30,15 @@ def pack_conflicting(sizes: Ints, conflicts: Mask, floor: int, budget: Budget) -
     return best
 
 
-def _attempts(conflicts: Mask, best: Best, budget: Budget) -> Tactic:
-    sizes, degrees = best.sizes, conflicts.sum(axis=1)
+def _attempts(rivals: list[Ints], best: Best, budget: Budget) -> Tactic:
+    sizes, degrees = best.sizes, np.array([len(each) for each in rivals])
     for ranks in ranked(degrees, sizes), ranked(degrees * sizes.astype(float)):
-        best.offer(_first_fit(sizes, conflicts, ranks, budget))
+        best.offer(_first_fit(sizes, rivals, ranks, budget))
         yield
     if len(sizes) <= _MOST_SEARCHED_BUFFERS:
+        conflicts = np.eye(len(sizes), dtype=bool)
+        for buffer, others in enumerate(rivals):
+            conflicts[buffer, others] = True
         cliques = _heavy_cliques(sizes, conflicts)
         budget.spend(len(cliques.members))
         best.floor = max(best.floor, int(cliques.load.max()))
@@ -41,13 +47,13 @@ def _attempts(conflicts: Mask, best: Best, budget: Budget) -> Tactic:
         yield from tactics.in_turns([search(cliques, best, budget) for search in searches], budget)
 
 
-def _first_fit(sizes: Ints, conflicts: Mask, ranks: Ints, budget: Budget) -> Ints:
-    budget.spend(15 * len(sizes) + conflicts.size / 200)
+def _first_fit(sizes: Ints, rivals: list[Ints], ranks: Ints, budget: Budget) -> Ints:
+    budget.spend(15 * len(sizes) + sum(map(len, rivals)) / 100)
     offsets, placed = np.zeros_like(sizes), np.zeros(len(sizes), bool)
     for buffer in np.argsort(-ranks):
-        rivals = (conflicts[buffer] & placed).nonzero()[0]
-        bottoms = offsets[rivals]
-        offsets[buffer] = lowest_gap(bottoms, bottoms + sizes[rivals], sizes[buffer])
+        others = rivals[buffer][placed[rivals[buffer]]]
+        bottoms = offsets[others]
+        offsets[buffer] = lowest_gap(bottoms, bottoms + sizes[others], sizes[buffer])
         placed[buffer] = True
     return offsets
 

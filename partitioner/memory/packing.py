@@ -90,13 +90,17 @@ def _attempts(line: Timeline, best: Best, budget: Budget, minimise: bool, nested
     if large and not nested:
         chosen.append(_peak_first(line, best, budget))
     searchable = len(line) <= MOST_SEARCHED_BUFFERS and line.spans.sum() <= MOST_SEARCHED_ENTRIES
+    if large or not searchable:
+        chosen.append(tactics.sweep_and_promote(line, best, budget))
     if searchable:
         cliques = Cliques.of(line)
         chosen.append(tactics.search_at_goal(cliques, best, budget))
-        if minimise:
-            chosen.append(tactics.search_towards_goal(cliques, best, budget))
-    if large or not searchable:
-        chosen.append(tactics.sweep_and_promote(line, best, budget))
+        # Given a capacity, a near miss only serves the report of a failure, so it can wait.
+        wait_until = budget.left if minimise else budget.left / 3
+        attempts = tactics.in_turns(chosen, budget)
+        while budget.left > wait_until:
+            yield next(attempts)
+        chosen.append(tactics.search_towards_goal(cliques, best, budget))
     yield from tactics.in_turns(chosen, budget)
 
 

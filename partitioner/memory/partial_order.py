@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .buffers import Buffer
-from .timeline import Ints, Mask
+from .timeline import Ints, runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,21 +46,28 @@ class Releases:
         written = np.array(writers, np.int64)
         return cls(written, np.array(chain_of)[written], np.maximum.reduceat(by_reader, starts))
 
-    def conflicts(self) -> Mask:
-        """The exact relation, as a table of all pairs."""
-        unreleased: Mask = np.empty((len(self.writers),) * 2, bool)
-        for buffer, free_from in enumerate(self.free_from):
-            unreleased[buffer] = free_from[self.chains] > self.writers
-        return unreleased & unreleased.T
+    def conflicts(self, most_tested: int) -> tuple[Ints, Ints] | None:
+        """Exactly the pairs that conflict, each once; None if too many would need testing."""
+        order = np.argsort(self.writers, kind="stable")
+        following = np.arange(1, len(order) + 1)
+        beyond = self.writers[order].searchsorted(self._stretched_ends()[order])
+        if (beyond - following).sum() > most_tested:
+            return None
+        first, second = (order[each] for each in runs(following, beyond))
+        conflicting = self.free_from[first, self.chains[second]] > self.writers[second]
+        return first[conflicting], second[conflicting]
 
     def on_one_timeline(self, sizes: Sequence[int]) -> list[Buffer]:
         """Lifetimes stretched over every later buffer that conflicts. Tight if chains keep step."""
-        upper = self.writers + 1
+        return list(map(Buffer, self.writers.tolist(), self._stretched_ends().tolist(), sizes))
+
+    def _stretched_ends(self) -> Ints:
+        ends = self.writers + 1
         for chain in np.unique(self.chains):
             written = np.append(-1, np.sort(self.writers[self.chains == chain]))
             last_rival = written[written.searchsorted(self.free_from[:, chain]) - 1]
-            upper = np.maximum(upper, last_rival + 1)
-        return list(map(Buffer, self.writers.tolist(), upper.tolist(), sizes))
+            ends = np.maximum(ends, last_rival + 1)
+        return ends
 
     def by_chain(self, sizes: Sequence[int]) -> list[dict[int, Buffer]]:
         """Exact lifetimes among the buffers of each chain, by index. Tight if chains run apart."""

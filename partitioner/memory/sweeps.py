@@ -94,7 +94,7 @@ def stack_up(line: Timeline, ranks: Ints, budget: Budget) -> Ints:
             skyline.put(start, lower[best], height)
         if upper[best] < end:
             skyline.put(upper[best], end, height)
-    budget.spend(100 + 4 * len(line) + 4 * looks + scanned / 1500)
+    budget.spend(100 + 5 * len(line) + 5.5 * looks + scanned / 3000)
     result = np.empty_like(line.sizes)
     result[order] = offsets
     return result

@@ -104,6 +104,13 @@ def _range_sums(lower: Ints, upper: Ints, values: Ints, length: int) -> Ints:
     return changes[:-1].cumsum()
 
 
+def runs(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """Every pair (i, j) with j in `range(starts[i], ends[i])`, as two arrays."""
+    lengths = ends - starts
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    return owners, np.arange(len(owners)) - (lengths.cumsum() - ends)[owners]
+
+
 def ranked(*keys: NDArray[np.number] | Mask) -> Ints:
     """Distinct ranks from 1, highest for the largest keys. Of equals, the first ranks higher."""
     count = len(keys[0])

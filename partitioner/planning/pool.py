@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from partitioner.memory import Buffer, allocate
-from partitioner.memory.allocator import allocate_conflicting
+from partitioner.memory.allocator import allocate_conflicting, most_live_bytes
 from partitioner.memory.partial_order import Releases
 from partitioner.memory.step_order import order_for_least_peak
 
@@ -14,7 +14,7 @@ ALIGNMENT = 64
 
 # About half a second, and more for a long plan so that it gets several sweeps too.
 _BASE_EFFORT, _EFFORT_PER_TEMPORARY = 0.04, 3e-6
-_MOST_FOR_A_TABLE_OF_PAIRS = 3000
+_MOST_PAIRS_TESTED = 3_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,40 +47,43 @@ def lay_out_pool(
     in_sequence = [Buffer(each.writer, each.readers[-1] + 1, each.size) for each in crossings]
     if waits is None or not crossings or all(n in each for n, each in enumerate(waits[1:])):
         layout = allocate(in_sequence, alignment=ALIGNMENT, effort=effort)
-        offsets, size = layout.offsets, layout.size
-    else:
-        layout = allocate(in_sequence, alignment=ALIGNMENT, effort=0)
-        offsets, size = _under_overlap(crossings, waits, layout.lower_bound, effort)
-    return PoolLayout(offsets, size, layout.lower_bound, layout.size_without_reuse)
+        return PoolLayout(
+            layout.offsets, layout.size, layout.lower_bound, layout.size_without_reuse
+        )
+    bound = most_live_bytes(in_sequence, ALIGNMENT)
+    offsets, size = _under_overlap(crossings, waits, bound, effort)
+    return PoolLayout(offsets, size, bound, sum(_aligned(each.size) for each in crossings))
+
+
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
 def _under_overlap(
-    crossings: Sequence[Crossing], waits: Sequence[Sequence[int]], lower_bound: int, effort: float
+    crossings: Sequence[Crossing], waits: Sequence[Sequence[int]], floor: int, effort: float
 ) -> tuple[tuple[int, ...], int]:
-    """The best of two cautious layouts that scale and, for few temporaries, an exact one."""
+    """A layout for the exact conflicts if they can be listed, or a cautious one if that is less."""
     sizes = [each.size for each in crossings]
     writers, readers = [each.writer for each in crossings], [each.readers for each in crossings]
     releases = Releases.of(writers, readers, waits)
-    best = allocate(releases.on_one_timeline(sizes), alignment=ALIGNMENT, effort=effort / 3)
-    if best.size > lower_bound and len(sizes) <= _MOST_FOR_A_TABLE_OF_PAIRS:
-        conflicts = releases.conflicts()
-        exact = allocate_conflicting(
-            sizes, conflicts, lower_bound=lower_bound, alignment=ALIGNMENT, effort=effort / 2
-        )
-        best = exact if exact.size < best.size else best
-        lower_bound = exact.proven_minimum
-    if best.size > lower_bound:
-        offsets, size = _region_per_chain(releases.by_chain(sizes), len(sizes), effort / 3)
-        if size < best.size:
-            return offsets, size
-    return best.offsets, best.size
+    found = []
+    if pairs := releases.conflicts(_MOST_PAIRS_TESTED):
+        exact = allocate_conflicting(sizes, pairs, floor, ALIGNMENT, effort / 2)
+        found.append((exact.offsets, exact.size))
+        if exact.size == exact.proven_minimum:
+            return found[0]
+    for regions in [dict(enumerate(releases.on_one_timeline(sizes)))], releases.by_chain(sizes):
+        at_least = sum(most_live_bytes(list(each.values()), ALIGNMENT) for each in regions)
+        if all(at_least < size for _, size in found):
+            found.append(_side_by_side(regions, len(sizes), effort / 2))
+    return min(found, key=lambda each: each[1])
 
 
-def _region_per_chain(
-    chains: list[dict[int, Buffer]], count: int, effort: float
+def _side_by_side(
+    regions: list[dict[int, Buffer]], count: int, effort: float
 ) -> tuple[tuple[int, ...], int]:
     offsets, base = [0] * count, 0
-    for buffers in chains:
+    for buffers in regions:
         share = effort * len(buffers) / count
         region = allocate(list(buffers.values()), alignment=ALIGNMENT, effort=share)
         for index, offset in zip(buffers, region.offsets, strict=True):
@@ -98,7 +101,7 @@ def smaller_pool_order(
     earlier steps. For up to about 15 steps the peak is the least possible.
     """
     return order_for_least_peak(
-        [-(-each.size // ALIGNMENT) * ALIGNMENT for each in crossings],
+        [_aligned(each.size) for each in crossings],
         [each.writer for each in crossings],
         [each.readers for each in crossings],
         must_follow,

@@ -61,9 +61,9 @@ def test_branches_share_bytes_only_if_they_run_in_sequence():
     assert (apart.size, apart.lower_bound) == (128, 64)
 
 
-@pytest.mark.parametrize("most_for_a_table", [0, 3000])
-def test_overlapping_steps_never_share_bytes(monkeypatch, most_for_a_table):
-    monkeypatch.setattr(pool, "_MOST_FOR_A_TABLE_OF_PAIRS", most_for_a_table)
+@pytest.mark.parametrize("most_pairs", [-1, 10_000])
+def test_overlapping_steps_never_share_bytes(monkeypatch, most_pairs):
+    monkeypatch.setattr(pool, "_MOST_PAIRS_TESTED", most_pairs)
     rng = random.Random(1)
     for _ in range(25):
         steps = rng.randint(2, 30)
