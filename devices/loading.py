@@ -90,7 +90,7 @@ def _parse(content: bytes, error: Error) -> Any:
         if root is None:
             raise error("the file is empty")
         _check_expanded_size(root, error)
-        return loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return loader.construct_document(root)
     except yaml.MarkedYAMLError as cause:
         mark = cause.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Annotated
 
@@ -20,7 +20,7 @@ from .systems import systems
 from .terminal import note
 from .verify import verify
 
-COMMANDS = [
+COMMANDS: list[Callable[..., None]] = [
     plan,
     run,
     verify,

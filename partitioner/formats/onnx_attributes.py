@@ -14,6 +14,7 @@ from partitioner.errors import InvalidModel, suggest
 from partitioner.formats.onnx_types import ELEMENT_TYPES
 from partitioner.formats.operators import find_schema
 
+_LITERAL_DTYPES = {"b": "bool", "i": "int64", "U": "string"}
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
@@ -28,9 +29,9 @@ def make_attribute(
                 f"{place} has no attribute {name!r} in opset {opsets[schema.domain]}"
                 f"{suggest(name, schema.attributes)}"
             )
-        kind = int(schema.attributes[name].type)
+        kind = schema.attributes[name].type.value
     try:
-        return helper.make_attribute(name, _converted(name, value, kind), attr_type=kind)  # type: ignore[arg-type]
+        return helper.make_attribute(name, _converted(name, value, kind), attr_type=kind)
     except (ValueError, TypeError, KeyError, OverflowError) as cause:
         wanted = f" as {AttributeProto.AttributeType.Name(kind)}" if kind else ""
         raise InvalidModel(f"{place}: cannot read attribute {name!r}{wanted}: {cause}") from cause
@@ -50,8 +51,8 @@ def _converted(name: str, value: Any, kind: int | None) -> Any:
         dtype = parse_dtype(str(value["dtype"]))
         return numpy_helper.from_array(shaped_array(value["data"], dtype, value.get("shape")))
     if kind == AttributeProto.TENSOR:
-        dtype = {"b": "bool", "i": "int64", "U": "string"}.get(np.array(value).dtype.kind)
-        return numpy_helper.from_array(to_array(value, dtype or "float32"))
+        dtype = _LITERAL_DTYPES.get(np.array(value).dtype.kind, "float32")
+        return numpy_helper.from_array(to_array(value, dtype))
     return value
 
 

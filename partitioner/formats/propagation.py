@@ -61,7 +61,7 @@ class Propagation:
         if op.type in ("If", "Loop"):
             if not _well_formed(op):
                 raise InvalidModel(
-                    f"operation {op.name!r} ({op.type}): its bodies, inputs and outputs do not match"
+                    f"operation {op.name!r} ({op.type}): its bodies do not fit its operands"
                 )
             op, outputs = self._if(op, known) if op.type == "If" else self._loop(op, known)
             named = zip(op.outputs, outputs, strict=False)
@@ -154,7 +154,7 @@ def _inlined(op: Operation, branch: Graph, owner: Graph) -> list[tuple[Operation
 
 
 def _scan_parameters(op: Operation, body: Graph, known: Mapping[str, Operand]) -> list[Operand]:
-    """A Scan's state keeps its shape and its scanned inputs lose an axis. Others keep their type."""
+    """A Scan's state keeps its shape and its scanned inputs lose an axis. Others keep a dtype."""
     sources = [known[name] for name in op.inputs if name][-len(body.parameters) :]
     if op.type not in ("Scan", "SequenceMap") or len(sources) != len(body.parameters):
         return [body.operands[name] for name in body.parameters]

@@ -25,14 +25,18 @@ class ModelRecord(Record):
     name: str
     sha256: str
     shapes: dict[str, list[Dim] | None] = Field(description="Each input's shape, as planned.")
-    hints: dict[str, list[int]] = Field({}, description="The user's guesses at unknown shapes.")
+    hints: dict[str, list[int]] = Field(
+        default={}, description="The user's guesses at unknown shapes."
+    )
 
 
 class SystemRecord(Record):
     name: str
     sha256: str
     host: str = ""
-    simulated: list[str] = Field([], description="Devices whose speeds are stated, not real.")
+    simulated: list[str] = Field(
+        default=[], description="Devices whose speeds are stated, not real."
+    )
 
 
 class OptionsRecord(Record):
@@ -49,7 +53,7 @@ class StepEstimate(Record):
     transfer_us: float = 0.0
     compute_us: float = 0.0
     energy: float = 0.0
-    start_us: float = Field(0.0, description="When it starts if devices work side by side.")
+    start_us: float = Field(default=0.0, description="When it starts if devices work side by side.")
 
 
 class PlanStep(Record):
@@ -63,8 +67,12 @@ class PlanStep(Record):
     model_outputs: list[str]
     temps_as_outputs: list[str]
     estimate: StepEstimate = StepEstimate()
-    peak_bytes: int = Field(0, description="The most bytes of activations live at once inside it.")
-    bodies: dict[str, Plan] | None = Field(None, description="Nested plans of an If or Loop.")
+    peak_bytes: int = Field(
+        default=0, description="The most bytes of activations live at once inside it."
+    )
+    bodies: dict[str, Plan] | None = Field(
+        default=None, description="Nested plans of an If or Loop."
+    )
 
     @property
     def inputs(self) -> list[str]:
@@ -84,7 +92,9 @@ class Temporary(Record):
     size: int
     first_step: int
     last_step: int
-    hinted: bool = Field(False, description="Its shape follows from a hint, and may be wrong.")
+    hinted: bool = Field(
+        default=False, description="Its shape follows from a hint, and may be wrong."
+    )
 
 
 class Pool(Record):
@@ -93,7 +103,7 @@ class Pool(Record):
     lower_bound: int
     size_without_reuse: int = 0
     temporaries: list[Temporary]
-    outside: list[str] = Field([], description="Crossing temporaries of unknown size.")
+    outside: list[str] = Field(default=[], description="Crossing temporaries of unknown size.")
 
 
 class Estimate(Record):
@@ -107,8 +117,8 @@ class Baseline(Record):
     """What one of today's placement rules would cost."""
 
     feasible: bool
-    reason: str | None = Field(None, description="Why it is infeasible.")
-    cost: float | None = Field(None, description="In the objective's unit.")
+    reason: str | None = Field(default=None, description="Why it is infeasible.")
+    cost: float | None = Field(default=None, description="In the objective's unit.")
     steps: int | None = None
     estimate: Estimate | None = None
 
@@ -125,11 +135,15 @@ class Plan(Record):
     pool: Pool
     estimate: Estimate
     lower_bound: float = Field(description="Proven: no valid plan costs less.")
-    gap: float = Field(0.0, description="(cost − lower_bound) / cost: the most left to gain.")
+    gap: float = Field(
+        default=0.0, description="(cost − lower_bound) / cost: the most left to gain."
+    )
     baselines: dict[str, Baseline] = {}
-    folded: list[str] = Field([], description="Operations computed ahead of time.")
-    dropped: list[str] = Field([], description="Operations that no output needs.")
-    copies: list[str] = Field([], description="Copies of shared DequantizeLinear operations.")
+    folded: list[str] = Field(default=[], description="Operations computed ahead of time.")
+    dropped: list[str] = Field(default=[], description="Operations that no output needs.")
+    copies: list[str] = Field(
+        default=[], description="Copies of shared DequantizeLinear operations."
+    )
     assumptions: list[str] = []
     runnable: bool = True
     not_runnable_reason: str | None = None

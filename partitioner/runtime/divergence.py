@@ -77,7 +77,8 @@ def verify(
     types = {op.type for graph in nested_graphs(compiled.graph) for op in graph.operations}
     quantises = any("QuantizeLinear" in name or "QLinear" in name for name in types)
     runs = 1 if types.isdisjoint(RANDOM_TYPES) else 2
-    comparisons, random = [], []
+    comparisons: list[Comparison] = []
+    random: list[str] = []
 
     def check(step: PlanStep, name: str, value: Value) -> None:
         first, *again = expected[name]

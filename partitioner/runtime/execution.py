@@ -267,7 +267,7 @@ class Execution:
                     np.copyto(destination, result)
             self.values[name] = result if destination is None else destination
 
-    def _hinted_slot(self, name: str, value: Value) -> Array | None:
+    def _hinted_slot(self, name: str, value: Array) -> Array | None:
         span = self._frame.hinted.get(name)
         if span is None or value.nbytes > span.nbytes:
             return None

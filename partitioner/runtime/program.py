@@ -1,4 +1,4 @@
-"""A plan made ready to run at one set of input shapes: its steps' sub-models and its pool's layout."""
+"""A plan made ready to run at one set of input shapes: its steps, and its idle pools."""
 
 from __future__ import annotations
 

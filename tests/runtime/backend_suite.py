@@ -1,0 +1,123 @@
+"""Holds hetplan to every node case of ONNX's backend suite that unsplit ONNX Runtime passes.
+
+python -m tests.runtime.backend_suite [EVERY_NTH]
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from app import backend
+from partitioner.formats.specialise import specialise
+from tests.support import device, loaded, system_of, unsplit
+
+WAYS = ("whole", "cut", "routed")
+
+
+def node_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def plain(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return None if value is None else np.asarray(value)
+
+
+def check(case, run):
+    for inputs, expected in case.data_sets:
+        Runner.assert_similar_outputs(
+            plain(list(expected)), run(plain(list(inputs))), case.rtol, case.atol
+        )
+
+
+def onnxruntime_passes(case):
+    names = [value.name for value in case.model.graph.input]
+    try:
+        check(
+            case,
+            lambda inputs: list(
+                unsplit(case.model, dict(zip(names, inputs, strict=False))).values()
+            ),
+        )
+    except Exception:
+        return False
+    return True
+
+
+def through_identities(model):
+    """The model between Identity nodes, so that even one node's operands cross the pool."""
+    routed = onnx.ModelProto()
+    routed.CopyFrom(model)
+    graph, added = routed.graph, []
+    for value in graph.input:
+        added.append(
+            helper.make_node("Identity", [f"in:{value.name}"], [value.name], f"in:{value.name}")
+        )
+        value.name = f"in:{value.name}"
+    for index, value in enumerate(graph.output):
+        added.append(helper.make_node("Identity", [value.name], [f"out:{index}"], f"out:{index}"))
+        value.name = f"out:{index}"
+    graph.node.extend(added)
+    if not any(entry.domain in ("", "ai.onnx") for entry in routed.opset_import):
+        routed.opset_import.append(helper.make_opsetid("", 17))
+    return routed
+
+
+def cut_everywhere(graph):
+    """Pins that leave no two operations in one step, a quantised group aside."""
+    pins, taken = {}, {}
+    for op in graph.operations:
+        unit = op.group.name if op.group else op.name
+        pins[op.name] = taken.setdefault(unit, f"d{len(taken) % 250}")
+    return pins
+
+
+def run_case(case, way):
+    """Raises if hetplan gives another answer, or needs a fallback to get there."""
+    model = through_identities(case.model) if way == "routed" else case.model
+    if way == "whole":
+        prepared = backend.prepare(model, fallback=False)
+    else:
+        pins = cut_everywhere(specialise(loaded(model)))
+        system = system_of(*map(device, dict.fromkeys(pins.values())))
+        prepared = backend.prepare(
+            model, system=system, strategy="priority", pins=pins, fallback=False
+        )
+        graph = prepared.compiled.graph
+        for step in prepared.compiled.plan.steps:
+            assert len({graph.by_name[name].group or name for name in step.operations}) == 1
+    check(case, lambda inputs: list(prepared.run(inputs)))
+
+
+def main(every):
+    cases = node_cases()[::every]
+    passing = list(filter(onnxruntime_passes, cases))
+    print(f"ONNX Runtime passes {len(passing)} of {len(cases)}")
+    failures = 0
+    for way in WAYS:
+        passed = 0
+        for case in passing:
+            try:
+                run_case(case, way)
+                passed += 1
+            except Exception as error:
+                print(
+                    f"  {case.name}: {type(error).__name__}: {' '.join(str(error).split())[:260]}"
+                )
+        print(f"{way}: hetplan passes {passed} of {len(passing)}", flush=True)
+        failures += len(passing) - passed
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(int(sys.argv[1]) if sys.argv[1:] else 1)))
