@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from partitioner.dtypes import is_float
 from partitioner.graph import Graph, Group, Operation
-from partitioner.rewriting import names_in
+from partitioner.rewriting import Names, names_in, nested_graphs
 
 _DEQUANTIZE = ("DequantizeLinear", "com.microsoft:DequantizeLinear")
 _QUANTIZE = ("QuantizeLinear", "com.microsoft:QuantizeLinear")
@@ -14,10 +14,17 @@ _QUANTIZE = ("QuantizeLinear", "com.microsoft:QuantizeLinear")
 
 def with_quantised_groups(graph: Graph) -> Graph:
     """Mark each group, put its members side by side, and give it its own DequantizeLinears."""
-    found = {op.name: ends for op in graph.operations if (ends := _ends(op, graph))}
-    if not found:
+    if not any(op.type in _QUANTIZE for inner in nested_graphs(graph) for op in inner.operations):
         return graph
-    operation_names, operand_names = names_in(graph)
+    return _grouped(graph, *names_in(graph))
+
+
+def _grouped(graph: Graph, operation_names: Names, operand_names: Names) -> Graph:
+    def with_grouped_bodies(op: Operation) -> Operation:
+        bodies = {k: _grouped(b, operation_names, operand_names) for k, b in op.bodies.items()}
+        return replace(op, bodies=bodies) if bodies else op
+
+    found = {op.name: ends for op in graph.operations if (ends := _ends(op, graph))}
     operands, copies = dict(graph.operands), []
     members: dict[str, list[Operation]] = {}
     absorbed: set[str] = set()
@@ -44,7 +51,7 @@ def with_quantised_groups(graph: Graph) -> Graph:
         member
         for op in graph.operations
         if op.name not in absorbed
-        for member in members.get(op.name, [op])
+        for member in members.get(op.name) or [with_grouped_bodies(op)]
     )
     return replace(graph, operands=operands, operations=operations, copies=tuple(copies))
 

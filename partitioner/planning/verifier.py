@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from partitioner.driver import System
+from partitioner.driver import Refusal, System
 from partitioner.errors import BrokenPlan
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us, trip_count
+from partitioner.planning.options import PlanOptions
 from partitioner.planning.plan import Plan, PlanStep
 from partitioner.planning.pool_verifier import verify_pool
-from partitioner.planning.support import Refusals, performance_class
+from partitioner.planning.scope import why_whole
+from partitioner.planning.support import Refusals, ask_drivers, performance_class
 
 
 def verify_plan(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
@@ -26,14 +28,48 @@ def verify_plan(plan: Plan, graph: Graph, system: System, refusals: Refusals) ->
 
 def verify_structure(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
     """All that running the plan relies on. A stored plan may rest on other costs than today's."""
-    step_of = _verify_placement(plan, graph, dict(zip(system.device_names, refusals, strict=True)))
+    _verify_steps(plan, graph, system, refusals, plan)
+    _verify_limits(plan, graph, system)
+
+
+def _verify_steps(plan: Plan, graph: Graph, system: System, refusals: Refusals, top: Plan) -> None:
+    by_device = dict(zip(system.device_names, refusals, strict=True))
+    step_of = _verify_placement(plan, graph, by_device)
     outputs = set(graph.outputs)
     for step in plan.steps:
         _verify_boundary(step, graph, outputs, step_of)
     if plan.kind != ("empty", "simple", "compound")[min(len(plan.steps), 2)]:
         raise BrokenPlan(f"a plan of {len(plan.steps)} steps is not {plan.kind}")
-    _verify_limits(plan, graph, system)
     verify_pool(plan, graph)
+    if top.options.pool_limit is not None and plan.pool.size > top.options.pool_limit:
+        raise BrokenPlan(f"the pool is larger than {top.options.pool_limit} bytes")
+    for step in plan.steps:
+        if step.bodies is not None:
+            _verify_nested(step, graph, system, by_device[step.device], top)
+
+
+def _verify_nested(
+    step: PlanStep,
+    graph: Graph,
+    system: System,
+    refused: Mapping[str, Sequence[Refusal]],
+    top: Plan,
+) -> None:
+    op = graph.by_name[step.operations[0]]
+    if step.device != system.host:
+        raise BrokenPlan(f"step {step.index} has nested plans, and is not on the host")
+    if obstacle := why_whole(op, top.options.pins, refused.get(op.name, ())):
+        raise BrokenPlan(f"operation {op.name!r} cannot have nested plans: {obstacle}")
+    for attribute, plan in (step.bodies or {}).items():
+        body = op.bodies[attribute]
+        pins = {name: pin for name, pin in top.options.pins.items() if name in body.by_name}
+        options = PlanOptions(objective=top.objective, relaxed=top.options.relaxed, pins=pins)
+        try:
+            if plan.options.relaxed != top.options.relaxed:
+                raise BrokenPlan("it differs from the outer plan in `relaxed`")
+            _verify_steps(plan, body, system, ask_drivers(body, system, options), top)
+        except BrokenPlan as cause:
+            raise BrokenPlan(f"in {attribute} of {op.name!r}: {cause}") from cause
 
 
 def _verify_placement(
@@ -46,7 +82,7 @@ def _verify_placement(
         for name in step.operations:
             if name not in graph.by_name or name in step_of:
                 raise BrokenPlan(f"operation {name!r} is unknown or placed twice")
-            if name in refusals[step.device]:
+            if name in refusals[step.device] and step.bodies is None:
                 raise BrokenPlan(f"{step.device} refuses operation {name!r}")
             for operand in graph.by_name[name].reads:
                 if operand in graph.producers and graph.producers[operand].name not in step_of:
@@ -115,8 +151,6 @@ def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
             and sum(held[driver.name].values()) > limits.memory_bytes
         ):
             raise BrokenPlan(f"{driver.name} holds more than {limits.memory_bytes} bytes")
-    if plan.options.pool_limit is not None and plan.pool.size > plan.options.pool_limit:
-        raise BrokenPlan(f"the pool is larger than {plan.options.pool_limit} bytes")
 
 
 def _verify_estimate(plan: Plan, graph: Graph, system: System) -> None:
@@ -125,6 +159,8 @@ def _verify_estimate(plan: Plan, graph: Graph, system: System) -> None:
     ends: list[float] = []
     total_energy = 0.0
     for step in plan.steps:
+        for attribute, body in (step.bodies or {}).items():
+            _verify_estimate(body, graph.by_name[step.operations[0]].bodies[attribute], system)
         time, energy = _step_cost(step, graph, system, plan.options.relaxed)
         ends.append(max([free_at[step.device], *(ends[i] for i in step.depends_on)]) + time)
         free_at[step.device] = ends[-1]
