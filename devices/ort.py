@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import onnxruntime
 from pydantic import Field
 
 from devices.base import BaseDriver
+from devices.ort_prepared import OrtPrepared
+from devices.ort_profile import OrtProfiling
 from devices.ort_session import open_session
 from devices.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions
@@ -20,7 +23,7 @@ class CpuOptions(Schema):
     threads: Annotated[int, Field(ge=0, le=256)] | None = None
 
 
-class OnnxRuntimeDriver(BaseDriver):
+class OnnxRuntimeDriver(OrtProfiling, BaseDriver):
     version = onnxruntime.__version__
     thread_safe = True
 
@@ -30,3 +33,6 @@ class OnnxRuntimeDriver(BaseDriver):
 
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         return open_session(sub_model, self._options.threads)
+
+    def open(self, sub_model: Graph, configure: Callable[[Any], None]) -> OrtPrepared:
+        return open_session(sub_model, self._options.threads, configure=configure)

@@ -8,6 +8,7 @@ import onnxruntime
 
 from devices.base import BaseDriver
 from devices.ort import CpuOptions
+from devices.ort_profile import profile_operations
 from devices.ort_session import open_session
 from devices.rounding import rounded_to_float16
 from devices.schema import DeviceSpec
@@ -42,6 +43,18 @@ class SimulatedDriver(BaseDriver):
         if options.relaxed and self._has_float16:
             sub_model = rounded_to_float16(sub_model)
         return open_session(sub_model, self._options.threads)
+
+    def profile(
+        self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
+    ) -> dict[str, float]:
+        """The processor's times, like all that is measured on a simulated device."""
+        threads = self._options.threads
+        return profile_operations(
+            lambda graph, configure: open_session(graph, threads, configure=configure),
+            sub_model,
+            inputs,
+            runs,
+        )
 
 
 class _Failing:
