@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from partitioner.errors import InvalidInput
 from partitioner.memory import Buffer
@@ -28,6 +29,8 @@ _WHOLE_NUMBER = re.compile(
     re.VERBOSE,
 )
 _ONE_COMMA_GROUP = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_SCIENTIFIC = re.compile(r"[+-]?\d(?:[.,](?P<decimals>\d{1,30}))?[eE]\+?(?P<power>\d\d?)")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.,]*$)")
 
 
@@ -61,6 +64,8 @@ def read_table(data: bytes, source: str, alignment: int = 1) -> BufferTable:
             cells += [""] * (len(header) - len(cells))
             row = dict(zip(names, cells, strict=False))
             buffers.append(_buffer(row, delimiter, alignment))
+            if _TOTAL.fullmatch(row["id"]) and _last_sums_the_rest(buffers):
+                raise ValueError("it totals the rows above; delete it, or rename it if it is real")
             if (first := line_of.setdefault(row["id"], line)) != line:
                 raise ValueError(f"the id {row['id'][:40]!r} is already used on line {first}")
         except ValueError as error:
@@ -85,6 +90,10 @@ def write_table(table: BufferTable, offsets: Sequence[int]) -> bytes:
         numbers = buffer.lower, buffer.upper, buffer.size, offset
         writer.writerow([_as_text(name), *numbers, *map(_as_text, others)])
     return out.getvalue().encode("utf-8", "surrogateescape")
+
+
+def _last_sums_the_rest(buffers: list[Buffer]) -> bool:
+    return len(buffers) > 2 and buffers[-1].size == sum(buffer.size for buffer in buffers[:-1])
 
 
 def _as_text(cell: str) -> str:
@@ -157,4 +166,10 @@ def _whole_number(cell: str, column: str, delimiter: str) -> int:
         return int(cell.replace(",", ""))
     if match := _WHOLE_NUMBER.fullmatch(cell):
         return int(re.sub(r"[^\d-]", "", match["whole"]))
+    if match := _SCIENTIFIC.fullmatch(cell):
+        value = Fraction(cell.replace(",", "."))
+        if value and len(match["decimals"] or "") < int(match["power"]):
+            raise ValueError(f"{column} is {cell!r}, which may be rounded; save it with all digits")
+        if value.denominator == 1:
+            return int(value)
     raise ValueError(f"{column} is {cell[:40]!r}; write a whole number in plain digits, like 4096")

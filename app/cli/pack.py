@@ -1,11 +1,14 @@
 """`hetplan pack`: the allocator alone, on a table of buffers."""
 
-import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from partitioner.errors import InvalidInput, NoPlan, TooLarge
+
+from .terminal import check_writable, print_json, replacing
 
 if TYPE_CHECKING:
     from partitioner.memory import Layout
@@ -42,19 +45,18 @@ def pack(
     ] = False,
 ) -> None:
     """Give offsets to buffers with known lifetimes, in as little memory as possible."""
-    from partitioner.errors import InvalidInput, NoPlan
     from partitioner.memory import allocate
 
     from .buffer_table import read_table, write_table
 
-    if output and (output.is_dir() or not output.parent.is_dir()):
-        raise InvalidInput(f"cannot write {output}: name a file in a folder that exists")
+    check_writable(output, sources=[buffers])
     table = read_table(_read(buffers), str(buffers), alignment)
     layout = allocate(table.buffers, alignment=alignment, capacity=capacity, effort=effort)
     if capacity is not None and layout.size > capacity:
         raise NoPlan(_why_no_fit(layout, capacity, alignment))
     if output:
-        _write(output, write_table(table, layout.offsets))
+        with replacing(output) as file:
+            file.write(write_table(table, layout.offsets))
     if as_json:
         report = {
             "format_version": 1,
@@ -65,7 +67,7 @@ def pack(
             "alignment": alignment,
             "offsets": dict(zip(table.ids, layout.offsets, strict=True)),
         }
-        typer.echo(json.dumps(report, indent=2))
+        print_json(report)
         return
     if not output:
         typer.echo(write_table(table, layout.offsets), nl=False)
@@ -73,8 +75,6 @@ def pack(
 
 
 def _read(path: Path) -> bytes:
-    from partitioner.errors import InvalidInput, TooLarge
-
     try:
         if str(path) == "-":
             data = sys.stdin.buffer.read(_MOST_FILE_BYTES + 1)
@@ -86,15 +86,6 @@ def _read(path: Path) -> bytes:
     if len(data) > _MOST_FILE_BYTES:
         raise TooLarge(f"{path} is over the limit of {_MOST_FILE_BYTES >> 20} MiB")
     return data
-
-
-def _write(path: Path, data: bytes) -> None:
-    from partitioner.errors import InvalidInput
-
-    try:
-        path.write_bytes(data)
-    except OSError as error:
-        raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
 
 
 def _why_no_fit(layout: "Layout", capacity: int, alignment: int) -> str:

@@ -64,7 +64,7 @@ class Search:
         patience = _FAILURES_PER_RESTART * _luby(self._restarts)
         # Small buffers can lift each other in turn for ever without failing.
         moves = 2 * len(cliques.sizes) + 20 * patience
-        move_cost = 45 + len(cliques.members) / 450 + len(cliques.sizes) / 100
+        move_cost = 55 + len(cliques.members) / 450 + len(cliques.sizes) / 100
         budget.spend(100 + len(cliques.sizes) / 2)
         while patience and moves and not budget.spent:
             moves -= 1

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import typer
@@ -7,10 +8,15 @@ from typer.testing import CliRunner
 from app.cli.buffer_table import read_table, write_table
 from app.cli.pack import pack
 from partitioner.errors import InvalidInput, NoPlan
-from partitioner.memory import Buffer
-from tests.memory.reference import tiling
+from partitioner.memory import Buffer, allocate
+from tests.memory.reference import full_load, tiling
 
 PLAIN = "id,lower,upper,size\né,0,2,4096\nb,1,3,8\n"
+
+
+def as_csv(buffers):
+    rows = [f"{n},{b.lower},{b.upper},{b.size}" for n, b in enumerate(buffers)]
+    return "\n".join(["id,lower,upper,size", *rows])
 
 
 def run(*arguments, stdin=None):
@@ -23,6 +29,7 @@ def run(*arguments, stdin=None):
     "data",
     [
         PLAIN.encode(),
+        PLAIN.replace("0,2,4096", "0E+00,2.00e+00,4.096E+03").encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace("\n", "\r").encode(),
         PLAIN.replace(",", "\t").encode("utf-16"),
@@ -56,6 +63,7 @@ def test_other_columns_and_legacy_encodings_survive_and_formulas_stay_text():
         (PLAIN + "c,0,1,1.024\n", "line 4: size is '1.024'"),
         (PLAIN + "c,0,1,1.05E+06\n", "line 4: size is '1.05E"),
         (PLAIN + "c,0,1,1,024\n", "line 4: it has 5 cells"),
+        (PLAIN + "Total,1,5,4104\n", "line 4: it totals the rows above"),
         (PLAIN + "c,0,1,-1\n", "line 4: size is -1"),
         (PLAIN + "c,2,2,1\n", r"line 4: upper \(2\) must be greater"),
         (PLAIN + "b,0,1,1\n", "line 4: the id 'b' is already used on line 3"),
@@ -83,15 +91,21 @@ def test_json_counts_aligned_bytes():
 
 
 def test_cannot_fit_is_told_from_found_no_fit(tmp_path):
-    rows = [f"{n},{b.lower},{b.upper},{b.size}" for n, b in enumerate(tiling(1, 150))]
     source, target = tmp_path / "in.csv", tmp_path / "out.csv"
-    source.write_text("\n".join(["id,lower,upper,size", *rows]))
+    source.write_text(as_csv(tiling(1, 150)))
     with pytest.raises(NoPlan, match="cannot fit in 1,023 bytes: 1,024 are live"):
         run(source, "--capacity", 1023, "-o", target)
     with pytest.raises(NoPlan, match="found no fit in 1,024 bytes"):
         run(source, "--capacity", 1024, "--effort", 0, "-o", target)
     assert not target.exists()
     assert "fits in 1,024" in run(source, "--capacity", 1024, "-o", target).stdout
+
+
+def test_a_capacity_that_only_the_search_can_rule_out():
+    problems = (full_load(random.Random(seed), capacity=6, length=14) for seed in range(500))
+    buffers = next(each for each in problems if allocate(each).size > 6)
+    with pytest.raises(NoPlan, match=r"cannot fit in 6 bytes: .* ruled out every layout"):
+        run("-", "--capacity", 6, stdin=as_csv(buffers))
 
 
 def test_missing_files_and_folders_are_named(tmp_path):
