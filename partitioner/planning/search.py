@@ -25,8 +25,11 @@ class Outcome:
 
 def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()) -> Outcome:
     """The best schedule found that keeps every limit, never worse than a seed that does."""
-    work = Work(options.effort * 800_000, options.progress)
-    steps, bound = least_cost(problem, Tariff.of(problem, options.objective), work)
+    work = Work(
+        options.effort * (1e6 + 1000 * min(problem.unit_count, 3000) + 100 * problem.unit_count),
+        options.progress,
+    )
+    steps, bound = least_cost(problem, Tariff.of(problem, options.objective), [], work)
     seeds = [price(problem, steps), *seeds]
     if options.objective in PARALLEL_OBJECTIVES:
         best, bound = search_parallel(problem, options, seeds)

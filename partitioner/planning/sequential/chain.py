@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from partitioner.planning.cost import Step
@@ -20,10 +22,20 @@ _BATCH = 512
 _Open = tuple[float, int, int, int, int, Any]
 
 
-def cut_order(
-    problem: Problem, tariff: Tariff, order: Sequence[int], work: Work
-) -> tuple[float, list[Step]]:
-    """The cost under the tariff, and the steps.
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """A schedule, and what each of its steps costs under a tariff."""
+
+    steps: list[Step]
+    costs: list[float]
+
+    @property
+    def cost(self) -> float:
+        return math.fsum(self.costs)
+
+
+def cut_order(problem: Problem, tariff: Tariff, order: Sequence[int], work: Work) -> Cut:
+    """Runs the units in the given order, and chooses where steps end and which device runs each.
 
     A step holds a tensor if it started no later than the tensor's last use. So of two open steps
     on a device the older holds all that the newer does, and two totals are enough to compare them.
@@ -34,6 +46,7 @@ def cut_order(
     devices = list(enumerate(zip(tariff.launch, tariff.per_byte, strict=True)))
     open_steps: list[list[_Open]] = [[] for _ in devices]
     closed_cost, closed, moves = 0.0, None, 0
+    cost_before = [0.0]
     for position, unit in enumerate(order):
         reads, gained, owed, returned = [], 0, 0, 0
         for tensor in problem.reads[unit]:
@@ -85,17 +98,37 @@ def cut_order(
                 del kept[outlook.index(max(outlook))]
             open_steps[device] = kept
         closed_cost, closed = best_cost, best
+        cost_before.append(closed_cost)
         if position % _BATCH == _BATCH - 1:
-            work.spend(moves / 5 + 3 * _BATCH)
+            work.spend(moves / 5 + 4 * _BATCH)
             moves = 0
-    work.spend(moves / 5 + 3 * (len(order) % _BATCH))
-    return closed_cost, _steps_behind(closed, order)
-
-
-def _steps_behind(last: _Open | None, order: Sequence[int]) -> list[Step]:
-    steps, end = [], len(order)
-    while last is not None:
-        *_, start, device, last = last
-        steps.append(Step(device, sorted(order[start:end])))
+    work.spend(moves / 5 + 4 * (len(order) % _BATCH))
+    cut, end = Cut([], []), len(order)
+    while closed is not None:
+        *_, start, device, closed = closed
+        cut.steps.append(Step(device, sorted(order[start:end])))
+        cut.costs.append(cost_before[end] - cost_before[start])
         end = start
-    return steps[::-1]
+    return Cut(cut.steps[::-1], cut.costs[::-1])
+
+
+def splice(old: Cut, new: Cut) -> Cut:
+    """Between any two moments at which both have finished the same units, the cheaper of them.
+
+    A step's cost depends on its own units alone, so the pieces fit whichever is taken. A tie goes
+    to the new, which lets a search drift.
+    """
+    step_in_old = {unit: index for index, step in enumerate(old.steps) for unit in step.units}
+    done_in_old = list(accumulate(len(step.units) for step in old.steps))
+    best = Cut([], [])
+    old_start = new_start = reach = done = 0
+    for index, step in enumerate(new.steps):
+        reach = max(reach, *map(step_in_old.__getitem__, step.units))
+        done += len(step.units)
+        if done == done_in_old[reach]:
+            pieces = [(new, slice(new_start, index + 1)), (old, slice(old_start, reach + 1))]
+            cut, piece = min(pieces, key=lambda each: sum(each[0].costs[each[1]]))
+            best.steps.extend(cut.steps[piece])
+            best.costs.extend(cut.costs[piece])
+            old_start, new_start = reach + 1, index + 1
+    return best

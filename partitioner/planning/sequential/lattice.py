@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from partitioner.planning.problem import Problem
+from partitioner.planning.problem import MODEL_INPUT, Problem
 from partitioner.planning.sequential.work import Work
 
 _LONGEST_BLOCK = 2000
@@ -156,3 +156,44 @@ def moves_by_block(
             moves.append(Move(unit, reads, reads | touches, owes, returns, ends, may_end))
         yield block, moves, in_slot
         free.extend(slot_of.pop(tensor) for tensor in readers if not unread[tensor])
+
+
+def most_live_tensors(problem: Problem, order: Sequence[int]) -> int:
+    unread = [len(readers) for readers in problem.consumers]
+    live = most = 0
+    for unit in order:
+        for tensor in problem.reads[unit]:
+            first = unread[tensor] == len(problem.consumers[tensor])
+            unread[tensor] -= 1
+            live += (first and problem.producer[tensor] == MODEL_INPUT) - (not unread[tensor])
+        for tensor in problem.writes[unit]:
+            live += unread[tensor] > 0
+        most = max(most, live)
+    return most
+
+
+def whole_lattice(problem: Problem, most_sets: float, work: Work) -> list[Block] | None:
+    """Blocks that rule out no schedule, if that takes at most so many sets."""
+    blocks = []
+    for part in waists(problem):
+        if len(part) == 1:
+            block = Block.of_one(part[0])
+        else:
+            block = longest_block(problem, part, 0, most_sets, work)
+        most_sets -= len(block.finished) - 1
+        if most_sets < 0 or len(block.units) < len(part):
+            return None
+        blocks.append(block)
+    return blocks
+
+
+def windows(
+    problem: Problem, order: Sequence[int], most_sets: float, first: float, work: Work
+) -> list[Block]:
+    """The order in blocks of at most so many sets; `first` is for the first, to shift the rest."""
+    blocks: list[Block] = []
+    start = 0
+    while start < len(order):
+        blocks.append(longest_block(problem, order, start, most_sets if blocks else first, work))
+        start += len(blocks[-1].units)
+    return blocks

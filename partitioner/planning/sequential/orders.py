@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from partitioner.planning.cost import Schedule
 from partitioner.planning.problem import Problem
@@ -22,32 +23,94 @@ def order_of(schedule: Schedule) -> list[int]:
     return [unit for step in schedule for unit in step.units]
 
 
+def connected_groups(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
+    """By unit: one unit that stands for all that the edges connect it to."""
+    leader = list(range(count))
+
+    def find(unit: int) -> int:
+        while leader[unit] != unit:
+            leader[unit] = leader[leader[unit]]
+            unit = leader[unit]
+        return unit
+
+    for one, other in edges:
+        leader[find(other)] = find(one)
+    return [find(unit) for unit in range(count)]
+
+
+def pieces_of_steps(problem: Problem, schedule: Schedule) -> list[int]:
+    """The connected groups within the steps, which can change steps at little or no cost."""
+    step_of = {unit: index for index, step in enumerate(schedule) for unit in step.units}
+    within = (
+        (before, unit)
+        for unit, predecessors in enumerate(problem.predecessors)
+        for before in predecessors
+        if step_of[before] == step_of[unit]
+    )
+    return connected_groups(problem.unit_count, within)
+
+
 def gathered(
-    problem: Problem, placement: Sequence[int], guide: Sequence[int], backwards: bool
+    problem: Problem,
+    placement: Sequence[int],
+    guide: Sequence[int],
+    backwards: bool,
+    group: Sequence[int] | None = None,
 ) -> list[int]:
     """Follows the guide, but a device runs all that it can before it hands over.
 
-    Forwards, units join the earliest step that can take them, and backwards the latest.
+    Forwards, units join the earliest step that can take them, and backwards the latest. A group
+    waits until all of it can run, unless that would be for ever.
     """
     before, after = _directed(problem, backwards)
+    count = len(guide)
     guide = guide[::-1] if backwards else guide
-    rank = [0] * len(guide)
-    for position, unit in enumerate(guide):
-        rank[unit] = position
+    group = group or range(count)
     waiting = [len(units) for units in before]
+    # By group: its first place in the guide, the edges into it yet to be followed, and its units
+    # that wait for those alone.
+    first, awaited = [-1] * count, [0] * count
+    held_back: dict[int, list[int]] = {}
+    rank = [0] * count
+    for position, unit in enumerate(guide):
+        own = group[unit]
+        if first[own] < 0:
+            first[own] = position
+        rank[unit] = first[own] * count + position
+        for other in before[unit]:
+            awaited[own] += group[other] != own
     ready: list[list[int]] = [[] for _ in problem.devices]
+
+    def offer(unit: int) -> None:
+        if awaited[group[unit]] > 0:
+            held_back.setdefault(group[unit], []).append(unit)
+        else:
+            heapq.heappush(ready[placement[unit]], rank[unit])
+
+    def release(own: int) -> None:
+        awaited[own] = 0
+        for unit in held_back.pop(own, ()):
+            offer(unit)
+
     for unit in guide:
         if not waiting[unit]:
-            ready[placement[unit]].append(rank[unit])
-    order = []
-    while queue := min(filter(None, ready), key=lambda ranks: ranks[0], default=None):
+            offer(unit)
+    order: list[int] = []
+    while len(order) < count:
+        queue = min(filter(None, ready), key=itemgetter(0), default=None)
+        if queue is None:
+            release(next(iter(held_back)))
         while queue:
-            unit = guide[heapq.heappop(queue)]
+            unit = guide[heapq.heappop(queue) % count]
             order.append(unit)
             for other in after[unit]:
+                if group[other] != group[unit]:
+                    awaited[group[other]] -= 1
+                    if not awaited[group[other]]:
+                        release(group[other])
                 waiting[other] -= 1
                 if not waiting[other]:
-                    heapq.heappush(ready[placement[other]], rank[other])
+                    offer(other)
     return order[::-1] if backwards else order
 
 

@@ -21,8 +21,8 @@ _COST = itemgetter(0)
 
 def sweep(
     problem: Problem, tariff: Tariff, blocks: Sequence[Block], most_labels: int, work: Work
-) -> tuple[float, list[Step], bool]:
-    """The cost, the steps, and whether `most_labels` for each set and device were enough."""
+) -> tuple[list[Step], bool]:
+    """The steps, and whether `most_labels` for each set and device were enough."""
     rates, inf = tariff.per_byte, math.inf
     devices = range(len(rates))
     labels: list[list[_Label]] = [[(tariff.launch[d], 0, 0, None, ~d)] for d in devices]
@@ -72,8 +72,11 @@ def sweep(
                     kept = _most_promising(kept, most_labels, rates[device], size)
                 labels.append(kept)
             table.append(labels)
-            work.spend(0.6 * spent + 1.2 * len(labels) + 3)
-    return closed_cost, _steps_behind(closed), exact
+            work.spend(0.9 * spent + 1.5 * len(labels) + 4)
+            if work.left < 0:
+                most_labels = min(most_labels, 3)
+        work.spend(len(size) + 3 * len(moves))
+    return steps_behind(closed), exact
 
 
 def _undominated(labels: list[_Label], rate: float, size: MaskBytes) -> list[_Label]:
@@ -97,7 +100,8 @@ def _most_promising(labels: list[_Label], count: int, rate: float, size: MaskByt
     return labels[:count]
 
 
-def _steps_behind(label: _Label | None) -> list[Step]:
+def steps_behind(label: Any) -> list[Step]:
+    """Follows labels that end with their parent, and a unit or an inverted device."""
     steps, units = [], []
     while label is not None:
         *_, label, last = label

@@ -26,9 +26,9 @@ class Work:
             self._next_report = self.spent + self.budget / _REPORTS
             self._progress(min(self.spent / self.budget, 0.99))
 
-    def share(self, fraction: float) -> Work:
+    def share(self, fraction: float, at_least: float = 0.0) -> Work:
         """A budget of its own for one stage, whose spending counts here too."""
-        return _Share(self, max(self.left, 0.0) * fraction)
+        return _Share(self, max(self.left * fraction, at_least))
 
 
 class _Share(Work):
