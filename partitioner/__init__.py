@@ -8,6 +8,14 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 from partitioner.errors import HetplanError
 from partitioner.formats.loading import load_model
+from partitioner.planning.explaining import (
+    Advice,
+    Comparison,
+    Explanation,
+    advise,
+    compare,
+    explain,
+)
 from partitioner.planning.plan import Plan, load_plan
 from partitioner.planning.planner import plan_model
 from partitioner.runtime.cache import PreparedCache
@@ -18,13 +26,19 @@ from partitioner.runtime.divergence import verify
 from partitioner.runtime.report import Observer
 
 __all__ = [
+    "Advice",
+    "Comparison",
     "CompiledModel",
     "Controller",
+    "Explanation",
     "HetplanError",
     "Observer",
     "Plan",
     "PreparedCache",
+    "advise",
+    "compare",
     "compile_model",
+    "explain",
     "load_model",
     "load_plan",
     "plan_model",

@@ -12,6 +12,9 @@ import typer
 
 from partitioner.errors import HetplanError, UserError
 
+from .advise import advise
+from .compare import compare
+from .explain import explain
 from .options import with_option_groups
 from .pack import pack
 from .plan import plan
@@ -22,6 +25,9 @@ from .verify import verify
 
 COMMANDS: list[Callable[..., None]] = [
     plan,
+    explain,
+    advise,
+    compare,
     run,
     verify,
     systems,

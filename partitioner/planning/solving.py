@@ -51,7 +51,7 @@ class Solution:
 
     @cached_property
     def nested_costs(self) -> Mapping[int, Cost]:
-        return {unit: _cost_of(self.scope, unit, each) for unit, each in self.bodies.items()}
+        return {unit: nested_cost(self.scope, unit, each) for unit, each in self.bodies.items()}
 
     @cached_property
     def usage(self) -> Usage:
@@ -84,7 +84,7 @@ def solve(
 ) -> Solution:
     """The search also starts from `seeds`. `room` is what other plans left of the limits."""
     problem = scope.problem if room is None else replace(scope.problem, devices=room)
-    schedules, baselines = _baselines(problem, options, scope.stranded)
+    schedules, baselines = baselines_of(problem, options, scope.stranded)
     if options.strategy != "search":
         if not baselines[options.strategy].feasible:
             raise NoPlan(
@@ -107,7 +107,7 @@ def share_of(progress: Progress | None, start: float, end: float) -> Progress | 
     return progress and (lambda done: progress(start + (end - start) * done))
 
 
-def _baselines(
+def baselines_of(
     problem: Problem, options: PlanOptions, stranded: str | None
 ) -> tuple[dict[str, Priced], dict[str, Baseline]]:
     if stranded:
@@ -131,7 +131,7 @@ def _baselines(
     return schedules, records
 
 
-def _cost_of(scope: Scope, unit: int, bodies: Mapping[str, Solution]) -> Cost:
+def nested_cost(scope: Scope, unit: int, bodies: Mapping[str, Solution]) -> Cost:
     trips, priced = scope.trips(unit), [body.priced for body in bodies.values()]
     return Cost(trips * max(p.latency_us for p in priced), trips * max(p.energy for p in priced))
 
@@ -236,7 +236,7 @@ class _Nesting:
         usage = _usage_of({unit: bodies}, len(problem.devices))
         leaves_host = sum(usage.steps) > usage.steps[problem.host]
         whole = math.inf if host_is_limited(problem) else alone_on_host(problem, unit).under(aim)
-        return leaves_host and _cost_of(self._scope, unit, bodies).under(aim) < whole
+        return leaves_host and nested_cost(self._scope, unit, bodies).under(aim) < whole
 
     def _with_bodies(
         self,
@@ -245,7 +245,7 @@ class _Nesting:
         options: PlanOptions,
     ) -> Solution:
         host, controller = self._problem.host, len(self._problem.devices)
-        costs = {unit: _cost_of(self._scope, unit, each) for unit, each in bodies.items()}
+        costs = {unit: nested_cost(self._scope, unit, each) for unit, each in bodies.items()}
         room = _usage_of(bodies, controller).room_left(self._problem.devices)
         problem = replace(self._problem, devices=room)
         shown = (with_cheaper_host if self._overlaps else with_controller)(problem, costs)

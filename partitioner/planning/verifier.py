@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from partitioner.driver import Refusal, System
-from partitioner.errors import BrokenPlan
+from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us, trip_count
 from partitioner.planning.options import PlanOptions
@@ -24,6 +24,16 @@ def verify_plan(plan: Plan, graph: Graph, system: System, refusals: Refusals) ->
     """Raises BrokenPlan, naming the first rule that is broken."""
     verify_structure(plan, graph, system, refusals)
     _verify_estimate(plan, graph, system)
+
+
+def verify_origin(plan: Plan, model: Graph, system: System | None = None) -> None:
+    """Raises InvalidInput if the plan was made for another model or system."""
+    for what, recorded, actual in (("model", plan.model, model), ("system", plan.system, system)):
+        if actual is not None and recorded.sha256 != actual.sha256:
+            raise InvalidInput(
+                f"the plan was made for another {what}: {recorded.name!r} "
+                f"({recorded.sha256[:12]}), not {actual.name!r} ({actual.sha256[:12]})"
+            )
 
 
 def verify_structure(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:

@@ -1,0 +1,60 @@
+"""From a stored plan back to the planner's own terms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from partitioner.driver import System
+from partitioner.errors import BrokenPlan, InvalidInput
+from partitioner.formats.limits import ModelLimits
+from partitioner.formats.specialise import specialise
+from partitioner.graph import Graph
+from partitioner.planning.cost import Step
+from partitioner.planning.nested import price_nested
+from partitioner.planning.options import PlanOptions
+from partitioner.planning.plan import Plan
+from partitioner.planning.scope import Scope, survey
+from partitioner.planning.solving import Solution, nested_cost
+from partitioner.planning.verifier import verify_origin, verify_structure
+
+
+def recorded_options(plan: Plan) -> PlanOptions:
+    return PlanOptions(
+        strategy=plan.strategy, objective=plan.objective, **plan.options.model_dump()
+    )
+
+
+def solution_of(plan: Plan, model: Graph, system: System, limits: ModelLimits) -> Solution:
+    """Raises InvalidInput unless the plan is valid for the model and the system."""
+    verify_origin(plan, model, system)
+    graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
+    options = recorded_options(plan)
+    scope = survey(graph, system, options)
+    try:
+        verify_structure(plan, graph, system, scope.refusals)
+    except BrokenPlan as cause:
+        raise InvalidInput(f"the plan is not valid for this model and system: {cause}") from cause
+    return _priced_again(plan, scope, options)
+
+
+def body_options(options: PlanOptions) -> PlanOptions:
+    aim = "energy" if options.objective == "energy" else "latency"
+    return replace(options, objective=aim, deadline_us=None)
+
+
+def _priced_again(plan: Plan, scope: Scope, options: PlanOptions) -> Solution:
+    problem = scope.problem
+    unit_of = {name: unit for unit, names in enumerate(problem.members) for name in names}
+    device_of = {terms.name: device for device, terms in enumerate(problem.devices)}
+    schedule, bodies = [], {}
+    for step in plan.steps:
+        units = list(dict.fromkeys(unit_of[name] for name in step.operations))
+        schedule.append(Step(device_of[step.device], units))
+        if step.bodies:
+            bodies[units[0]] = {
+                key: _priced_again(body, scope.bodies[units[0]][key], body_options(options))
+                for key, body in step.bodies.items()
+            }
+    costs = {unit: nested_cost(scope, unit, each) for unit, each in bodies.items()}
+    priced = price_nested(problem, schedule, costs)
+    return Solution(scope, options, priced, plan.lower_bound, plan.baselines, bodies)
