@@ -30,9 +30,9 @@ def open_session(
     configure: Callable[[Any], None] | None = None,
 ) -> OrtPrepared:
     """`configure` may adjust the SessionOptions. Raises NotRunnable if the runtime refuses."""
-    has_bodies = any(op.bodies for op in sub_model.operations)
-    # The runtime checks every branch against static shapes, even one that they rule out.
-    for with_shapes in (True, False) if has_bodies else (True,):
+    # Given shapes, the runtime's inference rejects some things that its kernels take, and checks
+    # every branch, even one that those shapes rule out.
+    for with_shapes in (True, False):
         model = write_onnx(sub_model, with_shapes=with_shapes)
         options = _session_options(1 if _is_small(sub_model) else threads)
         if configure:

@@ -39,7 +39,9 @@ def runtime_types(op: Operation, known: Mapping[str, Operand], graph: Graph) -> 
 def evaluate(op: Operation, known: Mapping[str, Operand], graph: Graph) -> Sequence[Array]:
     """The outputs of an operation whose inputs all have data."""
     feeds = {name: data.array() for name in op.reads if (data := known[name].data)}
-    outputs: Sequence[Array] = _session(op, known, graph, embed=False).run(None, feeds)
+    # Without shapes, the kernel alone judges the inputs.
+    vague = {name: replace(known[name], shape=None) for name in op.reads}
+    outputs: Sequence[Array] = _session(op, vague, graph, embed=False).run(None, feeds)
     return outputs
 
 

@@ -6,18 +6,22 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from partitioner.dtypes import dtype_of, numpy_dtype
 from partitioner.errors import InvalidModel, suggest
-from partitioner.formats.evaluation import runtime_message, runtime_types
+from partitioner.formats.evaluation import evaluate, runtime_message, runtime_types
 from partitioner.formats.onnx_types import operand_from_type, type_of
 from partitioner.formats.onnx_writer import node_proto
 from partitioner.formats.operators import find_schema, known_types
+from partitioner.formats.weights import MemoryWeights
 from partitioner.graph import Graph, Operand, Operation, format_shape
 
 # Shapes, axes and pads are short. Longer constants only lend their type.
 _MAX_TELLING_ELEMENTS = 256
+_MAX_TRIAL_BYTES = 16 << 20
 # Before opset 16, ONNX infers no shape for these; the strict comparisons broadcast alike.
 _INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 
@@ -71,6 +75,8 @@ def _infer(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Op
         # Without a kernel on this processor, another device may still take the operation.
         if complaint is None and "NOT_IMPLEMENTED" in str(error):
             return []
+        if not op.bodies and (operands := _by_trial(op, known, graph)):
+            return operands
         inputs = ", ".join(
             f"{name!r} {known[name].dtype} {format_shape(known[name].shape)}"
             for name in filter(None, op.inputs)
@@ -79,6 +85,32 @@ def _infer(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Op
             f"operation {op.name!r} ({op.type}) is invalid with {inputs or 'no inputs'}: "
             f"{runtime_message(complaint or error)}"
         ) from error
+
+
+def _by_trial(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
+    """Some kernels take what inference rejects, such as Range's bounds as one-element vectors."""
+    inputs = [known[name] for name in op.reads]
+    if (
+        op.type not in known_types()
+        or any(operand.static_shape is None or operand.dtype == "string" for operand in inputs)
+        or sum(operand.estimated_bytes for operand in inputs) > _MAX_TRIAL_BYTES
+    ):
+        return []
+    stand_ins = {
+        o.name: replace(
+            o, data=MemoryWeights(np.ones(o.estimated_shape, numpy_dtype(str(o.dtype))))
+        )
+        for o in inputs
+        if not o.data
+    }
+    try:
+        values = evaluate(op, {o.name: stand_ins.get(o.name, o) for o in inputs}, graph)
+        return [
+            Operand(name, dtype_of(value), None if stand_ins else value.shape)
+            for name, value in zip(op.writes, values, strict=True)
+        ]
+    except Exception:  # the kernel agrees with inference, whose message is the better one
+        return []
 
 
 def _by_onnx(

@@ -70,6 +70,9 @@ def through_identities(model):
     graph.node.extend(added)
     if not any(entry.domain in ("", "ai.onnx") for entry in routed.opset_import):
         routed.opset_import.append(helper.make_opsetid("", 17))
+    if any(value.type.HasField("sequence_type") for value in [*graph.input, *graph.output]):
+        for entry in routed.opset_import:  # Identity takes sequences from opset 14 on
+            entry.version = max(entry.version, 14) if entry.domain == "" else entry.version
     return routed
 
 

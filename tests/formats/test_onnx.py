@@ -1,0 +1,155 @@
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from partitioner import compile_model, load_model, plan_model
+from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats.limits import ModelLimits
+from partitioner.formats.specialise import specialise
+from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
+
+PRODUCT = "g (float[1, {0}] x) => (float[1, {0}] y) {{ t = MatMul(x, w) y = Relu(t) }}"
+
+
+def product(width, seed=0):
+    return parse_onnx(PRODUCT.format(width), w=noise(width, width, seed=seed))
+
+
+def save_external(model, path):
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+
+
+def test_real_files_are_normalised():
+    model = chain(["Relu", "Neg", "Abs", "Relu"], shape=[-1, "?", "n"])
+    for node, name in zip(model.graph.node, ["", "same", "same", "Relu_0"], strict=True):
+        node.name = name
+    model.graph.initializer.append(numpy_helper.from_array(noise(1), "w"))
+    model.graph.input.append(helper.make_tensor_value_info("w", 1, [1]))
+    graph = loaded(model)
+    assert list(graph.by_name) == ["Relu_0#2", "same", "same#2", "Relu_0"]
+    assert (graph.inputs, graph.operands["x"].shape) == (("x",), (None, None, "n"))
+
+
+def test_a_stale_declared_shape_is_not_believed():
+    model = chain(["Relu", "Neg"], shape=["n", 8])
+    model.graph.value_info.append(helper.make_tensor_value_info("t1", 1, [1, 8]))
+    compiled = compile_model(
+        loaded(model), system_of(device(ops=["Relu"])), strategy="nnapi", shapes={"x": (3, 8)}
+    )
+    assert compiled.plan.pool.temporaries[0].shape == [3, 8]
+
+
+def test_the_plan_lists_what_was_folded_and_dropped():
+    model = parse_onnx("""g (float[2] x) => (float[2] y) { [c] one = Constant<value_float=1.0>()
+        [double] two = Add(one, one)  [use] y = Mul(x, two)  [dead] z = Neg(x) }""")
+    plan = plan_model(loaded(model), system_of())
+    assert (plan.folded, plan.dropped, plan.steps[0].operations) == (
+        ["c", "double"],
+        ["dead"],
+        ["use"],
+    )
+
+
+def test_past_the_folding_limit_an_operation_runs_with_the_model():
+    model = parse_onnx(
+        "g (float[1] x) => (float[999] y) { [fill] z = ConstantOfShape(n) y = Add(x, z) }", n=[999]
+    )
+    assert specialise(loaded(model)).folded == ("fill",)
+    assert specialise(loaded(model), limits=ModelLimits(max_folded_bytes=100)).folded == ()
+
+
+@pytest.mark.parametrize("width", [4, 100])
+def test_external_data(tmp_path, width):
+    hashes = set()
+    for seed in (0, 1):
+        (tmp_path / str(seed)).mkdir()
+        save_external(product(width, seed), tmp_path / str(seed) / "model.onnx")
+        graph, inputs = load_model(tmp_path / str(seed) / "model.onnx"), {"x": noise(1, width)}
+        assert_same(
+            compile_model(graph, system_of()).run(inputs), unsplit(product(width, seed), inputs)
+        )
+        hashes.add(graph.sha256)
+    assert len(hashes) == 2
+
+
+def test_external_data_that_is_truncated_or_missing(tmp_path):
+    save_external(product(8), tmp_path / "model.onnx")
+    (tmp_path / "weights.bin").write_bytes(b"short")
+    with pytest.raises(InvalidModel, match=r"weights\.bin is truncated"):
+        load_model(tmp_path / "model.onnx")
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(InvalidModel, match=r"cannot read 'weights\.bin', the external data of 'w'"):
+        load_model(tmp_path / "model.onnx")
+
+
+def hiding_places(location):
+    tensor = onnx.TensorProto(name="secret", data_type=2, dims=[1], data_location=1)
+    tensor.external_data.add(key="location", value=location)
+    sparse = helper.make_sparse_tensor(tensor, numpy_helper.from_array(np.array([0])), [1])
+    holder = helper.make_graph([], "body", [], [], [tensor])
+    nodes = [
+        helper.make_node("Constant", [], ["k"], value=tensor),
+        helper.make_node("Constant", [], ["k"], sparse_value=sparse),
+        helper.make_node("ConstantOfShape", ["x"], ["k"], value=tensor),
+        helper.make_node("If", ["x"], ["k"], then_branch=holder),
+        helper.make_node("Odd", [], ["k"], tensors=[tensor]),
+        helper.make_node("Odd", [], ["k"], graphs=[holder]),
+    ]
+    for node in nodes:
+        yield onnx.ModelProto(graph=onnx.GraphProto(node=[node]))
+        yield onnx.ModelProto(functions=[onnx.FunctionProto(name="F", node=[node])])
+    default = helper.make_attribute("a", tensor)
+    yield onnx.ModelProto(functions=[onnx.FunctionProto(name="F", attribute_proto=[default])])
+    yield onnx.ModelProto(graph=onnx.GraphProto(initializer=[tensor]))
+    yield onnx.ModelProto(graph=onnx.GraphProto(sparse_initializer=[sparse]))
+
+
+def test_external_data_is_refused_wherever_it_hides(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_bytes(b"s")
+    (tmp_path / "inner").mkdir()
+    monkeypatch.chdir(tmp_path)
+    for location in ("secret", "../secret", "..\\secret", str(tmp_path / "secret")):
+        for addition in hiding_places(location):
+            content = chain(["Relu"]).SerializeToString() + addition.SerializeToString()
+            with pytest.raises(InvalidModel, match="did not come with the model"):
+                load_model(content)
+            (tmp_path / "inner/model.onnx").write_bytes(content)
+            with pytest.raises(InvalidModel, match=r"not inside the model's folder|no such file"):
+                load_model(tmp_path / "inner/model.onnx")
+
+
+def test_large_weights_stay_in_the_file_and_overwriting_it_is_noticed(tmp_path):
+    onnx.save(product(1100), tmp_path / "model.onnx")
+    weights = load_model(tmp_path / "model.onnx").operands["w"].data
+    assert np.array_equal(pickle.loads(pickle.dumps(weights)).array(), noise(1100, 1100))
+    onnx.save(product(1101), tmp_path / "model.onnx")
+    with pytest.raises(InvalidModel, match="overwritten after it was loaded"):
+        weights.array()
+
+
+def test_a_file_cut_anywhere_is_refused():
+    content = product(4).SerializeToString()
+    graph_end = content.index(b"\x42\x04\x0a\x00")
+    for length in range(1, graph_end + 1):
+        with pytest.raises(InvalidModel, match="truncated"):
+            load_model(content[:length])
+
+
+def test_a_sparse_initializer():
+    model = parse_onnx("g (float[2, 2] x) => (float[2, 2] y) { y = Add(x, w) }")
+    values, indices = (
+        numpy_helper.from_array(noise(1), "w"),
+        numpy_helper.from_array(np.array([[1, 0]])),
+    )
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 2]))
+    inputs = {"x": noise(2, 2)}
+    assert_same(compile_model(loaded(model), system_of()).run(inputs), unsplit(model, inputs))
+
+
+def test_limits():
+    content = chain(["Relu"] * 5).SerializeToString()
+    with pytest.raises(TooLarge, match="more than 4 operations"):
+        load_model(content, limits=ModelLimits(max_operations=4))
