@@ -17,7 +17,7 @@ from partitioner.planning.explaining.records import Suggestion
 from partitioner.planning.solving import share_of
 from partitioner.rewriting import nested_graphs
 
-from .explain import figure_of, say_estimated, system_of
+from .explain import figure_of, remedy_for, say_estimated, system_of
 from .options import JsonFlag, Planning
 from .terminal import counted, format_cost, print_json, print_table, progress_bar, say
 
@@ -111,9 +111,8 @@ def _print_advice(advice: Advice, top: int) -> None:
             f"{each.model} on {advice.system}: estimated {figure_of(each.objective)} {cost}", "bold"
         )
         if each.cost < each.plan_cost * 0.999:
-            remedy = "More --effort" if each.strategy == "search" else "--strategy search"
             planned = format_cost(each.plan_cost, each.objective)
-            say(f"Its {each.strategy} plan costs {planned}. {remedy} gains that with no change.")
+            say(f"The given plan costs {planned}; try {remedy_for(each.strategy)} first.")
     say()
     shown = advice.suggestions[:top]
     if shown:

@@ -65,6 +65,10 @@ def explain(
         print_table(["operation", "type", "device", "why"], rows)
     else:
         _print_summary(result)
+        if any(not isinstance(d, int) for shape in plan.model.shapes.values() for d in shape or ()):
+            say(
+                "Some input dimensions are unbound. Fixing them with --shape may open more devices."
+            )
     say_estimated(result.simulated)
 
 
@@ -76,6 +80,10 @@ def system_of(plan: Plan, planning: Planning) -> System:
 
 def figure_of(objective: str) -> str:
     return "period" if objective == "throughput" else objective
+
+
+def remedy_for(strategy: str) -> str:
+    return "more --effort" if strategy == "search" else "--strategy search"
 
 
 def say_estimated(simulated: Collection[str]) -> None:
@@ -127,6 +135,12 @@ def _print_summary(result: Explanation) -> None:
             say(f"… and {counted(count, 'more operation')} in {format_us(time)}; see --json.")
     if result.improvable:
         _print_improvements(result)
+    elif result.lower_bound < 0.99 * result.cost:
+        say()
+        say(
+            f"No single move was found to help, but moving many at once might save up to "
+            f"{1 - result.lower_bound / result.cost:.0%}. Try {remedy_for(result.strategy)}."
+        )
     say()
     say("Name an operation after the model for its details, or list them with --all.")
 
@@ -138,9 +152,9 @@ def _print_improvements(result: Explanation) -> None:
         for other in each.alternatives
         if other.verdict == "cheaper" and each.group in (None, each.name)
     ]
-    remedy = "More --effort" if result.strategy == "search" else "--strategy search"
+    remedy = remedy_for(result.strategy)
     say()
-    say(f"This plan can be improved by {counted(len(moves), 'single move')}. {remedy} may do so.")
+    say(f"This plan can be improved by {counted(len(moves), 'single move')}. Try {remedy}.")
     print_table(
         ["operation", "from", "to", ""], [move[1:] for move in sorted(moves)[:_MAX_MOVES_SHOWN]]
     )

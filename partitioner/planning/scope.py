@@ -139,10 +139,8 @@ def _with_more_rules(
     """Devices left out refuse all, and a pin in a body keeps the whole from other devices."""
     added: list[dict[str, Refusal]] = [{} for _ in refusals]
     for op in graph.operations:
-        # As when a branch is inlined, an operation's own pin outranks the model's pins within it.
-        has_own_pin = op.pin is not None or op.name in options.pins
-        for inner in _within(op) if op.bodies else ():
-            pin = options.pins.get(inner.name, None if has_own_pin else inner.pin)
+        for inner in _within(op) if op.bodies and options.pins else ():
+            pin = options.pins.get(inner.name)
             for device, rules in zip(system.device_names, added, strict=True):
                 if pin not in (None, device):
                     reason = f"{inner.name!r}, within it, is pinned to {pin}"

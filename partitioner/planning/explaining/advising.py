@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 
 from partitioner.driver import System
@@ -27,6 +28,9 @@ _MOST_SCREENED, _LEAST_SCREENED, _UNITS_SCREENED = 48, 12, 50_000
 _LEAST_GAIN = 0.001
 # Changes are listed together only if that gains this many times the sum of their own gains.
 _SYNERGY = 1.25
+# A bundle of more than a few parts is cut down to those that keep most of its gain.
+_FEW_PARTS, _MOST_OF_A_GAIN = 4, 0.9
+_PARTS_NAMED = 6
 
 
 def advise(
@@ -160,20 +164,37 @@ class _Adviser:
         return list(changes), len(set(ranked) - set(changes))
 
     def _trimmed(self, change: Change, effort: float) -> Change:
-        """The bundle without the rules whose waiving the new plans made no use of."""
-        used: Counter[Lift] = Counter()
+        """The bundle without the rules that the new plans leave unused, or that matter little."""
+        used: dict[Lift, float] = defaultdict(float)
         for each in self._trials:
-            used += each.lifts_used(change) if each.gain(change).gain else Counter()
-        if not used or len(used) == len(change.lifts) or change.device is None:
+            for lift, share in each.lifts_used(change).items():
+                used[lift] += share
+        device, wanted = change.device, _MOST_OF_A_GAIN * self._gain(change)
+        if not used or device is None or wanted < _LEAST_GAIN:
             return change
-        trimmed = Change.lifting(change.device, frozenset(used))
-        self._attempt(trimmed, effort)
-        return trimmed
+
+        def suffices(lifts: Sequence[Lift]) -> bool:
+            smaller = Change.lifting(device, frozenset(lifts))
+            if not any(smaller in each.results for each in self._trials):
+                self._attempt(smaller, effort)
+            return self._gain(smaller) >= wanted
+
+        kept = sorted(used, key=lambda lift: (-used[lift], lift))
+        if len(kept) > _FEW_PARTS:
+            counts = range(1, len(kept))
+            kept = kept[: 1 + bisect_left(counts, True, key=lambda count: suffices(kept[:count]))]
+        if len(change.lifts) > _FEW_PARTS and len(kept) <= 2 * _FEW_PARTS:
+            for lift in reversed(kept[:-1]):
+                if suffices(rest := [other for other in kept if other != lift]):
+                    kept = rest
+        return Change.lifting(device, frozenset(kept)) if suffices(kept) else change
 
     def _in_words(self, change: Change, lifts: Sequence[Lift]) -> str:
         device = change.device
         if lifts:
             *first, last = map(str, lifts)
+            if len(first) > _PARTS_NAMED:
+                first, last = first[:_PARTS_NAMED], f"{len(lifts) - _PARTS_NAMED} more"
             listed = f"{', '.join(first)} and {last}" if first else last
             return f"Support {listed} on {device}{', together' if first else ''}"
         gaining = [each for each in self._trials if each.gain(change).gain]

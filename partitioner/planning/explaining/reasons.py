@@ -275,4 +275,9 @@ def _cause(other: Alternative) -> str:
         "constant_inputs": f"needs constant input {first.subject}",
         "attributes": f"attribute {first.subject}",
         "static_shapes": "needs static shapes",
+        "min_rank": "rank too low or unknown",
+        "max_rank": "rank too high or unknown",
+        "max_dim": "a dimension too large",
+        "max_tensor_bytes": "a tensor too large",
+        "spatial_dims": "wrong spatial rank",
     }.get(first.rule, first.rule)

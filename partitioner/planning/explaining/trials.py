@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -48,6 +48,11 @@ class Trials:
             }
             for device, name in enumerate(self._devices)
         }
+        self._times = {
+            names[0]: min(min(row), self.given.priced.latency_us)
+            for scope in scopes
+            for names, row in zip(scope.problem.members, scope.problem.time, strict=True)
+        }
         # Called as the searches work, so that a caller can cancel.
         self.heartbeat: Progress | None = None
 
@@ -84,14 +89,16 @@ class Trials:
             return
         self.results[change] = min(found, earlier or found, key=lambda each: each.cost)
 
-    def lifts_used(self, change: Change) -> Counter[Lift]:
-        """How many of the units that the change brought to its device need each lift."""
-        used: Counter[Lift] = Counter()
-        if change.device and change in self.results:
-            waiting = self._needs[change.device]
-            for step in self.results[change].seed_steps():
-                for name in step.operations if step.device == change.device else ():
-                    used.update(waiting.get(name, ()))
+    def lifts_used(self, change: Change) -> dict[Lift, float]:
+        """Those that the plan with the change relies on, each with the share of work that does."""
+        used: dict[Lift, float] = defaultdict(float)
+        if change.device is None or not self.gain(change).gain:
+            return used
+        waiting, total = self._needs[change.device], self.unchanged.priced.latency_us or 1.0
+        for step in self.results[change].seed_steps():
+            for name in step.operations if step.device == change.device else ():
+                for lift in waiting.get(name, ()):
+                    used[lift] += self._times[name] / total
         return used
 
     def footing(self) -> Footing:
