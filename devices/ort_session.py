@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnxruntime
@@ -14,10 +16,12 @@ from partitioner.errors import NotRunnable
 from partitioner.formats.evaluation import runtime_message
 from partitioner.formats.onnx_writer import write_onnx
 from partitioner.graph import Graph
+from partitioner.planning.host_time import host_time_us
 
 CPU_PROVIDER = "CPUExecutionProvider"
-# A step that touches less gains nothing from threads, and each session would start its own.
-_PARALLEL_FROM_BYTES = 64 * 1024
+# Each session starts threads of its own, so a small step gets only as many as it can use.
+_WORK_PER_THREAD_US = 100
+_MARGIN_FOR_ASSUMED_SHAPES = 10
 
 _registration = threading.Lock()
 _arena_registered = False
@@ -34,7 +38,7 @@ def open_session(
     # every branch, even one that those shapes rule out.
     for with_shapes in (True, False):
         model = write_onnx(sub_model, with_shapes=with_shapes)
-        options = _session_options(1 if _is_small(sub_model) else threads)
+        options = _session_options(_useful_threads(sub_model, threads))
         if configure:
             configure(options)
         values = {name: to_ort_value(weights.array()) for name, weights in model.external.items()}
@@ -55,13 +59,14 @@ def open_session(
     raise NotRunnable(runtime_message(failure)) from failure
 
 
-def _is_small(sub_model: Graph) -> bool:
-    operands = sub_model.operands.values()
-    return (
-        not any(op.bodies for op in sub_model.operations)
-        and all(operand.static_shape is not None for operand in operands)
-        and sum(operand.estimated_bytes for operand in operands) < _PARALLEL_FROM_BYTES
+def _useful_threads(sub_model: Graph, allowed: int | None) -> int | None:
+    work_us = sum(
+        host_time_us(replace(op, cost_us=None), sub_model, "") for op in sub_model.operations
     )
+    if any(operand.static_shape is None for operand in sub_model.operands.values()):
+        work_us *= _MARGIN_FOR_ASSUMED_SHAPES
+    useful = 1 + int(work_us // _WORK_PER_THREAD_US)
+    return useful if useful < (allowed or (os.cpu_count() or 1) // 2 + 1) else allowed
 
 
 def _session_options(threads: int | None) -> Any:
@@ -76,6 +81,8 @@ def _session_options(threads: int | None) -> Any:
     # never gives memory back.
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    # A pattern takes one block of its own in that arena, on top of what the first run took.
+    options.enable_mem_pattern = False
     return options
 
 

@@ -14,7 +14,8 @@ from tests.support import HOST, chain, device, loaded, noise, parse_onnx, system
 CONV = specialise(
     loaded(
         parse_onnx(
-            "g (float[n, 1, 9] x, float[1] b) => (float[n, 1, 7] y) { [conv] y = Conv<strides=[1]>(x, w, b) }",
+            """g (float[n, 1, 9] x, float[1] b) => (float[n, 1, 7] y) {
+            [conv] y = Conv<strides=[1]>(x, w, b) }""",
             w=noise(1, 1, 3),
         )
     )

@@ -47,7 +47,8 @@ def test_the_three_performance_classes():
 
 def test_the_host_drains_first_then_devices_from_the_last_listed():
     model = parse_onnx(
-        "g (float[2] x) => (float[2] a, float[2] b, float[2] c) { a = Relu(x) b = Neg(x) c = Abs(x) }"
+        """g (float[2] x) => (float[2] a, float[2] b, float[2] c) {
+        a = Relu(x) b = Neg(x) c = Abs(x) }"""
     )
     devices = device("first", ["Relu"]), device("last", ["Neg"])
     assert placed(*devices, strategy="priority", model=model) == ["cpu", "last", "first"]

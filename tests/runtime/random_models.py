@@ -18,7 +18,8 @@ FORMS = {
     "Reshape": "{y}_s = Shape({b})  {y} = Reshape({a}, {y}_s)",
     "Cast": "{y}_d = Cast<to=11>({a})  {y} = Cast<to=1>({y}_d)",
     "If": """{y} = If(c) <then_branch = t () => (float[4, 4] {y}_t) {{ {y}_t = Add({a}, {b}) }},
-                          else_branch = e () => (float[4, 4] {y}_e) {{ {y}_e = MatMul({b}, w) }}>""",
+                          else_branch = e () => (float[4, 4] {y}_e)
+                              {{ {y}_e = MatMul({b}, w) }}>""",
 }
 
 

@@ -61,6 +61,13 @@ def test_a_device_that_cannot_take_a_shape_is_replaced_for_that_step():
         split(BATCHED, npu, shapes={"x": (1, 2, 4)}).run(inputs)
 
 
+@pytest.mark.parametrize("rule", [{"max_dim": 8}, {"max_tensor_bytes": 32}])
+def test_a_size_that_the_plan_left_unbound_is_checked_when_it_arrives(rule):
+    compiled = split(chain(["Relu"], shape=["n", 1]), device(constraints=rule), fallback=True)
+    steps = [compiled.execute({"x": noise(n, 1)}).report.steps[0] for n in (8, 9, 8)]
+    assert [step.device for step in steps] == ["npu", "cpu", "npu"]
+
+
 def test_shapes_that_decide_an_if_are_planned_afresh():
     model = parse_onnx(
         """g (float[n] x) => (float[n] y) { size = Size(x)  big = Greater(size, two)
@@ -98,7 +105,8 @@ def test_a_hint_earns_a_place_in_the_pool_and_a_wrong_one_does_no_harm(hint):
 
 LOOP = """g (float[64, 64] x, int64 n, bool go) => (float[64, 64] y, float[?, 64, 64] all) {
     start = Neg(x)
-    last, all = Loop(n, go, start) <body = b (int64 i, bool c, float[64, 64] h) => (bool more, float[64, 64] next, float[64, 64] row) {
+    last, all = Loop(n, go, start) <body = b (int64 i, bool c, float[64, 64] h)
+        => (bool more, float[64, 64] next, float[64, 64] row) {
         more = Less(i, three)  row = MatMul(h, x)
         next = If(more) <then_branch = t () => (float[64, 64] p) { m = MatMul(row, w) p = Tanh(m) },
                          else_branch = e () => (float[64, 64] q) { q = Cos(row) }> }>
@@ -127,8 +135,10 @@ def test_the_controller_drives_nested_plans(trips, go, fail):
 def test_a_loop_whose_carried_value_grows():
     model = parse_onnx(
         """g (float[2] x) => (float[?] y) {
-        grown = Loop(n, "", x) <body = b (int64 i, bool c, float[?] h) => (bool more, float[?] next) {
-            more = Identity(c)  size = Shape(h)  pad = ConstantOfShape(size)  next = Concat<axis=0>(h, pad) }>
+        grown = Loop(n, "", x) <body = b (int64 i, bool c, float[?] h)
+            => (bool more, float[?] next) {
+            more = Identity(c)  size = Shape(h)  pad = ConstantOfShape(size)
+            next = Concat<axis=0>(h, pad) }>
         y = Cos(grown) }""",
         n=3,
     )
@@ -140,7 +150,8 @@ def test_a_loop_whose_carried_value_grows():
 def test_strings_sequences_and_functions_cross_steps():
     model = parse_onnx(
         """g (float[4] x) => (string[4] text, seq(float[?]) parts) {
-        twice = acme.Twice(x)  whole = Cast<to=7>(twice)  words = Cast<to=8>(whole)  text = Identity(words)
+        twice = acme.Twice(x)  whole = Cast<to=7>(twice)  words = Cast<to=8>(whole)
+        text = Identity(words)
         pieces = SplitToSequence(twice)  parts = SequenceInsert(pieces, x) }
         <domain: "acme", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }"""
     )

@@ -67,7 +67,8 @@ def test_an_output_that_a_later_step_reads_comes_back_intact():
 
 def test_outputs_that_are_inputs_constants_or_repeated():
     model = parse_onnx(
-        "g (float[3] x, float[1] unused) => (float[3] x, float[3] w, float[3] y, float[3] y) { y = Relu(x) }",
+        """g (float[3] x, float[1] unused) => (float[3] x, float[3] w, float[3] y, float[3] y) {
+        y = Relu(x) }""",
         w=noise(3, seed=2),
     )
     inputs = {"x": noise(3), "unused": noise(1)}
@@ -194,9 +195,11 @@ def test_the_plan_does_not_depend_on_the_hash_seed(tmp_path):
     script = """if True:
         import sys, partitioner
         from tests.support import device, system_of
-        system = system_of(device("a", ["Add", "Mul", "Relu"], launch_us=1), device("b", ["MatMul", "Tanh", "Add"]))
+        a = device("a", ["Add", "Mul", "Relu"], launch_us=1)
+        system = system_of(a, device("b", ["MatMul", "Tanh", "Add"]))
+        model = partitioner.load_model(sys.argv[1])
         for objective in ("latency", "makespan", "throughput", "energy"):
-            print(partitioner.plan_model(partitioner.load_model(sys.argv[1]), system, objective=objective, effort=0.1).to_json())
+            print(partitioner.plan_model(model, system, objective=objective, effort=0.1).to_json())
     """
     printed = {
         subprocess.run(
