@@ -2,19 +2,25 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import pytest
 
 from partitioner.planning.limits import broken_limit
 from partitioner.planning.options import PlanOptions
-from partitioner.planning.parallel import parallel_bound, relaxation, search_parallel
+from partitioner.planning.parallel import driver, parallel_bound, relaxation, search_parallel, spine
 from partitioner.planning.parallel.best import Best
 from partitioner.planning.parallel.passes import Passes
 from partitioner.planning.parallel.tables import Tables
+from partitioner.planning.sequential.work import Work
 from tests.planning.brute import assert_runnable, brute_force, random_problem
 
 POOL_LIMITS = [None, None, None, None, 0, 128, 1100]
 pytestmark = pytest.mark.parametrize("objective", ["makespan", "throughput"])
+
+
+def tables_of(problem, options):
+    return Tables(problem, math.inf if options.pool_limit is None else options.pool_limit)
 
 
 @functools.cache
@@ -47,20 +53,20 @@ def test_small_graphs_get_the_optimum_in_the_fewest_steps(objective):
 def test_bounds_are_sound_and_the_spine_tightens_them(
     objective, section_places, sampled, monkeypatch
 ):
-    monkeypatch.setattr(relaxation, "_SECTION_PLACES", section_places)
+    monkeypatch.setattr(spine, "_SECTION_PLACES", section_places)
     monkeypatch.setattr(relaxation, "_SAMPLED_SECTIONS", sampled)
     tighter = 0
     for problem, options, optimum in solved(objective):
         if optimum is not None:
-            cost, tables = optimum.cost(objective), Tables(problem)
+            cost, tables = optimum.cost(objective), tables_of(problem, options)
             quick = parallel_bound(problem, options)
             assert quick <= cost * (1 + 1e-12)
             for known in (math.inf, cost * 1.5 + 1):
-                spine = relaxation.spine_bound(
+                relaxed = relaxation.spine_bound(
                     tables, objective == "makespan", tables.fastest, known, rounds=20
                 )
-                assert spine.bound <= cost
-            tighter += spine.bound > quick * 1.01
+                assert relaxed.bound <= cost
+            tighter += relaxed.bound > quick * 1.01
     assert tighter > 20
 
 
@@ -68,13 +74,22 @@ def test_the_heuristics_alone_keep_the_limits_and_mostly_reach_the_optimum(objec
     cases = [case for case in solved(objective) if case[2] is not None]
     reached = 0
     for problem, options, optimum in cases:
-        tables, best = Tables(problem), Best(problem, options)
+        tables, best = tables_of(problem, options), Best(problem, options)
         passes = Passes(tables, options, best)
-        passes.start()
+        work = Work(10_000)
+        passes.start(work)
         prices = relaxation.quick_bound(tables, objective == "makespan").prices
-        passes.improve(prices, optimum.cost(objective))
+        passes.improve(prices, optimum.cost(objective), work)
         if best.priced is not None:
             assert_runnable(problem, best.priced)
             assert broken_limit(problem, best.priced, options) is None
             reached += best.cost == pytest.approx(optimum.cost(objective))
     assert reached >= 0.9 * len(cases)
+
+
+def test_the_bound_of_the_whole_heuristic_search_is_sound(objective, monkeypatch):
+    monkeypatch.setattr(driver, "_TINY_UNITS", 0)
+    monkeypatch.setattr(driver, "_SMALL_UNITS", 0)
+    for problem, options, optimum in solved(objective):
+        _, bound = search_parallel(problem, replace(options, effort=0.1), [])
+        assert optimum is None or bound <= optimum.cost(objective) * (1 + 1e-12)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from partitioner.planning.cost import Priced, Schedule, price
-from partitioner.planning.limits import broken_limit
+from partitioner.planning.cost import Priced
+from partitioner.planning.limits import keeps_limits
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.problem import Problem
 
@@ -25,15 +25,12 @@ class Best:
             return cost < math.inf
         return cost <= self.cost * (1 + ROUNDING) and steps < len(self.priced.steps)
 
-    def offer(self, schedule: Schedule | None) -> bool:
-        return schedule is not None and self.offer_priced(price(self._problem, schedule))
-
-    def offer_priced(self, priced: Priced) -> bool:
+    def offer(self, priced: Priced) -> bool:
         """Keep it if it is better. False if it would have been kept but for a limit."""
         cost = priced.cost(self._options.objective)
         if not self.beaten_by(cost, len(priced.steps)):
             return True
-        if broken_limit(self._problem, priced, self._options) is not None:
+        if not keeps_limits(self._problem, priced, self._options):
             return False
         self.priced, self.cost = priced, cost
         return True

@@ -8,18 +8,31 @@ from collections.abc import Sequence
 from partitioner.planning.cost import Priced, price
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.parallel.best import Best
+from partitioner.planning.parallel.dual import MARGIN
 from partitioner.planning.parallel.exact import solve_exactly
 from partitioner.planning.parallel.listing import mean_times
 from partitioner.planning.parallel.passes import Passes
-from partitioner.planning.parallel.relaxation import Relaxed, quick_bound, spine_bound
+from partitioner.planning.parallel.relaxation import (
+    quick_bound,
+    spine_bound,
+    weighted_latency_bound,
+)
 from partitioner.planning.parallel.tables import Tables
 from partitioner.planning.problem import Problem
+from partitioner.planning.sequential.work import Work
 
 # Up to this many units the exact search goes first, and up to the second it is tried last.
 _TINY_UNITS = 7
 _SMALL_UNITS = 24
 _EXACT_WORK_PER_UNIT = 15_000
 _BOUND_ROUNDS = 25
+# Work is counted in units of about a microsecond.
+_WORK = 900_000
+_WORK_PER_UNIT_IF_SMALL = 8000
+_WORK_PER_UNIT_IF_LARGE = 200
+_PERIOD_WORK = 2
+_WEIGHTED_SHARE = 0.2
+_MIDSIZE_UNITS = 3000
 
 
 def search_parallel(
@@ -32,9 +45,10 @@ def search_parallel(
     """
     if not problem.unit_count:
         return price(problem, []), 0.0
-    tables, best = Tables(problem), Best(problem, options)
+    pool_limit = math.inf if options.pool_limit is None else options.pool_limit
+    tables, best = Tables(problem, pool_limit), Best(problem, options)
     for seed in seeds:
-        best.offer_priced(seed)
+        best.offer(seed)
     exact_work = _EXACT_WORK_PER_UNIT * min(problem.unit_count, 10) * options.effort
     bound = None
     if problem.unit_count <= _TINY_UNITS:
@@ -56,22 +70,29 @@ def parallel_bound(problem: Problem, options: PlanOptions) -> float:
 
 
 def _search_widely(tables: Tables, options: PlanOptions, best: Best) -> float:
-    makespan = options.objective == "makespan"
+    makespan, count = options.objective == "makespan", tables.problem.unit_count
     quick = quick_bound(tables, makespan)
     if quick.bound == math.inf:
         return math.inf
+    usual = max(min(_WORK, _WORK_PER_UNIT_IF_SMALL * count), _WORK_PER_UNIT_IF_LARGE * count)
+    work = Work(usual * options.effort * (1 if makespan else _PERIOD_WORK), options.progress)
     passes = Passes(tables, options, best)
-    passes.start()
+    passes.start(work)
     rounds = math.ceil(_BOUND_ROUNDS * max(1, options.effort) ** 0.25)
-
-    def along(lengths: list[float]) -> Relaxed:
-        return spine_bound(tables, makespan, lengths, best.cost, rounds)
-
-    relaxed = along(tables.fastest)
+    start = None if makespan else quick.multipliers
+    relaxed = spine_bound(tables, makespan, tables.fastest, best.cost, rounds, start)
     if relaxed.bound == math.inf:
         return math.inf
     bound = max(quick.bound, relaxed.bound)
-    passes.improve(relaxed.prices if relaxed.prices.any() else quick.prices, bound)
-    if tables.problem.unit_count < 5000:
-        bound = max(bound, along(mean_times(tables)).bound)
+    if not makespan and bound < best.cost * MARGIN**10 and count <= _MIDSIZE_UNITS:
+        share = work.share(_WEIGHTED_SHARE)
+        other = weighted_latency_bound(tables, relaxed.multipliers, best.cost, share, passes.study)
+        if other.bound > relaxed.bound:
+            relaxed, bound = other, max(bound, other.bound)
+    passes.improve(relaxed.prices, bound, work)
+    if bound < best.cost * MARGIN**10 and count <= _MIDSIZE_UNITS:
+        # Another spine, and a lower cap on a step's time now that the best cost is known.
+        lengths = mean_times(tables)
+        last = spine_bound(tables, makespan, lengths, best.cost, rounds // 2, relaxed.multipliers)
+        bound = max(bound, last.bound)
     return bound

@@ -7,11 +7,10 @@ from operator import le
 from typing import NamedTuple
 
 from partitioner.planning.cost import Step, price
-from partitioner.planning.limits import pool_of
+from partitioner.planning.limits import live_pool_bytes
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.parallel.best import Best
 from partitioner.planning.parallel.tables import Tables
-from partitioner.planning.pool import ALIGNMENT
 
 
 class _OutOfWork(Exception):
@@ -131,12 +130,11 @@ class _Search:
 
     def _finish(self) -> None:
         priced = price(self._problem, self._schedule)
-        limit, objective = self._options.pool_limit, self._options.objective
         self._spend(10 * len(self._schedule))
-        if self._best.offer_priced(priced) or limit is None:
+        if self._best.offer(priced):
             return
-        if pool_of(self._problem, priced, objective).lower_bound < limit + ALIGNMENT:
-            self.unpacked_cost = min(self.unpacked_cost, priced.cost(objective))
+        if live_pool_bytes(self._problem, priced) <= self._tables.pool_limit:
+            self.unpacked_cost = min(self.unpacked_cost, priced.cost(self._options.objective))
 
     def _front(self, done: int) -> _Front:
         problem, tails = self._problem, self._tables.tails
@@ -171,8 +169,7 @@ class _Search:
             terms.launch_us + terms.us_per_byte * size + sum(problem.time[u][d] for u in units)
             for d, terms in enumerate(problem.devices)
         ]
-        limit = self._options.pool_limit
-        if limit is not None and sum(self._tables.pool_bytes[t] for t in crossing) > limit:
+        if sum(self._tables.pool_bytes[tensor] for tensor in crossing) > self._tables.pool_limit:
             times = []
         outside = {other for unit in units for other in problem.predecessors[unit]} - set(units)
         weights = frozenset(weight for unit in units for weight in problem.weights[unit])

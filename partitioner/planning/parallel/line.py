@@ -13,7 +13,6 @@ from partitioner.planning.cost import Step
 from partitioner.planning.parallel.orders import live_across
 from partitioner.planning.parallel.spans import Spans
 from partitioner.planning.parallel.tables import Floats, Ints, Tables
-from partitioner.planning.pool import ALIGNMENT
 
 _MATRIX_ENTRIES = 2_000_000
 _MOST_PIECES = 800
@@ -33,9 +32,7 @@ def most_pieces(tables: Tables) -> int:
 
 
 class Line:
-    def __init__(
-        self, tables: Tables, order: Sequence[int], pool_limit: float, keep: Collection[int] = ()
-    ) -> None:
+    def __init__(self, tables: Tables, order: Sequence[int], keep: Collection[int] = ()) -> None:
         """A long order is cut only where little is live, and at the positions in `keep`."""
         self.tables, self._order = tables, order
         live = live_across(tables.problem, order, tables.problem.tensor_bytes)
@@ -43,15 +40,15 @@ class Line:
         self.positions = sorted({0, len(order), *keep, *self._narrow_cuts(live, spare)})
         self.live_bytes = [live[position] for position in self.positions]
         self.pieces = len(self.positions) - 1
+        self.work = 15 * len(order) + 0.03 * len(tables.kinds) * self.pieces**2
         self.piece_of = [0] * len(order)
         for piece, (begin, end) in enumerate(itertools.pairwise(self.positions)):
             for unit in order[begin:end]:
                 self.piece_of[unit] = piece
         spans = Spans(tables, order, self.piece_of, self.piece_of, range(self.pieces))
         times = spans.step_times([kind[0] for kind in tables.kinds], (False, False))
-        if pool_limit < math.inf:
-            aligned = [-(-size // ALIGNMENT) * ALIGNMENT for size in tables.pool_bytes]
-            crowded = spans.pool_bytes(aligned) > pool_limit
+        if tables.pool_limit < math.inf:
+            crowded = spans.live_pool_bytes() > tables.pool_limit
             for matrix in times:
                 matrix[crowded] = math.inf
         # By device, then the cuts at which a step begins and ends.

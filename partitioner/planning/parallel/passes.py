@@ -5,173 +5,232 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Sequence
 
-import numpy as np
-
-from partitioner.planning.cost import Schedule, Step, price
+from partitioner.planning.cost import Priced, Schedule, Step, price, schedule_of
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.parallel.anneal import anneal
 from partitioner.planning.parallel.best import Best
+from partitioner.planning.parallel.crowding import Crowding
+from partitioner.planning.parallel.dual import TIME
 from partitioner.planning.parallel.line import Line, Runs, most_pieces, one_run_each
 from partitioner.planning.parallel.listing import earliest_finish_steps, growing_steps, merged_steps
-from partitioner.planning.parallel.orders import branch_order, live_across, positions, urgent_order
-from partitioner.planning.parallel.relaxation import TIME
+from partitioner.planning.parallel.orders import branch_order, positions, urgent_order
 from partitioner.planning.parallel.scores import MakespanScorer, PeriodScorer, Scorer
 from partitioner.planning.parallel.stops import route_along
-from partitioner.planning.parallel.sweep import MOST_DEVICES, SweepSettings, sweep
+from partitioner.planning.parallel.sweep import (
+    MOST_DEVICES,
+    STOP_WORK,
+    SweepSettings,
+    sweep,
+    work_per_state,
+)
 from partitioner.planning.parallel.tables import Floats, Tables
+from partitioner.planning.sequential.orders import gathered, order_of, placement_of, shuffled
+from partitioner.planning.sequential.work import Work
 from partitioner.planning.tracker import form_steps
 
-# Work is counted in units of about a microsecond.
-_WORK = 900_000
-_WORK_PER_UNIT_IF_SMALL = 8000
-_WORK_PER_UNIT_IF_LARGE = 250
-_STOP_WORK = 150
-_CELL_WORK = 0.02
-_STATE_CELLS = 10
-_MOVE_WORK = 14
-_SWEEPS = 4
+_TURNS = 6
+_PATIENCE = 5
+_PIPELINE_SHARE = 0.15
+_MOVE_WORK = 20
+_MOST_MOVES = 40_000
+_WORK_PER_UNIT_OF_A_TURN = 30
 _LEAST_WIDTH = 6
 _MOST_WIDTH = 2000
 _CLOSE_ENOUGH = 1e-9
-# Under a pool limit, steps end only where this share of it is live. Tried in turn.
-_POOL_SHARES = (1.0, 0.5, 0.25, 0.1, 0.0)
-_MAKESPAN_SCORERS = (MakespanScorer(0.6, 0.1), MakespanScorer(0.3, 0.3), MakespanScorer(0.8, 0.03))
+# The shares of a pool limit that a sweep aims for, until its result fits.
+_POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
+_MAKESPAN_SCORERS = (MakespanScorer(0.6, 0.1), MakespanScorer(0.8, 0.03), MakespanScorer(0.3, 0.3))
 _SOFTNESS = (0.1, 0.03, 0.3)
 _HEATS = (0.01, 0.003)
-ANNEALS = 4
 
 
 class Passes:
     def __init__(self, tables: Tables, options: PlanOptions, best: Best) -> None:
-        self._tables, self._options, self._best = tables, options, best
-        self._problem = problem = tables.problem
+        self._tables, self._problem, self._best = tables, tables.problem, best
+        self._effort = options.effort
         self._makespan = options.objective == "makespan"
-        self._pool_limit = math.inf if options.pool_limit is None else options.pool_limit
-        self._pool_shares = list(_POOL_SHARES)
-        self._order = branch_order(problem)
-        count = problem.unit_count
-        usual = max(min(_WORK, _WORK_PER_UNIT_IF_SMALL * count), _WORK_PER_UNIT_IF_LARGE * count)
-        self._budget = usual * options.effort * (1 if self._makespan else 2)
-        self._spent = 0.0
+        self._squeeze = 0
+        self._order = branch_order(tables.problem)
         self._rng = random.Random(0)
-        self._pipeline: Schedule | None = None
+        self._studied: list[Schedule] = []
 
-    def start(self) -> None:
-        """The quick methods, whose cost does not depend on the effort."""
+    def start(self, work: Work) -> None:
+        """The quick methods, which run however little work is allowed."""
         tables = self._tables
-        self._spend(0)
         self._offer(growing_steps(tables, self._order, self._makespan))
         if self._makespan:
             self._offer(earliest_finish_steps(tables))
             self._offer(growing_steps(tables, urgent_order(tables.tails), makespan=True))
-            return
-        for variant in range(2 if len(self._order) <= most_pieces(tables) else 1):
-            line = Line(tables, self._order_of(variant), self._pool_limit)
-            if runs := one_run_each(line):
-                self._offer(line.steps(runs))
+        else:
+            self._pipeline(work.share(_PIPELINE_SHARE))
 
-    def improve(self, prices: Floats, bound: float) -> None:
-        """Spend the budget, unless the bound is reached first."""
-        # More effort buys both more passes and wider ones.
-        share = self._budget / (_SWEEPS * max(1, self._options.effort) ** 0.5)
+    def study(self, schedule: Schedule) -> None:
+        """Note a schedule that groups units well, even if it does not balance the devices."""
+        self._offer(schedule)
+        self._studied = [schedule]
+
+    def improve(self, prices: Floats, bound: float, work: Work) -> None:
+        """Until the work runs out, the bound is reached, or many turns in a row gain nothing."""
+        # More effort buys both more turns and larger ones.
+        more = max(1, self._effort) ** 0.5
+        share = work.left / (_TURNS * more)
+        idle = 0
         for turn in itertools.count():
-            if self._best.cost <= bound * (1 + _CLOSE_ENOUGH):
+            before = self._best.cost
+            if before <= bound * (1 + _CLOSE_ENOUGH) or idle >= _PATIENCE * more:
                 return
-            if turn and self._spent + share / 2 > self._budget:
+            if turn and work.left < max(share / 2, STOP_WORK * len(self._order)):
                 return
-            before = self._spent
             if self._makespan:
-                scorer = _MAKESPAN_SCORERS[turn % len(_MAKESPAN_SCORERS)]
-                self._sweep(self._order_of(turn), scorer, prices, share)
+                self._shorten(turn, prices, share, work)
             else:
-                self._balance(turn, prices, bound, share)
-            self._spend(max(0, before + share / 2 - self._spent))
+                self._balance(turn, prices, bound, share, work)
+            work.spend(_WORK_PER_UNIT_OF_A_TURN * len(self._order))
+            idle = 0 if self._best.cost < before * (1 - _CLOSE_ENOUGH) else idle + 1
 
-    def _balance(self, turn: int, prices: Floats, bound: float, share: float) -> None:
-        best, order = self._best, self._order_of(turn)
-        guide = best.priced if turn else None
-        period = (best.cost if guide else min(best.cost, bound * 1.1)) or 1.0
+    def _shorten(self, turn: int, prices: Floats, share: float, work: Work) -> None:
+        scorer = _MAKESPAN_SCORERS[turn // 2 % len(_MAKESPAN_SCORERS)]
+        order, guide = self._next_order(turn)
+        self._sweep(order, guide, scorer, prices, share, work)
+
+    def _balance(self, turn: int, prices: Floats, bound: float, share: float, work: Work) -> None:
+        best = self._best
+        order, guide = self._next_order(turn)
+        like = best.priced if guide else None
+        period = (best.cost if turn and best.priced else min(best.cost, bound * 1.1)) or 1.0
         softness = _SOFTNESS[turn % len(_SOFTNESS)]
-        scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, guide)
-        swept = self._sweep(order, scorer, prices, share / 2)
-        if swept is not None and turn % 2 == 0:
-            self._anneal(swept, order, _HEATS[0], share / 4)
-        if best.priced is not None:
-            steps = [Step(step.device, step.units) for step in best.priced.steps]
-            self._anneal(steps, order, _HEATS[turn % 2], share / (2 if turn % 2 else 4))
+        scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, like)
+        swept = self._sweep(order, guide, scorer, prices, share / 2, work)
+        if swept is not None and guide is None:
+            self._anneal(swept, order_of(swept), _HEATS[0], share / 2, work)
+        elif best.priced is not None:
+            # The order within each step decides which units can be split off it.
+            steps = schedule_of(best.priced)
+            position = positions(self._branch_order(turn // 2))
+            order = [u for step in steps for u in sorted(step.units, key=position.__getitem__)]
+            self._anneal(steps, order, _HEATS[turn // 2 % 2], share / 2, work)
 
-    def _order_of(self, turn: int) -> list[int]:
-        return branch_order(self._problem, turn) if turn else self._order
+    def _next_order(self, turn: int) -> tuple[list[int], Schedule | None]:
+        """An order to sweep, and the best schedule so far if its steps are runs of that order."""
+        problem, rng, priced = self._problem, self._rng, self._best.priced
+        if turn % 2 == 0 or priced is None:
+            if turn == 2 and self._studied:
+                return order_of(self._studied[0]), None
+            if turn % 4 == 2 and priced is not None:
+                placement = placement_of(problem, schedule_of(priced))
+                guide = self._branch_order(turn // 4)
+                return gathered(problem, placement, guide, turn % 8 == 2), None
+            return self._branch_order(turn // 4), None
+        steps = _reordered(priced, self._makespan, rng if turn > 1 else None)
+        groups = [step.units for step in steps]
+        return shuffled(problem, groups, rng, backwards=turn % 4 == 1), steps
+
+    def _branch_order(self, variant: int) -> list[int]:
+        return branch_order(self._problem, variant) if variant else self._order
 
     def _sweep(
-        self, order: list[int], scorer: Scorer, prices: Floats, work: float
+        self,
+        order: list[int],
+        guide: Schedule | None,
+        scorer: Scorer,
+        prices: Floats,
+        share: float,
+        work: Work,
     ) -> Schedule | None:
-        tables, count = self._tables, len(order)
-        route = route_along(tables, order)
-        choices = np.isfinite(tables.time).sum() / count * (1 + scorer.waits)
-        cells = choices * (route.tensor_slots + len(tables.launch) + _STATE_CELLS)
-        per_state = float(cells * _CELL_WORK)
-        width = min(int((work / count - _STOP_WORK) / per_state), _MOST_WIDTH)
-        width = max(width, min(_LEAST_WIDTH, int(_STOP_WORK / per_state)))
-        if width < 1 or len(tables.launch) > MOST_DEVICES:
-            return None
-        work = count * (_STOP_WORK + width * per_state)
-        while True:
-            settings = SweepSettings(width, scorer, prices, *self._crowding(order))
-            steps = sweep(tables, route, settings, lambda done: self._report(done * work))
-            self._spend(work)
-            if steps is None or self._offer(steps) or len(self._pool_shares) == 1:
-                return steps
-            del self._pool_shares[0]
-
-    def _crowding(self, order: list[int]) -> tuple[set[int], float]:
-        if self._pool_limit == math.inf:
-            return set(), 0.0
         tables = self._tables
-        live = live_across(self._problem, order, tables.pool_bytes)
-        most = self._pool_limit * self._pool_shares[0]
-        dearest = tables.time.max(axis=1, where=np.isfinite(tables.time), initial=0).sum()
-        moving = tables.per_byte.max() * sum(self._problem.tensor_bytes)
-        cost = 10 * float(dearest + moving + tables.launch.max()) + 1
-        return {cut for cut, size in enumerate(live) if size > most}, cost
+        route = route_along(tables, order)
+        per_state = work_per_state(tables, route, scorer)
+        width = min(int((share / len(order) - STOP_WORK) / per_state), _MOST_WIDTH)
+        width = max(width, min(_LEAST_WIDTH, int(STOP_WORK / per_state)))
+        if width < 2 or len(tables.launch) > MOST_DEVICES:
+            return None
+        moves = [
+            (device, index == 0)
+            for device, units in _twins_in_order(tables, guide or ())
+            for index in range(len(units))
+        ]
+        steps = None
+        for squeeze in range(max(0, self._squeeze - 1), len(_POOL_SHARES)):
+            room = tables.pool_limit * _POOL_SHARES[squeeze]
+            crowding = Crowding(tables, order, room) if room < math.inf else None
+            settings = SweepSettings(width, scorer, prices, moves, crowding)
+            steps, self._squeeze = sweep(tables, route, settings, work.spend), squeeze
+            if self._offer(steps) or crowding is None or work.left < -work.budget:
+                break
+        return steps
 
-    def _anneal(self, steps: Schedule, order: Sequence[int], heat: float, work: float) -> None:
+    def _anneal(
+        self, steps: Schedule, order: list[int], heat: float, share: float, work: Work
+    ) -> None:
+        """The steps are runs of `order`."""
         if len(steps) > most_pieces(self._tables) // 2 or len(self._tables.launch) < 2:
             return
-        # The order within each step decides which units can be split off it.
-        position = positions(order)
-        units = [unit for step in steps for unit in sorted(step.units, key=position.__getitem__)]
         bounds = [0, *itertools.accumulate(len(step.units) for step in steps)]
-        line = Line(self._tables, units, self._pool_limit, bounds)
+        line = Line(self._tables, order, bounds)
         cut_at = {position: cut for cut, position in enumerate(line.positions)}
         runs = Runs([cut_at[bound] for bound in bounds], [step.device for step in steps])
-        moves = int(min(work, _WORK * self._options.effort) / _MOVE_WORK)
+        moves = int(min(share / _MOVE_WORK, _MOST_MOVES * self._effort))
         self._offer(line.steps(anneal(line, runs, moves, heat, self._rng)))
-        self._spend(work)
+        work.spend(moves * _MOVE_WORK + line.work)
+
+    def _pipeline(self, work: Work) -> None:
+        """The best schedule with one step a device, recut along other orders of its steps."""
+        steps, period = None, math.inf
+        turn = idle = 0
+        while idle < _PATIENCE * max(1, self._effort) ** 0.5 and (not turn or work.left > 0):
+            if turn < 2:
+                order = self._branch_order(turn)
+            elif steps is None:
+                return
+            else:
+                groups = [step.units for step in steps]
+                order = shuffled(self._problem, groups, self._rng, backwards=turn % 2 == 0)
+            line = Line(self._tables, order)
+            work.spend(2 * line.work)
+            turn, idle = turn + 1, idle + 1
+            if runs := one_run_each(line):
+                found = line.steps(runs)
+                cost = price(self._problem, found).period_us
+                if cost < period * (1 - _CLOSE_ENOUGH):
+                    idle = 0
+                    self._offer(found)
+                if cost <= period:
+                    steps, period = found, cost
 
     def _offer(self, schedule: Schedule | None) -> bool:
         """False if it was better, but broke a limit."""
         if schedule is None:
             return True
-        priced = price(self._problem, schedule)
+        problem = self._problem
+        priced = price(problem, schedule)
         variants = [merged_steps(priced, self._makespan)]
         if not self._makespan:
-            placement = [0] * self._problem.unit_count
-            for step in schedule:
-                for unit in step.units:
-                    placement[unit] = step.device
-            variants.append(form_steps(self._problem, placement))
+            variants.append(form_steps(problem, placement_of(problem, schedule)))
         for variant in variants:
             if len(variant) < len(schedule):
-                self._best.offer(variant)
-        return self._best.offer_priced(priced)
+                self._best.offer(price(problem, variant))
+        return self._best.offer(priced)
 
-    def _spend(self, work: float) -> None:
-        self._spent += work
-        self._report(0)
 
-    def _report(self, under_way: float) -> None:
-        if self._options.progress:
-            self._options.progress(min(1.0, (self._spent + under_way) / self._budget))
+def _reordered(priced: Priced, makespan: bool, rng: random.Random | None) -> list[Step]:
+    """The same steps at the same cost, in an order drawn at random if `rng` is given."""
+    keys: list[float] = []
+    for index, step in enumerate(priced.steps):
+        if makespan:
+            keys.append(step.start_us + (rng.random() * step.time_us if rng else 0))
+        else:
+            key = index + (rng.expovariate(1) * 2 if rng else 0)
+            keys.append(max([key, *(keys[writer] for writer in step.depends_on)]))
+    steps = schedule_of(priced)
+    return [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
+
+
+def _twins_in_order(tables: Tables, schedule: Schedule) -> list[Step]:
+    """Renames devices so that those of a kind come into use in their listed order."""
+    unused = [kind[::-1] for kind in tables.kinds]
+    names: dict[int, int] = {}
+    for device, _ in schedule:
+        if device not in names:
+            names[device] = unused[tables.kind_of[device]].pop()
+    return [Step(names[device], units) for device, units in schedule]

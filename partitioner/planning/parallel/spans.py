@@ -44,13 +44,17 @@ class Spans:
         return sums.reshape(self.cuts, -1)[::-1].cumsum(axis=0)[::-1].cumsum(axis=1)
 
     def step_times(self, devices: Sequence[int], open_ends: tuple[bool, bool]) -> list[Floats]:
-        """By device: infinite where it refuses a unit or cannot hold the weights.
+        """By device: infinite where it refuses a unit, or the step alone breaks a limit.
 
         At an open end the step may go on beyond the places, and only its compute is counted.
         """
         tables = self._tables
-        crossing = self._crossing_bytes()
-        empty = np.tri(self.cuts, dtype=bool)
+        crossing = self._crossing_bytes(tables.problem.tensor_bytes)
+        barred = np.tri(self.cuts, dtype=bool)
+        if tables.pool_limit < math.inf:
+            crowded = self._crossing_bytes(tables.pool_bytes) > tables.pool_limit
+            rows, columns = slice(open_ends[0], None), slice(self.cuts - open_ends[1])
+            barred[rows, columns] |= crowded[rows, columns]
         weights = self._weight_bytes() if np.isfinite(tables.memory).any() else None
         matrices = []
         for device in devices:
@@ -60,38 +64,38 @@ class Spans:
             if open_ends[1]:
                 time[:, -1] = 0
             time += self.total(tables.time[self.units, device])
-            time[empty] = math.inf
+            time[barred] = math.inf
             if weights is not None:
                 time[weights > tables.memory[device]] = math.inf
             matrices.append(time)
         return matrices
 
-    def pool_bytes(self, sizes: Sequence[int]) -> Floats:
+    def live_pool_bytes(self) -> Floats:
         """What is live in the pool during the step. Only for the pieces of a linear order."""
         problem = self._tables.problem
         boxes = []
-        for tensor, size in enumerate(sizes):
+        for tensor, size in enumerate(self._tables.pool_bytes):
             if size and problem.consumers[tensor]:
                 born = self._first[problem.producer[tensor]] + 1
                 dead = max([self._first[reader] for reader in problem.consumers[tensor]]) + 1
                 boxes += [(born, dead, 0, self.cuts, size), (0, born, born, dead, size)]
         return self._paint(boxes)
 
-    def _crossing_bytes(self) -> Floats:
+    def _crossing_bytes(self, sizes: Sequence[int]) -> Floats:
         problem, first, last = self._tables.problem, self._first, self._last
         start = self._places.start
         boxes = []
         for tensor, readers in self._readers(problem.reads).items():
             producer = problem.producer[tensor]
             outside = 0 if producer == MODEL_INPUT else max(0, last[producer] + 1 - start)
-            boxes += self._holding_any(readers, outside, problem.tensor_bytes[tensor])
+            boxes += self._holding_any(readers, outside, sizes[tensor])
         for unit in self._held:
             for tensor in problem.writes[unit]:
                 needed = max([first[r] for r in problem.consumers[tensor]], default=0) + 1 - start
                 until = self.cuts if problem.is_output[tensor] else min(needed, self.cuts)
                 rows, column = first[unit] + 1 - start, last[unit] + 1 - start
                 if column < until:
-                    boxes.append((0, rows, column, until, problem.tensor_bytes[tensor]))
+                    boxes.append((0, rows, column, until, sizes[tensor]))
         return self._paint(boxes)
 
     def _weight_bytes(self) -> Floats:

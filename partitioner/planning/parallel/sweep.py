@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from partitioner.planning.cost import Step
-from partitioner.planning.parallel.relaxation import MEMORY, STEPS
+from partitioner.planning.parallel.crowding import Crowding
+from partitioner.planning.parallel.dual import MEMORY, STEPS
 from partitioner.planning.parallel.scores import Scorer
 from partitioner.planning.parallel.stops import Route, Stop
 from partitioner.planning.parallel.tables import Floats, Ints, Tables
@@ -28,8 +29,13 @@ MOST_DEVICES = 28
 _WRITER, _HOME = MOST_DEVICES, 2 * MOST_DEVICES
 _DEVICE_BITS = (1 << MOST_DEVICES) - 1
 _MEMORY_GRADES = 8
-_PROGRESS_EVERY = 256
+# The work of placing a unit: a fixed part, and a part for each cell of the arrays.
+STOP_WORK = 150
+_CELL_WORK = 0.015
+_CELLS_TO_SORT = 12
 PULL = 0.5
+_FAR = 1e300
+_POOL_SALT = 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +43,10 @@ class SweepSettings:
     width: int
     scorer: Scorer
     prices: Floats
-    # Positions at which a step should go on, to spare the pool, and the cost of not doing so.
-    crowded: Collection[int] = ()
-    crowding_cost: float = 0.0
+    # By position: a known schedule's device, and whether its step begins there. That schedule, or
+    # a like one that scores better, always stays in the beam.
+    guide: Sequence[tuple[int, bool]] = ()
+    crowding: Crowding | None = None
 
 
 class _Choices(NamedTuple):
@@ -68,20 +75,27 @@ class _Beam:
     # One a state. `charge` is what the limits that it has used are worth.
     opened: Ints
     last: Ints
+    last_cut: Ints
     work: Floats
     charge: Floats
 
 
+def work_per_state(tables: Tables, route: Route, scorer: Scorer) -> float:
+    choices = np.isfinite(tables.time).sum() / len(route.stops) * (1 + scorer.waits)
+    rows = route.tensor_slots + route.weight_slots + len(tables.launch) + _CELLS_TO_SORT
+    return float(choices * rows * _CELL_WORK)
+
+
 def sweep(
-    tables: Tables, route: Route, settings: SweepSettings, tick: Callable[[float], None]
+    tables: Tables, route: Route, settings: SweepSettings, spend: Callable[[float], None]
 ) -> list[Step] | None:
-    """None if every state of the beam ran into a limit."""
+    """None if every state of the beam ran into a limit. `spend` is told of the work done."""
     sweeper = _Sweeper(tables, route, settings)
+    per_state = work_per_state(tables, route, settings.scorer)
     trail = []
     for position, stop in enumerate(route.stops):
-        if position % _PROGRESS_EVERY == 0:
-            tick(position / len(route.stops))
         trail.append(sweeper.place(position, stop))
+        spend(STOP_WORK + trail[-1].shape[1] * per_state)
         if not trail[-1].size:
             return None
     state = sweeper.winner()
@@ -107,6 +121,7 @@ class _Sweeper:
             weights=np.zeros((route.weight_slots, 1), np.int64),
             opened=np.zeros(1, np.int64),
             last=np.zeros(1, np.int64),
+            last_cut=np.zeros(1, np.int64),
             work=np.zeros(1),
             charge=np.zeros(1),
         )
@@ -118,14 +133,16 @@ class _Sweeper:
         self._counts_steps = bool(np.isfinite(tables.max_steps).any())
         self._limited = self._counts_memory or self._counts_steps
         self._known_choices: dict[bytes, _Choices] = {}
+        self._guided = 0 if settings.guide else None
         self._takes = np.isfinite(tables.time)
 
     def winner(self) -> int:
         beam = self._beam
         cost = beam.ends.max(axis=0)
         cost = np.maximum(cost, cost.min() * (1 + 1e-12))
-        crowding = beam.charge // (self._settings.crowding_cost or math.inf)
-        return int(np.lexsort((beam.work, beam.counts.sum(axis=0), cost, crowding))[0])
+        crowding = self._settings.crowding
+        overflows = beam.charge // (crowding.penalty if crowding else math.inf)
+        return int(np.lexsort((beam.work, beam.counts.sum(axis=0), cost, overflows))[0])
 
     def place(self, position: int, stop: Stop) -> NDArray[np.int32]:
         """Advance the beam. Returns each new state's parent, device and whether it joined."""
@@ -160,8 +177,14 @@ class _Sweeper:
         likeness += settings.scorer.likeness(ends, self._device_salts)
 
         charge = np.broadcast_to(beam.charge, score.shape)
-        if position in settings.crowded:
-            charge = charge + settings.crowding_cost * (fresh | (beam.last != devices[:, None]))
+        last_cut = None
+        if (crowding := settings.crowding) is not None:
+            cuts = fresh | (beam.last != devices[:, None])
+            last_cut = np.where(cuts, position, beam.last_cut)
+            charge = charge + crowding.penalty * (
+                cuts & crowding.overflows(position, beam.last_cut)
+            )
+            likeness += crowding.live[last_cut] * _POOL_SALT
         if choices.elders is not None:
             score[(beam.counts[choices.elders] == 0) & (choices.elders != devices)[:, None]] = (
                 math.inf
@@ -172,7 +195,7 @@ class _Sweeper:
         # Results that the next units consume in place are never written back.
         score += charge - stop.written_bytes * choices.per_byte * settings.scorer.rate(devices)
 
-        picks = _select(score, likeness, settings.width)
+        picks = self._survivors(position, devices, score, likeness)
         choice, parent = np.divmod(picks, score.shape[1])
         cell = (devices[choice], np.arange(len(picks)))
         is_fresh, bit = fresh.take(picks), bits.take(choice)
@@ -186,6 +209,7 @@ class _Sweeper:
             weights=beam.weights.take(parent, axis=1) if self._limited else beam.weights,
             opened=beam.opened[parent] & ~closing.take(picks) | bit,
             last=cell[0],
+            last_cut=beam.last_cut if last_cut is None else last_cut.take(picks),
             work=work.take(picks),
             charge=charge[choice, parent],
         )
@@ -196,6 +220,25 @@ class _Sweeper:
             for read in stop.shared_weights:
                 after.weights[read.slot] = 0 if read.is_last else after.weights[read.slot] | bit
         return np.array([parent, cell[0], ~is_fresh], dtype=np.int32)
+
+    def _survivors(self, position: int, devices: Ints, score: Floats, likeness: Ints) -> Ints:
+        picks = _best_of_the_alike(score, likeness)
+        leader = None
+        if self._guided is not None:
+            device, begins = self._settings.guide[position]
+            choice = np.flatnonzero(devices == device)[-1 if begins else 0]
+            alike = np.flatnonzero(likeness.take(picks) == likeness[choice, self._guided])
+            leader = int(alike[0]) if len(alike) else None
+        self._guided = leader
+        if len(picks) <= self._settings.width:
+            return picks
+        # A hop looks bad until it has paid off, so a state is in part measured against the best
+        # of its own choice, and that best always stays.
+        own, best = score.take(picks), score.min(axis=1)[picks // score.shape[1]]
+        merit = np.where(own == best, -_FAR, own - PULL * best)
+        if leader is not None:
+            merit[leader], self._guided = -math.inf, 0
+        return picks[merit.argsort(kind="stable")[: self._settings.width]]
 
     def _tensors_after(
         self, stop: Stop, choices: _Choices, closing: Ints, end: Floats
@@ -271,24 +314,15 @@ def _pick(candidates: NDArray[Any], picks: Ints) -> NDArray[Any]:
     return candidates.reshape(len(candidates), -1).take(picks, axis=1)
 
 
-def _select(score: Floats, likeness: Ints, width: int) -> Ints:
-    """The best of each set of like states, and of those the best `width`.
-
-    A hop looks bad until it has paid off, so a state is in part measured against the best of its
-    own choice, and that best always stays.
-    """
+def _best_of_the_alike(score: Floats, likeness: Ints) -> Ints:
+    """Flat indices, best first."""
     ranked = score.argsort(axis=None, kind="stable")[: np.count_nonzero(score < math.inf)]
     alike = likeness.take(ranked)
     grouped = alike.argsort(kind="stable")
     alike = alike[grouped]
     leads = np.ones(len(alike), dtype=bool)
     leads[1:] = alike[1:] != alike[:-1]
-    picks = ranked[np.sort(grouped[leads])]
-    if len(picks) <= width:
-        return picks
-    own, best = score.take(picks), score.min(axis=1)[picks // score.shape[1]]
-    merit = np.where(own == best, -math.inf, own - PULL * best)
-    return picks[merit.argsort(kind="stable")[:width]]
+    return ranked[np.sort(grouped[leads])]
 
 
 def _replay(tables: Tables, route: Route, decisions: list[tuple[int, int]]) -> list[Step]:

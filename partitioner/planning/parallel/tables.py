@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from partitioner.planning.limits import pool_bytes
 from partitioner.planning.problem import Problem
 
 Floats = NDArray[np.float64]
@@ -19,6 +20,7 @@ Ints = NDArray[np.int64]
 @dataclass(frozen=True)
 class Tables:
     problem: Problem
+    pool_limit: float = math.inf
 
     @cached_property
     def time(self) -> Floats:
@@ -80,6 +82,11 @@ class Tables:
         return list(groups.values())
 
     @cached_property
+    def kind_of(self) -> list[int]:
+        index_of = {device: index for index, kind in enumerate(self.kinds) for device in kind}
+        return [index_of[device] for device in range(len(index_of))]
+
+    @cached_property
     def elder_twin(self) -> dict[int, int]:
         """Devices of a kind are taken into use in order, which leaves out mirror images."""
         return {b: a for kind in self.kinds for a, b in itertools.pairwise(kind)}
@@ -101,15 +108,4 @@ class Tables:
 
     @cached_property
     def pool_bytes(self) -> list[int]:
-        """By tensor: what it takes in the pool if it crosses steps, before alignment."""
-        problem = self.problem
-        return [
-            size if poolable and not is_output and producer >= 0 else 0
-            for size, poolable, is_output, producer in zip(
-                problem.tensor_bytes,
-                problem.poolable,
-                problem.is_output,
-                problem.producer,
-                strict=True,
-            )
-        ]
+        return pool_bytes(self.problem)
