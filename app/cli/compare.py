@@ -22,13 +22,13 @@ from .terminal import format_cost, format_us, print_json, print_table, progress_
 
 @dataclass(frozen=True)
 class Comparing(Planning):
-    system: Annotated[  # type: ignore[assignment]
+    system: Annotated[
         list[str] | None,
         _planning("--system", f"Repeat for each. Default: {DEFAULT_SYSTEM}.", "NAME|FILE"),
-    ] = None
-    strategy: Annotated[  # type: ignore[assignment]
+    ] = None  # type: ignore[assignment]
+    strategy: Annotated[
         list[str] | None, _planning("--strategy", "Repeat for each. Default: all four.", "NAME")
-    ] = None
+    ] = None  # type: ignore[assignment]
 
 
 def compare(

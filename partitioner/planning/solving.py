@@ -11,7 +11,7 @@ from functools import cached_property
 from partitioner.errors import NoPlan
 from partitioner.planning.assemble import estimate_of
 from partitioner.planning.baselines import baseline_steps
-from partitioner.planning.bounds import lower_bound
+from partitioner.planning.bounds import PARALLEL_OBJECTIVES, lower_bound
 from partitioner.planning.cost import Priced, price
 from partitioner.planning.limits import broken_limit
 from partitioner.planning.nested import (
@@ -162,7 +162,7 @@ class _Nesting:
         self._scope, self._problem, self._options = scope, problem, options
         self._seeds, self._baselines = seeds, baselines
         self._floors = dict(scope.floors)
-        self._overlaps = options.objective in ("makespan", "throughput")
+        self._overlaps = options.objective in PARALLEL_OBJECTIVES
 
     def best(self, starts: list[Priced]) -> Solution:
         scope, options = self._scope, self._options
@@ -181,12 +181,14 @@ class _Nesting:
         for turn, aim in enumerate(aims):
             start, middle, end = (0.3 + 0.7 * (turn + x) / len(aims) for x in (0, 0.6, 1))
             if bodies := self._split_bodies(aim, share_of(options.progress, start, middle)):
-                with suppress(NoPlan):
-                    found.append(self._with_bodies(bodies, starts, self._during(middle, end)))
+                found += self._with_choice_of(bodies, starts, middle, end)
         if options.progress:
             options.progress(1.0)
         if not found:
-            raise failure
+            raise NoPlan(
+                f"with each If and Loop whole, {failure}. No plan that splits their bodies within "
+                "the limits was found either, but one may exist"
+            )
         # Nested plans must gain more than rounding does.
         best = min(found, key=lambda each: each.cost * (1 + 1e-9 * bool(each.bodies)))
         bound = lower_bound(with_controller(self._problem, self._floors), options)
@@ -238,6 +240,22 @@ class _Nesting:
         whole = math.inf if host_is_limited(problem) else alone_on_host(problem, unit).under(aim)
         return leaves_host and nested_cost(self._scope, unit, bodies).under(aim) < whole
 
+    def _with_choice_of(
+        self,
+        bodies: Mapping[int, Mapping[str, Solution]],
+        starts: Sequence[Priced],
+        start: float,
+        end: float,
+    ) -> Iterator[Solution]:
+        middle = (start + end) / 2 if self._overlaps else end
+        with suppress(NoPlan):
+            yield self._with_bodies(bodies, starts, self._during(start, middle))
+        # Only the search for latency knows that a step with nested plans has no launch.
+        if self._overlaps:
+            options = replace(self._during(middle, end), objective="latency")
+            with suppress(NoPlan):
+                yield replace(self._with_bodies(bodies, starts, options), lower_bound=0.0)
+
     def _with_bodies(
         self,
         bodies: Mapping[int, Mapping[str, Solution]],
@@ -248,19 +266,21 @@ class _Nesting:
         costs = {unit: nested_cost(self._scope, unit, each) for unit, each in bodies.items()}
         room = _usage_of(bodies, controller).room_left(self._problem.devices)
         problem = replace(self._problem, devices=room)
-        shown = (with_cheaper_host if self._overlaps else with_controller)(problem, costs)
+        overlaps = options.objective in PARALLEL_OBJECTIVES
+        shown = (with_cheaper_host if overlaps else with_controller)(problem, costs)
+        driver = host if overlaps else controller
         if not all(min(row) < math.inf for row in shown.time):
             raise NoPlan(self._scope.stranded)
         schedules = [schedule_of(start) for start in starts]
         for seed in [*self._seeds, []]:
-            schedules.append(seeded_schedule(shown, seed, host if self._overlaps else controller))
+            schedules.append(seeded_schedule(shown, seed, driver))
         outcome = search(shown, options, [price(shown, schedule) for schedule in schedules])
         chosen = {
             unit: costs[unit]
             for step in outcome.priced.steps
             for unit in step.units
             if unit in costs
-            and step.device == (host if self._overlaps else controller)
+            and step.device == driver
             and shown.time[unit][step.device] == costs[unit].time
         }
         steps = in_steps_of_their_own(schedule_of(outcome.priced), chosen, host)

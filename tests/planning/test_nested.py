@@ -207,7 +207,7 @@ def random_case(seed):
     return model_of(*operations), system_of(npu, gpu, host=host)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(10), 65])
 def test_no_plan_beats_another_plans_bound(seed):
     """Each plan has passed the verifier, so each is a witness against every bound."""
     model, system = random_case(seed)
@@ -221,6 +221,8 @@ def test_no_plan_beats_another_plans_bound(seed):
         least = min(getattr(other.estimate, OBJECTIVES[plan.objective]) for other in plans)
         assert plan.lower_bound <= least * (1 + 1e-9)
         assert plan.cost <= plan.baselines["host"].cost
+    fastest, _, overlapping = plans[:3]
+    assert overlapping.cost <= fastest.estimate.makespan_us * (1 + 1e-9)
 
 
 @pytest.mark.parametrize(
