@@ -13,8 +13,8 @@ from partitioner.graph import Graph
 from partitioner.planning.options import PlanKeywords, PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.planner import plan_graph
-from partitioner.planning.support import ask_drivers
-from partitioner.planning.verifier import verify_structure
+from partitioner.planning.scope import survey
+from partitioner.planning.verifier import verify_origin, verify_structure
 from partitioner.runtime.cache import SHARED_CACHE, PreparedCache
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.program import Program, Stage
@@ -60,15 +60,12 @@ def graph_of_plan(
     plan: Plan, model: Graph, system: System, limits: ModelLimits = DEFAULT_LIMITS
 ) -> Graph:
     """The graph that a stored plan was made for. Raises InvalidInput unless the plan is sound."""
-    for what, recorded, actual in (("model", plan.model, model), ("system", plan.system, system)):
-        if recorded.sha256 != actual.sha256:
-            raise InvalidInput(
-                f"the plan was made for another {what}: {recorded.name!r} "
-                f"({recorded.sha256[:12]}), not {actual.name!r} ({actual.sha256[:12]})"
-            )
+    verify_origin(plan, model, system)
     graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
     try:
-        verify_structure(plan, graph, system, ask_drivers(graph, system, options_of(plan, graph)))
+        verify_structure(
+            plan, graph, system, survey(graph, system, options_of(plan, graph)).refusals
+        )
     except BrokenPlan as cause:
         raise InvalidInput(f"the plan is not valid for this model and system: {cause}") from cause
     return graph

@@ -12,16 +12,18 @@ from partitioner.planning.options import PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.problem import build_problem
 from partitioner.planning.support import ask_drivers
+from partitioner.rewriting import nested_graphs
 from partitioner.runtime.program import Program
 
 
 def options_of(plan: Plan, graph: Graph) -> PlanOptions:
     """For planning again at other shapes, where the limits that were set need not be reachable."""
+    names = {name for inner in nested_graphs(graph) for name in inner.by_name}
     return PlanOptions(
         strategy=plan.strategy,
         objective=plan.objective,
         relaxed=plan.options.relaxed,
-        pins={name: pin for name, pin in plan.options.pins.items() if name in graph.by_name},
+        pins={name: pin for name, pin in plan.options.pins.items() if name in names},
         effort=plan.options.effort,
     )
 

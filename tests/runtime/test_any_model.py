@@ -307,3 +307,15 @@ def test_a_stored_plan_runs_only_with_its_own_model_and_system():
         slot["offset"] = 0
     with pytest.raises(InvalidInput, match="overlaps"):
         compile_model(model, system, plan=load_plan(stored))
+
+
+def test_a_stored_plan_with_a_pin_inside_a_body_runs_at_other_shapes():
+    model = parse_onnx("""g (float[n] x, bool c) => (float[n] y) {
+        y = If(c) <then_branch = t () => (float[n] p) { [up] p = Relu(x) },
+                   else_branch = e () => (float[n] q) { q = Neg(x) }> }""")
+    system = system_of(device(ops=["Relu"]))
+    plan = plan_model(loaded(model), system, shapes={"x": (4,)}, pins={"up": "npu"})
+    inputs = {"x": noise(6), "c": np.array(True)}
+    result = compile_model(loaded(model), system, plan=plan, fallback=False).execute(inputs)
+    assert_same(result.outputs, unsplit(model, inputs))
+    assert result.report.plan.steps[0].bodies["then_branch"].steps[0].device == "npu"
