@@ -13,12 +13,16 @@ import typer
 from partitioner.errors import HetplanError, UserError
 
 from .advise import advise
+from .bench import bench
 from .compare import compare
 from .explain import explain
+from .devices import devices
+from .export import export
 from .options import with_option_groups
 from .pack import pack
 from .plan import plan
 from .run import run
+from .serve import serve
 from .systems import systems
 from .terminal import note
 from .verify import verify
@@ -30,7 +34,11 @@ COMMANDS: list[Callable[..., None]] = [
     compare,
     run,
     verify,
+    bench,
+    export,
     systems,
+    serve,
+    devices,
     pack,
 ]
 

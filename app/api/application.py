@@ -1,0 +1,73 @@
+"""Puts the routes together."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from partitioner.errors import InvalidInput, suggest
+
+from ..service.records import Problem
+from ..service.service import Service
+from .access import SiteCheck, check_token
+from .common import service_of
+from .errors import handle_errors
+from .gate import Gate
+from .routes import analysis, executions, inference, jobs, models, operation, plans, systems
+from .schema import add_body_schemas
+
+# Routes are tried in order, so inference comes first. All of these need the token.
+ROUTERS = [
+    inference.router,
+    plans.router,
+    executions.router,
+    analysis.router,
+    models.router,
+    systems.router,
+    jobs.router,
+    operation.router,
+]
+_PROBLEM = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "The request is at fault, or the service is busy", **_PROBLEM},
+    "5XX": {"description": "The service is at fault, or its disk is full", **_PROBLEM},
+}
+
+
+def create_api(service: Service, loopback: bool) -> FastAPI:
+    api = FastAPIOffline(
+        title="hetplan",
+        summary="Split a neural network across devices, prove how good the split is, and run it.",
+        version=version("hetplan"),
+        redoc_url=None,
+        responses=_ERRORS,
+        generate_unique_id_function=lambda route: route.name,
+        # Either of these could otherwise reach out to another host.
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry=dict.fromkeys(("auto_configure", "tracing", "metrics", "logs"), False),
+    )
+    api.state.service = service
+    checks = [Depends(_admit)]
+    if service.settings.token:  # only so that the schema says so
+        checks.append(Depends(HTTPBearer(auto_error=False)))
+    for router in ROUTERS:
+        api.include_router(router, dependencies=checks)
+    api.include_router(operation.health)
+    add_body_schemas(api)
+    handle_errors(api)
+    api.add_middleware(Gate, sites=SiteCheck(service.settings, loopback), metrics=service.metrics)
+    return api
+
+
+async def _admit(request: Request) -> None:
+    check_token(service_of(request).settings.token, request.headers)
+    if not request.scope["query_string"] or request.scope["path"].startswith("/v2"):
+        return
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        if name not in known:
+            raise InvalidInput(f"unknown query parameter {name!r:.60}{suggest(name, known)}")

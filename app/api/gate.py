@@ -1,0 +1,70 @@
+"""What every request passes through: its id, the site check, the log and the metrics."""
+
+from __future__ import annotations
+
+import logging
+import re
+import secrets
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from partitioner.errors import HetplanError
+
+from ..service.metrics import Metrics
+from .access import SiteCheck
+from .errors import error_response
+from .logs import request_id
+
+_log = logging.getLogger("hetplan")
+_REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
+_METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
+_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, sites: SiteCheck, metrics: Metrics) -> None:
+        self._app, self._sites, self._metrics = app, sites, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers, started, status = Headers(scope=scope), time.perf_counter(), 0
+        given = headers.get("x-request-id", "")
+        identity = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
+        request_id.set(identity)
+
+        async def send_marked(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                own = (b"x-request-id", identity.encode())
+                message["headers"] = [*message.get("headers", ()), own, *_HEADERS]
+            await send(message)
+
+        try:
+            self._sites.check(headers)
+            await self._app(scope, receive, send_marked)
+        except Exception as error:
+            if not isinstance(error, HetplanError):
+                _log.exception("a request failed")
+                error = HetplanError("hetplan has a fault; the service's log has the details")
+            if not status:
+                await error_response(error)(scope, receive, send_marked)
+        finally:
+            self._record(scope, status, time.perf_counter() - started)
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        method, path = scope["method"], scope["path"]
+        route = getattr(scope.get("route"), "path", None) or "other"
+        self._metrics.note_request(
+            method if method in _METHODS else "other", route, status, seconds
+        )
+        is_routine = status == 200 and (path == "/metrics" or path.startswith("/v2/health/"))
+        _log.log(
+            logging.DEBUG if is_routine else logging.INFO,
+            "request",
+            extra={"method": method, "path": path, "status": status, "ms": round(seconds * 1e3, 2)},
+        )

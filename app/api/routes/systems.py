@@ -1,0 +1,74 @@
+"""/systems."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+
+from devices.schema import SystemSpec
+from partitioner.errors import BadState, InvalidInput, NotFound
+
+from ...service.results import json_bytes
+from ...service.systems import SystemInfo
+from ...service.threads import in_thread
+from ..bodies import document
+from ..common import Cursor, Limit, Page, encoded, service_of
+from ..schema import body
+
+router = APIRouter(tags=["systems"])
+_EXAMPLE = {
+    "name": "board",
+    "host": "cpu",
+    "devices": [
+        {"name": "cpu", "driver": "onnxruntime", "launch_us": 10},
+        {
+            "name": "npu",
+            "driver": "simulated",
+            "ops": ["Conv", "MatMul", "Relu"],
+            "performance": {"float32": {"time": 0.2, "energy": 0.1}},
+            "launch_us": 300,
+        },
+    ],
+}
+
+
+@router.get("/systems")
+async def list_systems(
+    request: Request, limit: Limit = 100, cursor: Cursor = None
+) -> Page[SystemInfo]:
+    """The operator's, the built-in ones, and then the uploaded ones, newest first."""
+    items, following = service_of(request).systems.page(limit, cursor)
+    return Page(items=items, next_cursor=following)
+
+
+@router.post("/systems", status_code=201, openapi_extra=body(SystemSpec, _EXAMPLE))
+async def upload_system(request: Request) -> SystemInfo:
+    """Store a system, as JSON or YAML, under its `name`: simulated devices and a plain CPU host."""
+    service, content = service_of(request), await document(request)
+    if content.startswith(b"--") and b"form-data" in content[:200]:
+        raise InvalidInput("send the system as the body itself; with curl, --data-binary @FILE")
+    system = await service.system(content)
+    spec = SystemSpec.model_validate(system)
+    if service.systems.is_fixed(spec.name):
+        raise BadState(f"the service has its own system named {spec.name!r}; rename yours")
+    await in_thread(service.store.add_system, spec.name, system)
+    return service.systems.info(spec)
+
+
+@router.get("/systems/{name:path}", response_model=SystemSpec)
+async def get_system(request: Request, name: Annotated[str, Path(examples=["phone"])]) -> Response:
+    systems = service_of(request).systems
+    system = systems.find(name)
+    if system is None:
+        raise NotFound(systems.unknown(name))
+    return encoded(json_bytes(system))
+
+
+@router.delete("/systems/{name:path}", status_code=204)
+async def delete_system(request: Request, name: str) -> None:
+    """Plans keep their own copy of their system, and go on working."""
+    service = service_of(request)
+    if service.systems.is_fixed(name):
+        raise BadState(f"{name!r} is the service's own; only uploaded systems can be deleted")
+    await service.delete("systems", name)

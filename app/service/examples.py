@@ -1,0 +1,153 @@
+"""Example models, as descriptions with seeded weights. They compute, but have learnt nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from partitioner.graph import Dim
+
+Description = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    description: str
+    describe: Callable[[], Description]
+    # Good values for its dynamic dimensions.
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+
+
+class _Network:
+    """Each operation's output is named after it."""
+
+    def __init__(self, name: str, input_name: str, dtype: str, shape: Sequence[Dim]) -> None:
+        self._name, self._input = name, input_name
+        self._rng = np.random.default_rng(0)
+        self._operands: list[Description] = [{"name": input_name, "dtype": dtype, "shape": shape}]
+        self._operations: list[Description] = []
+
+    def constant(self, name: str, data: Any, dtype: str = "float32") -> str:
+        self._operands.append({"name": name, "dtype": dtype, "shape": np.shape(data), "data": data})
+        return name
+
+    def weights(self, name: str, shape: Sequence[int], fan_in: int) -> str:
+        values = self._rng.normal(0, math.sqrt(1 / fan_in), shape)
+        return self.constant(f"{name}.weight", values.round(3).tolist())
+
+    def op(self, name: str, op_type: str, *inputs: str, **attributes: Any) -> str:
+        wiring = {"inputs": inputs, "outputs": [f"{name}.out"], "attributes": attributes}
+        self._operations.append({"name": name, "type": op_type, **wiring})
+        return f"{name}.out"
+
+    def conv(self, name: str, x: str, into: int, out: int, size: int = 3, stride: int = 1) -> str:
+        kernel = self.weights(name, (out, into, size, size), into * size * size)
+        return self.op(name, "Conv", x, kernel, pads=[size // 2] * 4, strides=[stride] * 2)
+
+    def dense(self, name: str, x: str, into: int, out: int) -> str:
+        return self.op(name, "MatMul", x, self.weights(name, (into, out), into))
+
+    def finished(self, **outputs: str) -> Description:
+        for operation in self._operations:
+            for name, old in outputs.items():
+                if operation["outputs"] == [old]:
+                    operation["outputs"] = [name]
+        return {
+            "name": self._name,
+            "opset": 18,
+            "operands": self._operands,
+            "operations": self._operations,
+            "inputs": [self._input],
+            "outputs": list(outputs),
+        }
+
+
+def _tiny() -> Description:
+    return {
+        "name": "tiny",
+        "description": "Two layers for the NPU, and between them an activation that it lacks. "
+        "`cost_us` states the times of much larger layers.",
+        "opset": 17,
+        "operands": [
+            {"name": "x", "dtype": "float32", "shape": [1, 2]},
+            {"name": "w1", "dtype": "float32", "shape": [2, 2], "data": [[1, 2], [3, 4]]},
+            {"name": "w2", "dtype": "float32", "shape": [2, 2], "data": [[8, 0], [0, 11]]},
+        ],
+        "operations": [
+            _costed("dense1", "MatMul", ["x", "w1"], "h", 4000),
+            _costed("act", "Softsign", ["h"], "a", 50),
+            _costed("dense2", "MatMul", ["a", "w2"], "y", 4000),
+        ],
+        "inputs": ["x"],
+        "outputs": ["y"],
+    }
+
+
+def _costed(name: str, op_type: str, inputs: list[str], output: str, cost_us: int) -> Description:
+    return {
+        "name": name,
+        "type": op_type,
+        "inputs": inputs,
+        "outputs": [output],
+        "cost_us": cost_us,
+    }
+
+
+def _detector() -> Description:
+    net = _Network("detector", "image", "float32", (1, 3, 256, 256))
+    x = net.op("stem.relu", "Relu", net.conv("stem.conv", "image", 3, 24, stride=2))
+    width = 24
+    for stage, (out, stride) in enumerate([(24, 1), (40, 2), (40, 1), (64, 2)], 1):
+        name = f"stage{stage}"
+        x = net.op(f"{name}.relu", "Relu", net.conv(f"{name}.down", x, width, out, stride=stride))
+        y = net.op(f"{name}.mish", "Mish", net.conv(f"{name}.conv1", x, out, out))
+        y = net.conv(f"{name}.conv2", y, out, out)
+        gate = net.conv(f"{name}.gate", net.op(f"{name}.pool", "GlobalAveragePool", y), out, out, 1)
+        y = net.op(f"{name}.scale", "Mul", y, net.op(f"{name}.sigmoid", "Sigmoid", gate))
+        x, width = net.op(f"{name}.add", "Add", x, y), out
+    boxes = net.op("boxes.swish1", "HardSwish", net.conv("boxes.conv1", x, width, 48))
+    boxes = net.op("boxes.swish2", "HardSwish", net.conv("boxes.conv2", boxes, 48, 48))
+    classes = net.op("classes.mish", "Mish", net.conv("classes.conv1", x, width, 48))
+    classes = net.op("classes.relu", "Relu", net.conv("classes.conv2", classes, 48, 48))
+    classes = net.conv("classes.logits", classes, 48, 8, 1)
+    return net.finished(
+        boxes=net.conv("boxes.offsets", boxes, 48, 4, 1),
+        scores=net.op("classes.softmax", "Softmax", classes, axis=1),
+    )
+
+
+def _encoder() -> Description:
+    width, net = 64, _Network("encoder", "tokens", "int64", (1, "sequence"))
+    x = net.op("embed", "Gather", net.weights("embed", (256, width), 1), "tokens")
+    ones, scale = net.constant("ones", [1.0] * width), net.constant("scale", width**-0.5)
+    for name in ("layer1", "layer2"):
+        query, key, value = (net.dense(f"{name}.{part}", x, width, width) for part in "qkv")
+        key = net.op(f"{name}.transpose", "Transpose", key, perm=[0, 2, 1])
+        y = net.op(f"{name}.scale", "Mul", net.op(f"{name}.scores", "MatMul", query, key), scale)
+        y = net.op(f"{name}.attend", "MatMul", net.op(f"{name}.softmax", "Softmax", y), value)
+        x = net.op(f"{name}.norm1", "LayerNormalization", net.op(f"{name}.add1", "Add", x, y), ones)
+        y = net.op(f"{name}.relu", "Relu", net.dense(f"{name}.up", x, width, 4 * width))
+        y = net.dense(f"{name}.down", y, 4 * width, width)
+        x = net.op(f"{name}.norm2", "LayerNormalization", net.op(f"{name}.add2", "Add", x, y), ones)
+    axes = net.constant("axes", [1], "int64")
+    return net.finished(embedding=net.op("pool", "ReduceMean", x, axes, keepdims=0))
+
+
+EXAMPLES = {
+    example.name: example
+    for example in (
+        Example("tiny", "Three operations, of which the NPU lacks the middle one.", _tiny),
+        Example("detector", "A convolutional detector with Mish activations.", _detector),
+        Example(
+            "encoder",
+            "A two-layer transformer for any number of tokens.",
+            _encoder,
+            {"tokens": [1, 1024]},
+        ),
+    )
+}

@@ -1,0 +1,165 @@
+"""One worker process, as the service sees it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from partitioner.errors import HetplanError, OutOfMemory
+from partitioner.planning.options import Progress
+
+from .errors import Busy, Crashed, TimedOut, error_of
+from .memory import resident_bytes
+from .wire import LENGTH, Task, decode_header, encode
+from .workbench import Usage, WorkerSettings
+
+R = TypeVar("R")
+_log = logging.getLogger("hetplan")
+_START_TIMEOUT_SECONDS = 120
+_BUFFER_BYTES = 1 << 20
+
+
+class Worker:
+    """Its process starts when first needed, and again after it has died."""
+
+    def __init__(self, settings: WorkerSettings, report: Callable[[Usage], None]) -> None:
+        self._settings, self._report = settings, report
+        self._process: asyncio.subprocess.Process | None = None
+        self._over_memory = False
+        self.busy = False
+        self.last_used = 0.0
+        # The models or plans that it is likely to hold, the latest last.
+        self.recent: list[str] = []
+        self.starts = self.prepared = self.pool_bytes = 0
+
+    @property
+    def alive(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    @property
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._process.pid) if self._process and self.alive else 0
+
+    async def perform(self, task: Task[R], seconds: float, progress: Progress | None = None) -> R:
+        try:
+            if not self.alive or self._reader.at_eof():
+                await self._start()
+            outcome, usage, *values = await self._exchange(task, seconds, progress)
+        except BaseException:
+            # Native code cannot be interrupted, so this is also how a task is cancelled.
+            await self.stop()
+            raise
+        self.prepared, self.pool_bytes = usage["prepared"], usage["pool_bytes"]
+        self._report(usage)
+        if outcome == "bug":
+            _log.error("a task failed", extra={"task": task.name, "traceback": values[0]})
+            raise HetplanError("hetplan has a fault; the service's log has the details")
+        if outcome == "error":
+            error = error_of(*values)
+            if isinstance(error, OutOfMemory):  # the runtime's arena never gives memory back
+                await self.stop()
+            raise error
+        result: Any = tuple(values) if outcome == "tuple" else values[0]
+        return result  # type: ignore[no-any-return]
+
+    def enforce_memory_limit(self) -> None:
+        """For shared mappings, which the process's own limit does not count."""
+        if self._process and self.resident_bytes > self._settings.memory_bytes:
+            self._over_memory = True
+            _kill(self._process)
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        self.recent, self.prepared, self.pool_bytes = [], 0, 0
+        if process:
+            _kill(process)
+            self._writer.transport.abort()
+            await process.wait()
+
+    async def _start(self) -> None:
+        await self.stop()
+        self._over_memory = False
+        self.starts += 1
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                for end in (ours, theirs):
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+                self._reader, self._writer = await asyncio.open_connection(
+                    sock=ours, limit=_BUFFER_BYTES
+                )
+                # -P keeps the current folder, and whatever packages it holds, off the path.
+                self._process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "hetplan.service.worker"),
+                    *(str(theirs.fileno()), json.dumps(asdict(self._settings))),
+                    stdin=asyncio.subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env=_environment(),
+                    start_new_session=True,
+                )
+            async with asyncio.timeout(_START_TIMEOUT_SECONDS):
+                await self._receive()
+        except (OSError, EOFError) as cause:
+            _log.error("a worker did not start", exc_info=True)
+            raise Busy("the service could not start a worker; try again") from cause
+
+    async def _exchange(self, task: Task[R], seconds: float, progress: Progress | None) -> Any:
+        try:
+            async with asyncio.timeout(seconds):
+                for part in encode([task.name, *task.arguments]):
+                    self._writer.write(part)
+                while (message := await self._receive())[0] == "progress":
+                    if progress:
+                        progress(message[1])
+                return message
+        except TimeoutError:
+            raise TimedOut(
+                f"the request was stopped after {seconds:g} s, the limit; the model may loop "
+                "without end, or need a service with a longer time-out"
+            ) from None
+        except (EOFError, ConnectionError):
+            raise await self._cause_of_death() from None
+
+    async def _receive(self) -> list[Any]:
+        read = self._reader.readexactly
+        items, blobs = decode_header(await read(*LENGTH.unpack(await read(LENGTH.size))))
+        for index, size in blobs:
+            items[index] = await read(size)
+        return items
+
+    async def _cause_of_death(self) -> HetplanError:
+        status = None
+        if self._process:
+            with suppress(TimeoutError):
+                status = await asyncio.wait_for(self._process.wait(), 5)
+        _log.warning("a worker died", extra={"status": status})
+        if self._over_memory:
+            limit = self._settings.memory_bytes
+            return OutOfMemory(f"the request needs more memory than a worker's {limit:,} bytes")
+        how = signal.strsignal(-status) if status and status < 0 else f"exit status {status}"
+        return Crashed(
+            f"the worker process died over this request ({how}); the model may be malformed, or "
+            "need more memory than a worker has"
+        )
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        # The group, for drivers that start processes of their own.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name != "HETPLAN_TOKEN"}
+    # On a large machine numpy's idle threads alone would take much of the memory limit.
+    return {"OPENBLAS_NUM_THREADS": "1", **inherited}

@@ -1,0 +1,1 @@
+"""The functions that run in worker processes. Each takes the worker's `Workbench` first."""

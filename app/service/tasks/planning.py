@@ -1,0 +1,123 @@
+"""Loading and planning."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from partitioner.errors import InvalidModel
+from partitioner.formats.documents import parse_json, validate
+from partitioner.formats.specialise import specialise
+from partitioner.graph import Graph, Operand
+from partitioner.planning.options import PlanOptions
+from partitioner.planning.planner import plan_graph
+
+from ..errors import writing
+from ..layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
+from ..records import ModelInfo, PlanSummary, TensorInfo
+from ..requests import PlanChoices, PlanRequest, request_error
+from ..workbench import Workbench
+
+
+def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None:
+    """If the model file is really a JSON request, leave only its model there and give the rest."""
+    path = Path(staged, MODEL_FILE)
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if not head.decode(json.detect_encoding(head), "ignore").lstrip().startswith("{"):
+        return None
+    document = parse_json(path.read_bytes(), InvalidModel)
+    if "model" not in document and not document.keys().isdisjoint({"operations", "operands"}):
+        return None
+    if not isinstance(document.get("model", ""), str | dict):
+        raise request_error("`model` is a description, or the id of a stored model")
+    request = validate(PlanRequest, document, request_error)
+    if isinstance(request.model, dict):
+        with writing():
+            path.write_text(json.dumps(document.pop("model")))
+    rest: dict[str, Any] = document
+    return rest
+
+
+def inspect(bench: Workbench, staged: str, name: str) -> str:
+    folder = Path(staged)
+    graph = bench.load(folder, name)
+    return ModelInfo(
+        id=graph.sha256,
+        name=graph.name,
+        size_bytes=sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()),
+        operations=len(graph.operations),
+        inputs=_described(_operands(graph, graph.inputs)),
+        outputs=_described(_operands(graph, graph.outputs)),
+    ).model_dump_json()
+
+
+def plan(
+    bench: Workbench,
+    staged: str,
+    plan_id: str,
+    model_id: str,
+    model_name: str,
+    fields: dict[str, Any],
+) -> str:
+    """Writes the plan's files into `staged`, and gives its summary."""
+    choices = PlanChoices.model_validate(fields)
+    assert isinstance(choices.system, dict)
+    system, model = bench.system(choices.system), bench.model(model_id, model_name)
+    graph = specialise(model, choices.shapes, choices.hints, bench.limits)
+    options = replace(PlanOptions(**choices.keywords()), progress=bench.progress)
+    made = plan_graph(graph, system, options)
+    context = {
+        "model_id": model_id,
+        "system": choices.system,
+        "inputs": [info.model_dump() for info in _described(_operands(model, model.inputs))],
+        "outputs": [info.model_dump() for info in _described(_outputs(model, graph))],
+    }
+    with writing():
+        Path(staged, PLAN_FILE).write_bytes(made.to_json().encode())
+        Path(staged, CONTEXT_FILE).write_text(json.dumps(context))
+    return PlanSummary(
+        id=plan_id,
+        name=choices.name,
+        model_id=model_id,
+        model=made.model.name,
+        system=made.system.name,
+        strategy=made.strategy,
+        objective=made.objective,
+        steps=len(made.steps),
+        devices=list(dict.fromkeys(step.device for step in made.steps)),
+        simulated=made.system.simulated,
+        estimate=made.estimate,
+        gap=made.gap,
+        runnable=made.runnable,
+    ).model_dump_json()
+
+
+def _outputs(model: Graph, planned: Graph) -> list[Operand]:
+    """As they are at any shapes that the model takes, since a plan runs at all of those."""
+    inferred = _operands(planned, planned.outputs)
+    if all(model.operands[name].shape == planned.operands[name].shape for name in model.inputs):
+        return inferred
+    return [
+        replace(known, shape=declared.shape or (known.shape and (None,) * len(known.shape)))
+        for known, declared in zip(inferred, _operands(model, planned.outputs), strict=True)
+    ]
+
+
+def _operands(graph: Graph, names: Iterable[str]) -> list[Operand]:
+    return [graph.operands.get(name) or Operand(name) for name in dict.fromkeys(names)]
+
+
+def _described(operands: Iterable[Operand]) -> list[TensorInfo]:
+    return [
+        TensorInfo(
+            name=operand.name,
+            dtype=operand.dtype,
+            shape=None if operand.shape is None else list(operand.shape),
+            kind=operand.kind,
+        )
+        for operand in operands
+    ]
