@@ -18,12 +18,17 @@ from partitioner.planning.explaining import (
 )
 from partitioner.planning.plan import Plan, load_plan
 from partitioner.planning.planner import plan_model
+from partitioner.runtime.batch import run_batch
+from partitioner.runtime.benchmark import benchmark
+from partitioner.runtime.bundle.reading import load_bundle
+from partitioner.runtime.bundle.writing import export_bundle
 from partitioner.runtime.cache import PreparedCache
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.compiling import compile_model
 from partitioner.runtime.controller import Controller
 from partitioner.runtime.divergence import verify
 from partitioner.runtime.report import Observer
+from partitioner.runtime.tracer import Tracer
 
 __all__ = [
     "Advice",
@@ -35,12 +40,17 @@ __all__ = [
     "Observer",
     "Plan",
     "PreparedCache",
+    "Tracer",
     "advise",
+    "benchmark",
     "compare",
     "compile_model",
     "explain",
+    "export_bundle",
+    "load_bundle",
     "load_model",
     "load_plan",
     "plan_model",
+    "run_batch",
     "verify",
 ]

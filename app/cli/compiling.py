@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from devices import built_in_systems, load_system
-from partitioner import CompiledModel, Observer, compile_model, load_plan
-from partitioner.driver import Value
-from partitioner.errors import InvalidInput
-from partitioner.formats.documents import read_file
-from partitioner.graph import Graph
+from devices.loading import build_system, read_system
+from partitioner import CompiledModel, Observer, Plan, compile_model, load_model, load_plan
+from partitioner.driver import System, Value
+from partitioner.errors import InvalidInput, InvalidSystem, TooLarge
+from partitioner.graph import Dim, Graph
 from partitioner.runtime.arguments import Request
+from partitioner.runtime.bundle import manifest
+from partitioner.runtime.bundle.files import bundle_folder
+from partitioner.runtime.bundle.reading import Bundle, read_bundle
 from partitioner.runtime.report import Fallback
 from partitioner.runtime.samples import seeded_inputs
+from partitioner.runtime.settings import RunSettings
 
-from ..npz import read_npz
+from ..input_files import InputReader
 from .options import Planning, Running
-from .terminal import note, progress_bar
+from .terminal import note, progress_bar, say
+
+# With no option but `threads`, these compute on this machine and touch nothing else.
+_HARMLESS_DRIVERS = ("onnxruntime", "simulated")
 
 
-def read_inputs(path: Path | None, model: Graph) -> dict[str, Value] | None:
+def open_model(path: Path, planning: Planning, running: Running) -> Graph | Bundle:
+    if bundle_folder(path) is None:
+        return load_model(path)
+    if running.plan:
+        raise InvalidInput("--plan cannot go with a bundle, which has its own")
+    planning.refuse_beside("a bundle")
+    return read_bundle(path)
+
+
+def graph_of(model: Graph | Bundle) -> Graph:
+    return model.graph if isinstance(model, Bundle) else model
+
+
+def files_of(model: Path, planning: Planning, running: Running) -> list[Path | str | None]:
+    """What compiling reads, and so no output may replace."""
+    folder = bundle_folder(model)
+    return [model, *(folder.glob("*") if folder else ()), running.plan, planning.system]
+
+
+def stated_shapes(planning: Planning, running: Running) -> Mapping[str, Sequence[Dim] | None]:
+    return load_plan(running.plan).model.shapes if running.plan else planning.shapes
+
+
+def read_inputs(
+    path: Path | None, model: Graph, reader: InputReader | None = None
+) -> dict[str, Value] | None:
     if path is None:
         return None
-    arrays = read_npz(io.BytesIO(read_file(path, InvalidInput)), str(path))
     try:
-        return Request(model, arrays).inputs
-    except InvalidInput as cause:
-        raise InvalidInput(f"{path}: {cause}") from cause
+        return Request(model, (reader or InputReader(model)).read(path)).inputs
+    except (InvalidInput, TooLarge) as cause:
+        raise type(cause)(f"{path}: {cause}") from cause
 
 
 def check_flags(planning: Planning, running: Running) -> None:
@@ -37,22 +67,35 @@ def check_flags(planning: Planning, running: Running) -> None:
         planning.refuse_beside("--plan")
 
 
+def stored_plan(path: Path, planning: Planning) -> tuple[Plan, System]:
+    plan = load_plan(path)
+    # A plan for a built-in system names it well enough.
+    implied = planning.system is None and plan.system.name in built_in_systems()
+    return plan, load_system(plan.system.name) if implied else planning.load_system()
+
+
 def compile_for(
-    model: Graph,
+    model: Graph | Bundle,
     inputs: Mapping[str, Value] | None,
     planning: Planning,
     running: Running,
     observers: Sequence[Observer] = (),
+    adapt: Callable[[System], System] = lambda system: system,
 ) -> CompiledModel:
-    """Shapes come from the inputs, where there are any."""
+    """Shapes come from the inputs, where there are any. `adapt` sees the system first."""
     fallback, timeout = not running.no_fallback, running.step_timeout
+    if isinstance(model, Bundle):
+        system = planning.load_system() if planning.system else _own_system(model)
+        return model.compile(adapt(system), RunSettings(fallback, timeout, tuple(observers)))
     if running.plan:
-        plan = load_plan(running.plan)
-        # A plan for a built-in system names it well enough.
-        implied = planning.system is None and plan.system.name in built_in_systems()
-        system = load_system(plan.system.name) if implied else planning.load_system()
+        plan, system = stored_plan(running.plan, planning)
         return compile_model(
-            model, system, plan=plan, fallback=fallback, step_timeout_s=timeout, observers=observers
+            model,
+            adapt(system),
+            plan=plan,
+            fallback=fallback,
+            step_timeout_s=timeout,
+            observers=observers,
         )
     shapes, keywords = planning.shapes, planning.keywords()
     for name, value in (inputs or {}).items():
@@ -64,7 +107,7 @@ def compile_for(
     with progress_bar("Planning") as keywords["progress"]:
         return compile_model(
             model,
-            planning.load_system(),
+            adapt(planning.load_system()),
             shapes=shapes,
             hints=planning.hints,
             fallback=fallback,
@@ -72,6 +115,24 @@ def compile_for(
             observers=observers,
             **keywords,
         )
+
+
+def _own_system(bundle: Bundle) -> System:
+    """A bundle may come from anywhere, and drivers can load libraries and call other machines."""
+    file = bundle.folder / manifest.SYSTEM
+    try:
+        spec = read_system(bundle.system_document)
+    except InvalidSystem as cause:
+        raise InvalidSystem(f"{file}: {cause}") from cause
+    for device in spec.devices:
+        options = sorted(device.options.keys() - {"threads"})
+        if device.driver not in _HARMLESS_DRIVERS or options:
+            raise InvalidSystem(
+                f"the bundle's device {device.name!r} uses the driver {device.driver!r}"
+                + (f" with the options {', '.join(options)}" if options else "")
+                + f", which needs your say: give your own --system, or read {file} and give that"
+            )
+    return build_system(spec)
 
 
 def made_up_inputs(compiled: CompiledModel, running: Running) -> dict[str, Value]:
@@ -90,3 +151,12 @@ def note_fallbacks(fallbacks: Sequence[Fallback], most: int = 10) -> None:
         note(f"{what}: {event.cause}")
     if len(fallbacks) > most:
         note(f"… and {len(fallbacks) - most} more fallbacks.")
+
+
+def note_simulated(devices: Iterable[str]) -> None:
+    if names := sorted(set(devices)):
+        say(
+            f"Simulated devices ({', '.join(names)}) compute on this machine's processor, so "
+            "the measured time shows no speed-up.",
+            "dim",
+        )

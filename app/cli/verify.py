@@ -9,7 +9,17 @@ import typer
 
 import partitioner
 
-from .compiling import check_flags, compile_for, made_up_inputs, note_fallbacks, read_inputs
+from .compiling import (
+    check_flags,
+    compile_for,
+    graph_of,
+    made_up_inputs,
+    note_fallbacks,
+    open_model,
+    read_inputs,
+    stated_shapes,
+)
+from .input_options import Reading
 from .options import JsonFlag, ModelArgument, Planning, Running
 from .terminal import counted, print_json, say
 
@@ -18,8 +28,10 @@ def verify(
     model: ModelArgument,
     planning: Planning,
     running: Running,
+    reading: Reading,
     inputs: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: seeded inputs.")
+        Path | None,
+        typer.Option(metavar="FILE", help=".npz, .npy, JSON or an image. Default: seeded inputs."),
     ] = None,
     tolerance: Annotated[
         float | None,
@@ -29,9 +41,11 @@ def verify(
 ) -> None:
     """Run a model split and unsplit, and name the first tensor that diverges."""
     check_flags(planning, running)
-    graph = partitioner.load_model(model)
-    given = read_inputs(inputs, graph)
-    with compile_for(graph, given, planning, running) as compiled:
+    reading.check(has_inputs=inputs is not None)
+    opened = open_model(model, planning, running)
+    graph = graph_of(opened)
+    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
+    with compile_for(opened, given, planning, running) as compiled:
         values = made_up_inputs(compiled, running) if given is None else given
         result = partitioner.verify(compiled, values, tolerance=tolerance)
     note_fallbacks(result.fallbacks)
