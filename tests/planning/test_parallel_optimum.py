@@ -88,7 +88,6 @@ def test_the_heuristics_alone_keep_the_limits_and_mostly_reach_the_optimum(objec
 
 
 def test_the_bound_of_the_whole_heuristic_search_is_sound(objective, monkeypatch):
-    monkeypatch.setattr(driver, "_TINY_UNITS", 0)
     monkeypatch.setattr(driver, "_SMALL_UNITS", 0)
     for problem, options, optimum in solved(objective):
         _, bound = search_parallel(problem, replace(options, effort=0.1), [])

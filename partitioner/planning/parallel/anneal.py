@@ -22,8 +22,9 @@ _STAGES = 20
 _MOST_HANDOVERS = 4
 # How far a cut may slide to where fewer bytes are live.
 _REACHES = (0, 1, 2, 4, 8)
-POWER = (12, 60)
-COLD = 0.03
+# From the first stage to the last, the norm sharpens and the temperature falls.
+_FIRST_POWER, _LAST_POWER = 12, 60
+_COOLING = 0.03
 
 
 def anneal(line: Line, runs: Runs, moves: int, heat: float, rng: random.Random) -> Runs:
@@ -37,8 +38,8 @@ def anneal(line: Line, runs: Runs, moves: int, heat: float, rng: random.Random) 
     for stage in range(_STAGES):
         done = stage / (_STAGES - 1)
         # A norm of the loads rewards relief that the maximum alone would not yet show.
-        power = POWER[0] * (POWER[1] / POWER[0]) ** done
-        temperature = heat * COLD**done
+        power = _FIRST_POWER * (_LAST_POWER / _FIRST_POWER) ** done
+        temperature = heat * _COOLING**done
         state = mover.state_of(Runs(*state[:2]))
         norm = _norm(state[2], power)
         for _ in range(moves // _STAGES):
@@ -114,6 +115,7 @@ class _Mover:
         begin, end = cuts[run], cuts[run + 1]
         elapsed = self._elapsed[giver]
         slide = self._slides[int(draw() * len(_REACHES))]
+        # The run's tail, its head, some of its middle, or all of it.
         shape = draw()
         neighbour = run + 1 if shape < 0.35 or shape > 0.9 else run - 1
         if shape < 0.35:
@@ -125,6 +127,7 @@ class _Mover:
                 neighbour = -1
             cut = slide[min(self._pieces, bisect_left(elapsed, elapsed[begin] + amount))]
             end = min(end, max(cut, begin + 1))
+        # To the run next to it, to the idlest device, or to any.
         choice = draw()
         if choice < 0.5 and 0 <= neighbour < len(devices):
             taker = devices[neighbour]

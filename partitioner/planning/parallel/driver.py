@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from partitioner.planning.cost import Priced, price
 from partitioner.planning.options import PlanOptions
+from partitioner.planning.parallel.absorb import absorb_steps
 from partitioner.planning.parallel.best import Best
-from partitioner.planning.parallel.dual import MARGIN
 from partitioner.planning.parallel.exact import solve_exactly
 from partitioner.planning.parallel.listing import mean_times
 from partitioner.planning.parallel.passes import Passes
@@ -19,12 +19,14 @@ from partitioner.planning.parallel.relaxation import (
 )
 from partitioner.planning.parallel.tables import Tables
 from partitioner.planning.problem import Problem
+from partitioner.planning.sequential.tariff import as_good_as
 from partitioner.planning.sequential.work import Work
 
-# Up to this many units the exact search goes first, and up to the second it is tried last.
-_TINY_UNITS = 7
+# Up to this many units the exact search is tried: briefly at first, and again at the end.
 _SMALL_UNITS = 24
-_EXACT_WORK_PER_UNIT = 15_000
+_TINY_UNITS = 7
+_BRIEF_EXACT_WORK = 15_000
+_EXACT_WORK = 120_000
 _BOUND_ROUNDS = 25
 # Work is counted in units of about a microsecond.
 _WORK = 900_000
@@ -32,6 +34,7 @@ _WORK_PER_UNIT_IF_SMALL = 8000
 _WORK_PER_UNIT_IF_LARGE = 200
 _PERIOD_WORK = 2
 _WEIGHTED_SHARE = 0.2
+_ABSORBING_SHARE = 0.05
 _MIDSIZE_UNITS = 3000
 
 
@@ -49,13 +52,13 @@ def search_parallel(
     tables, best = Tables(problem, pool_limit), Best(problem, options)
     for seed in seeds:
         best.offer(seed)
-    exact_work = _EXACT_WORK_PER_UNIT * min(problem.unit_count, 10) * options.effort
-    bound = None
-    if problem.unit_count <= _TINY_UNITS:
-        bound = solve_exactly(tables, options, best, exact_work)
+    small, tiny = problem.unit_count <= _SMALL_UNITS, problem.unit_count <= _TINY_UNITS
+    exact_work = _EXACT_WORK * options.effort
+    first_try = max(_BRIEF_EXACT_WORK, exact_work * tiny)
+    bound = solve_exactly(tables, options, best, first_try) if small else None
     if bound is None:
         bound = _search_widely(tables, options, best)
-        if bound < best.cost and _TINY_UNITS < problem.unit_count <= _SMALL_UNITS:
+        if small and _leaves_a_gap(bound, best):
             bound = max(bound, solve_exactly(tables, options, best, exact_work) or 0.0)
     if options.progress:
         options.progress(1.0)
@@ -67,6 +70,10 @@ def parallel_bound(problem: Problem, options: PlanOptions) -> float:
     if not problem.unit_count:
         return 0.0
     return quick_bound(Tables(problem), options.objective == "makespan").bound
+
+
+def _leaves_a_gap(bound: float, best: Best) -> bool:
+    return bound < math.inf and not as_good_as(best.cost, bound)
 
 
 def _search_widely(tables: Tables, options: PlanOptions, best: Best) -> float:
@@ -84,13 +91,14 @@ def _search_widely(tables: Tables, options: PlanOptions, best: Best) -> float:
     if relaxed.bound == math.inf:
         return math.inf
     bound = max(quick.bound, relaxed.bound)
-    if not makespan and bound < best.cost * MARGIN**10 and count <= _MIDSIZE_UNITS:
+    if not makespan and _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
         share = work.share(_WEIGHTED_SHARE)
         other = weighted_latency_bound(tables, relaxed.multipliers, best.cost, share, passes.study)
         if other.bound > relaxed.bound:
             relaxed, bound = other, max(bound, other.bound)
     passes.improve(relaxed.prices, bound, work)
-    if bound < best.cost * MARGIN**10 and count <= _MIDSIZE_UNITS:
+    absorb_steps(tables.problem, best, work.share(0, _ABSORBING_SHARE * work.budget))
+    if _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
         # Another spine, and a lower cap on a step's time now that the best cost is known.
         lengths = mean_times(tables)
         last = spine_bound(tables, makespan, lengths, best.cost, rounds // 2, relaxed.multipliers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from operator import le
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ class _Front(NamedTuple):
     steps: list[int]
     # Done units that some unit left reads from, with the least time from there to the end.
     awaited: list[tuple[int, float]]
+    # For each unit that could run next, the units that it reads from.
+    next_needs: list[Sequence[int]]
     work: float
     seen: list[tuple[tuple[float, ...], tuple[frozenset[int], ...]]]
 
@@ -118,9 +121,12 @@ class _Search:
     def _is_dominated(
         self, front: _Front, free: list[float], counts: list[int], held: tuple[frozenset[int], ...]
     ) -> bool:
-        state = (*free, len(self._schedule), *(counts[device] for device in self._counted))
+        times, ends = free, self._ends
         if self._makespan:
-            state += tuple(self._ends[unit] for unit, _ in front.awaited)
+            # It does not help to be free before anything can start.
+            soonest = min(max([0.0, *(ends[u] for u in needs)]) for needs in front.next_needs)
+            times = [max(soonest, time) for time in (*free, *(ends[u] for u, _ in front.awaited))]
+        state = (*times, len(self._schedule), *(counts[device] for device in self._counted))
         self._spend(len(front.seen) / 2)
         for other, other_held in front.seen:
             if all(map(le, other, state)) and all(map(le, other_held, held)):
@@ -149,8 +155,9 @@ class _Search:
                 if done >> other & 1:
                     awaited[other] = max(awaited.get(other, 0.0), tails[unit])
         work = sum(self._tables.fastest[unit] for unit in left)
+        needs = [problem.predecessors[unit] for unit in left if not self._needs[unit] & ~done]
         # Large steps first: they reach whole schedules, and so a cost to prune by, soonest.
-        self._fronts[done] = _Front(left, steps[:0:-1], list(awaited.items()), work, [])
+        self._fronts[done] = _Front(left, steps[:0:-1], list(awaited.items()), needs, work, [])
         return self._fronts[done]
 
     def _group(self, mask: int) -> _Group:

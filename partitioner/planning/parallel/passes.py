@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 
-from partitioner.planning.cost import Priced, Schedule, Step, price, schedule_of
+from partitioner.planning.cost import Schedule, price, schedule_of
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.parallel.anneal import anneal
 from partitioner.planning.parallel.best import Best
@@ -14,7 +14,8 @@ from partitioner.planning.parallel.crowding import Crowding
 from partitioner.planning.parallel.dual import TIME
 from partitioner.planning.parallel.line import Line, Runs, most_pieces, one_run_each
 from partitioner.planning.parallel.listing import earliest_finish_steps, growing_steps, merged_steps
-from partitioner.planning.parallel.orders import branch_order, positions, urgent_order
+from partitioner.planning.parallel.orders import positions
+from partitioner.planning.parallel.proposals import Proposal, Proposals
 from partitioner.planning.parallel.scores import MakespanScorer, PeriodScorer, Scorer
 from partitioner.planning.parallel.stops import route_along
 from partitioner.planning.parallel.sweep import (
@@ -25,7 +26,7 @@ from partitioner.planning.parallel.sweep import (
     work_per_state,
 )
 from partitioner.planning.parallel.tables import Floats, Tables
-from partitioner.planning.sequential.orders import gathered, order_of, placement_of, shuffled
+from partitioner.planning.sequential.orders import order_of, placement_of, shuffled
 from partitioner.planning.sequential.work import Work
 from partitioner.planning.tracker import form_steps
 
@@ -40,7 +41,7 @@ _MOST_WIDTH = 2000
 _CLOSE_ENOUGH = 1e-9
 # The shares of a pool limit that a sweep aims for, until its result fits.
 _POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
-_MAKESPAN_SCORERS = (MakespanScorer(0.6, 0.1), MakespanScorer(0.8, 0.03), MakespanScorer(0.3, 0.3))
+_MAKESPAN_SCORERS = (MakespanScorer(0.5, 0.08), MakespanScorer(0.2, 0.3), MakespanScorer(0.8, 0.02))
 _SOFTNESS = (0.1, 0.03, 0.3)
 _HEATS = (0.01, 0.003)
 
@@ -51,24 +52,22 @@ class Passes:
         self._effort = options.effort
         self._makespan = options.objective == "makespan"
         self._squeeze = 0
-        self._order = branch_order(tables.problem)
         self._rng = random.Random(0)
-        self._studied: list[Schedule] = []
+        self._proposals = Proposals(tables, self._rng)
 
     def start(self, work: Work) -> None:
         """The quick methods, which run however little work is allowed."""
         tables = self._tables
-        self._offer(growing_steps(tables, self._order, self._makespan))
+        self._offer(growing_steps(tables, self._proposals.branches(0), self._makespan))
         if self._makespan:
             self._offer(earliest_finish_steps(tables))
-            self._offer(growing_steps(tables, urgent_order(tables.tails), makespan=True))
         else:
             self._pipeline(work.share(_PIPELINE_SHARE))
 
     def study(self, schedule: Schedule) -> None:
         """Note a schedule that groups units well, even if it does not balance the devices."""
         self._offer(schedule)
-        self._studied = [schedule]
+        self._proposals.well_grouped = schedule
 
     def improve(self, prices: Floats, bound: float, work: Work) -> None:
         """Until the work runs out, the bound is reached, or many turns in a row gain nothing."""
@@ -80,81 +79,58 @@ class Passes:
             before = self._best.cost
             if before <= bound * (1 + _CLOSE_ENOUGH) or idle >= _PATIENCE * more:
                 return
-            if turn and work.left < max(share / 2, STOP_WORK * len(self._order)):
+            if turn and work.left < max(share / 2, STOP_WORK * self._problem.unit_count):
                 return
             if self._makespan:
                 self._shorten(turn, prices, share, work)
             else:
                 self._balance(turn, prices, bound, share, work)
-            work.spend(_WORK_PER_UNIT_OF_A_TURN * len(self._order))
+            work.spend(_WORK_PER_UNIT_OF_A_TURN * self._problem.unit_count)
             idle = 0 if self._best.cost < before * (1 - _CLOSE_ENOUGH) else idle + 1
 
     def _shorten(self, turn: int, prices: Floats, share: float, work: Work) -> None:
-        scorer = _MAKESPAN_SCORERS[turn // 2 % len(_MAKESPAN_SCORERS)]
-        order, guide = self._next_order(turn)
-        self._sweep(order, guide, scorer, prices, share, work)
+        scorer = _MAKESPAN_SCORERS[turn % len(_MAKESPAN_SCORERS)]
+        self._sweep(
+            self._proposals.for_makespan(turn, self._best.priced), scorer, prices, share, work
+        )
 
     def _balance(self, turn: int, prices: Floats, bound: float, share: float, work: Work) -> None:
         best = self._best
-        order, guide = self._next_order(turn)
+        order, guide = proposal = self._proposals.for_period(turn, best.priced)
         like = best.priced if guide else None
         period = (best.cost if turn and best.priced else min(best.cost, bound * 1.1)) or 1.0
         softness = _SOFTNESS[turn % len(_SOFTNESS)]
         scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, like)
-        swept = self._sweep(order, guide, scorer, prices, share / 2, work)
-        if swept is not None and guide is None:
+        swept = self._sweep(proposal, scorer, prices, share / 2, work)
+        if swept is not None and not guide:
             self._anneal(swept, order_of(swept), _HEATS[0], share / 2, work)
         elif best.priced is not None:
             # The order within each step decides which units can be split off it.
             steps = schedule_of(best.priced)
-            position = positions(self._branch_order(turn // 2))
+            position = positions(self._proposals.branches(turn // 2))
             order = [u for step in steps for u in sorted(step.units, key=position.__getitem__)]
             self._anneal(steps, order, _HEATS[turn // 2 % 2], share / 2, work)
 
-    def _next_order(self, turn: int) -> tuple[list[int], Schedule | None]:
-        """An order to sweep, and the best schedule so far if its steps are runs of that order."""
-        problem, rng, priced = self._problem, self._rng, self._best.priced
-        if turn % 2 == 0 or priced is None:
-            if turn == 2 and self._studied:
-                return order_of(self._studied[0]), None
-            if turn % 4 == 2 and priced is not None:
-                placement = placement_of(problem, schedule_of(priced))
-                guide = self._branch_order(turn // 4)
-                return gathered(problem, placement, guide, turn % 8 == 2), None
-            return self._branch_order(turn // 4), None
-        steps = _reordered(priced, self._makespan, rng if turn > 1 else None)
-        groups = [step.units for step in steps]
-        return shuffled(problem, groups, rng, backwards=turn % 4 == 1), steps
-
-    def _branch_order(self, variant: int) -> list[int]:
-        return branch_order(self._problem, variant) if variant else self._order
-
     def _sweep(
         self,
-        order: list[int],
-        guide: Schedule | None,
+        proposal: Proposal,
         scorer: Scorer,
         prices: Floats,
         share: float,
         work: Work,
     ) -> Schedule | None:
-        tables = self._tables
+        tables, (order, guide) = self._tables, proposal
         route = route_along(tables, order)
         per_state = work_per_state(tables, route, scorer)
         width = min(int((share / len(order) - STOP_WORK) / per_state), _MOST_WIDTH)
         width = max(width, min(_LEAST_WIDTH, int(STOP_WORK / per_state)))
         if width < 2 or len(tables.launch) > MOST_DEVICES:
             return None
-        moves = [
-            (device, index == 0)
-            for device, units in _twins_in_order(tables, guide or ())
-            for index in range(len(units))
-        ]
         steps = None
         for squeeze in range(max(0, self._squeeze - 1), len(_POOL_SHARES)):
             room = tables.pool_limit * _POOL_SHARES[squeeze]
             crowding = Crowding(tables, order, room) if room < math.inf else None
-            settings = SweepSettings(width, scorer, prices, moves, crowding)
+            settings = SweepSettings(width, scorer, prices, guide, crowding)
             steps, self._squeeze = sweep(tables, route, settings, work.spend), squeeze
             if self._offer(steps) or crowding is None or work.left < -work.budget:
                 break
@@ -180,7 +156,7 @@ class Passes:
         turn = idle = 0
         while idle < _PATIENCE * max(1, self._effort) ** 0.5 and (not turn or work.left > 0):
             if turn < 2:
-                order = self._branch_order(turn)
+                order = self._proposals.branches(turn)
             elif steps is None:
                 return
             else:
@@ -211,26 +187,3 @@ class Passes:
             if len(variant) < len(schedule):
                 self._best.offer(price(problem, variant))
         return self._best.offer(priced)
-
-
-def _reordered(priced: Priced, makespan: bool, rng: random.Random | None) -> list[Step]:
-    """The same steps at the same cost, in an order drawn at random if `rng` is given."""
-    keys: list[float] = []
-    for index, step in enumerate(priced.steps):
-        if makespan:
-            keys.append(step.start_us + (rng.random() * step.time_us if rng else 0))
-        else:
-            key = index + (rng.expovariate(1) * 2 if rng else 0)
-            keys.append(max([key, *(keys[writer] for writer in step.depends_on)]))
-    steps = schedule_of(priced)
-    return [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
-
-
-def _twins_in_order(tables: Tables, schedule: Schedule) -> list[Step]:
-    """Renames devices so that those of a kind come into use in their listed order."""
-    unused = [kind[::-1] for kind in tables.kinds]
-    names: dict[int, int] = {}
-    for device, _ in schedule:
-        if device not in names:
-            names[device] = unused[tables.kind_of[device]].pop()
-    return [Step(names[device], units) for device, units in schedule]

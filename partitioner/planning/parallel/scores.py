@@ -12,6 +12,13 @@ from partitioner.planning.cost import Priced
 from partitioner.planning.parallel.orders import positions
 from partitioner.planning.parallel.tables import Floats, Ints, Tables
 
+# Loads that differ by less than this share of the period count as alike.
+_GRAIN = 0.01
+# No device's time and no unit is quite free, or a sweep would squander it.
+_LEAST_RATE = 0.02
+_LEAST_WORTH = 0.1
+_LEAST_LEFT = 0.002
+
 
 class Scorer(Protocol):
     # Whether a step waits for its inputs.
@@ -63,19 +70,18 @@ class PeriodScorer:
         guide: Priced | None,
     ) -> None:
         """Loads still to come are expected as in `guide`, or else evenly."""
-        # No device's time is quite free, or the sweep would squander it.
-        rates = rates + (rates.sum() or 1) * 0.02 / len(rates)
+        rates = rates + (rates.sum() or 1) * _LEAST_RATE / len(rates)
         self._rates: Floats = rates / rates.sum()
         worth = (tables.time[list(order)] * self._rates).min(axis=1)
-        worth += (worth.mean() or 1) * 0.1
+        worth += (worth.mean() or 1) * _LEAST_WORTH
         left = 1 - worth.cumsum() / worth.sum()
         if guide is None:
             self._ahead = np.outer(left, np.full(len(rates), period))
         else:
             loads = _loads_along(tables, order, guide)
             self._ahead = loads.sum(axis=0) - loads.cumsum(axis=0)
-        self._blur = period * softness * (left + 0.002)
-        self._grain = period * GRAIN
+        self._blur = period * softness * (left + _LEAST_LEFT)
+        self._grain = period * _GRAIN
 
     def score(self, position: int, ends: Floats, paths: Floats, work: Floats) -> Floats:
         blur = self._blur[position]
@@ -91,9 +97,6 @@ class PeriodScorer:
 
     def rate(self, devices: Ints) -> Floats:
         return self._rates[devices, None]
-
-
-GRAIN = 0.01
 
 
 def _loads_along(tables: Tables, order: Sequence[int], priced: Priced) -> Floats:

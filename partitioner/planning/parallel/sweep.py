@@ -33,7 +33,7 @@ _MEMORY_GRADES = 8
 STOP_WORK = 150
 _CELL_WORK = 0.015
 _CELLS_TO_SORT = 12
-PULL = 0.5
+_PULL = 0.5
 _FAR = 1e300
 _POOL_SALT = 0x2545F4914F6CDD1D
 
@@ -176,7 +176,7 @@ class _Sweeper:
         likeness = (marks * self._slot_salts).sum(axis=0)
         likeness += settings.scorer.likeness(ends, self._device_salts)
 
-        charge = np.broadcast_to(beam.charge, score.shape)
+        charge = beam.charge + np.zeros(score.shape)
         last_cut = None
         if (crowding := settings.crowding) is not None:
             cuts = fresh | (beam.last != devices[:, None])
@@ -235,7 +235,7 @@ class _Sweeper:
         # A hop looks bad until it has paid off, so a state is in part measured against the best
         # of its own choice, and that best always stays.
         own, best = score.take(picks), score.min(axis=1)[picks // score.shape[1]]
-        merit = np.where(own == best, -_FAR, own - PULL * best)
+        merit = np.where(own == best, -_FAR, own - _PULL * best)
         if leader is not None:
             merit[leader], self._guided = -math.inf, 0
         return picks[merit.argsort(kind="stable")[: self._settings.width]]
