@@ -103,6 +103,10 @@ def price(problem: Problem, schedule: Schedule) -> Priced:
     )
 
 
+def schedule_of(priced: Priced) -> list[Step]:
+    return [Step(step.device, step.units) for step in priced.steps]
+
+
 def crossings(problem: Problem, priced: Priced) -> dict[int, Crossing]:
     """By tensor, the temporaries that go into the pool."""
     readers: dict[int, list[int]] = {}

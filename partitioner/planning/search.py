@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from partitioner.errors import NoPlan
 from partitioner.planning.bounds import PARALLEL_OBJECTIVES
-from partitioner.planning.cost import Priced, price
-from partitioner.planning.limits import broken_limit
+from partitioner.planning.cost import Priced, crossings, price, schedule_of
+from partitioner.planning.limits import DEADLINE_SLACK, keeps_limits
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.parallel import search_parallel
+from partitioner.planning.pool import smaller_pool_order
 from partitioner.planning.problem import Problem
-from partitioner.planning.sequential.tariff import Tariff
-from partitioner.planning.sequential.unlimited import least_cost
-from partitioner.planning.sequential.work import Work
+from partitioner.planning.sequential import search_sequential
+from partitioner.planning.sequential.diagnosis import why_no_plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,18 +25,49 @@ class Outcome:
 
 
 def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()) -> Outcome:
-    """The best schedule found that keeps every limit, never worse than a seed that does."""
-    work = Work(
-        options.effort * (1e6 + 1000 * min(problem.unit_count, 3000) + 100 * problem.unit_count),
-        options.progress,
-    )
-    steps, bound = least_cost(problem, Tariff.of(problem, options.objective), [], work)
-    seeds = [price(problem, steps), *seeds]
-    if options.objective in PARALLEL_OBJECTIVES:
-        best, bound = search_parallel(problem, options, seeds)
-    else:
-        feasible = [seed for seed in seeds if broken_limit(problem, seed, options) is None]
-        best = min(feasible, key=lambda p: (p.cost(options.objective), len(p.steps)), default=None)
+    """The best schedule found that keeps every limit, never worse than a seed that does.
+
+    Raises NoPlan, saying which limit to relax, if it finds none.
+    """
+    best, bound = _best(problem, options, seeds)
     if best is None:
-        raise NoPlan("no plan within the limits was found, but one may exist")
+        raise NoPlan(why_no_plan(problem, options, bound == math.inf, lambda p, o: _best(p, o)[0]))
+    if options.progress:
+        options.progress(1.0)
     return Outcome(best, min(bound, best.cost(options.objective)))
+
+
+def _best(
+    problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()
+) -> tuple[Priced | None, float]:
+    deadline, parallel = options.deadline_us, options.objective in PARALLEL_OBJECTIVES
+    if not parallel and (
+        deadline is None or any(keeps_limits(problem, seed, options) for seed in seeds)
+    ):
+        return search_sequential(problem, options, seeds)
+    # The plan of least latency meets a deadline if any does, and overlap can only speed it up.
+    for_latency = replace(_during(options, 0.0, 0.4), objective="latency", deadline_us=None)
+    fastest, bound = search_sequential(problem, for_latency, seeds)
+    if bound == math.inf or (deadline is not None and bound > deadline * DEADLINE_SLACK):
+        return None, math.inf
+    if fastest is not None:
+        seeds = [*seeds, fastest]
+        if options.objective == "makespan":
+            seeds += _reordered_for_pool(problem, fastest)
+    second = search_parallel if parallel else search_sequential
+    return second(problem, _during(options, 0.4, 1.0), seeds)
+
+
+def _reordered_for_pool(problem: Problem, priced: Priced) -> list[Priced]:
+    """A latency plan may be written out in this other order, which has a makespan of its own."""
+    waits = [step.depends_on for step in priced.steps]
+    order = smaller_pool_order(list(crossings(problem, priced).values()), waits)
+    steps = schedule_of(priced)
+    return [] if order == sorted(order) else [price(problem, [steps[index] for index in order])]
+
+
+def _during(options: PlanOptions, start: float, end: float) -> PlanOptions:
+    """For one stage, whose progress fills only a part of the bar."""
+    if (report := options.progress) is None:
+        return options
+    return replace(options, progress=lambda share: report(start + share * (end - start)))

@@ -61,7 +61,8 @@ def longest_block(
 ) -> Block:
     """As many units from `order[start:]` as have at most so many sets, and at least one."""
     bit_of: dict[int, int] = {}
-    finished, needs, looked_at = [0], [], 0
+    needs: list[int] = []
+    finished, looked_at = [0], 0
     for position in range(start, min(len(order), start + _LONGEST_BLOCK)):
         unit, bit = order[position], 1 << len(needs)
         need = sum(bit_of.get(before, 0) for before in problem.predecessors[unit])

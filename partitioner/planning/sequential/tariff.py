@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from partitioner.planning.cost import Schedule, price
+from partitioner.planning.cost import Priced, PricedStep
 from partitioner.planning.problem import Problem
 
 # Well above the rounding of a sum, and far below any difference in cost that matters.
@@ -36,14 +37,29 @@ class Tariff:
         tie = max(typical_cost * _TIE, 1e-200)
         return replace(self, launch=[launch + tie for launch in self.launch], tie=tie)
 
-    def cost_of(self, problem: Problem, schedule: Schedule) -> float:
-        size = problem.tensor_bytes.__getitem__
-        return sum(
-            self.launch[step.device]
-            + self.per_byte[step.device] * sum(map(size, [*step.inputs, *step.outputs]))
-            + sum(self.compute[unit][step.device] for unit in step.units)
-            for step in price(problem, schedule).steps
+    def cost_of(self, problem: Problem, priced: Priced) -> float:
+        return sum(self.cost_of_step(problem, step) for step in priced.steps)
+
+    def cost_of_step(self, problem: Problem, step: PricedStep) -> float:
+        moved = sum(map(problem.tensor_bytes.__getitem__, [*step.inputs, *step.outputs]))
+        compute = sum(self.compute[unit][step.device] for unit in step.units)
+        return self.launch[step.device] + self.per_byte[step.device] * moved + compute
+
+    def plus(self, other: Tariff, times: float) -> Tariff:
+        def mixed(own: Sequence[float], others: Sequence[float]) -> list[float]:
+            return [a + times * b for a, b in zip(own, others, strict=True)]
+
+        return Tariff(
+            list(map(mixed, self.compute, other.compute)),
+            mixed(self.launch, other.launch),
+            mixed(self.per_byte, other.per_byte),
         )
+
+    def dearest(self, problem: Problem) -> float:
+        """More than any schedule costs."""
+        moved = sum(problem.tensor_bytes[t] for ts in (*problem.reads, *problem.writes) for t in ts)
+        compute = sum(max(cost for cost in row if cost < math.inf) for row in self.compute)
+        return 1.001 * (compute + len(self.compute) * max(self.launch) + moved * max(self.per_byte))
 
 
 def as_good_as(cost: float, other: float) -> bool:

@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from partitioner.planning.cost import Schedule, Step
+from partitioner.planning.cost import Schedule, Step, price
 from partitioner.planning.problem import Problem
 from partitioner.planning.sequential import orders
 from partitioner.planning.sequential.chain import Cut, cut_order, splice
@@ -74,7 +74,7 @@ class _Search:
         share = work.share(0.5, at_least=50 * ALWAYS_SWEPT)
         steps, exact = sweep(problem, self._tariff, blocks, _MOST_LABELS, share)
         if exact:
-            return steps, self._plain.cost_of(problem, steps)
+            return steps, self._plain.cost_of(problem, price(problem, steps))
         self._try(orders.order_of(steps))
         return None
 
