@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -17,6 +17,13 @@ from partitioner.formats.documents import validate
 from partitioner.graph import Graph, Operation
 
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
+
+# What a discovered accelerator is taken for until `hetplan tune` has measured it.
+GUESSED_ACCELERATOR: Mapping[str, Any] = {
+    "launch_us": 200,
+    "transfer_gb_s": 8,
+    "performance": {kind: {"time": 0.25, "energy": 0.5} for kind in ("float32", "quant8")},
+}
 
 
 class BaseDriver(ABC):
@@ -38,6 +45,11 @@ class BaseDriver(ABC):
         spec = self.spec
         parts = [spec.name, spec.driver, self.version, spec.options, spec.fail]
         return json.dumps(parts, sort_keys=True, default=str)
+
+    @classmethod
+    def discover(cls) -> Sequence[Mapping[str, Any]]:
+        """This machine's devices, each as in a system file but for `driver`."""
+        return ()
 
     @abstractmethod
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared: ...

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from devices.local import LOCAL_SYSTEM, local_system
 from devices.registry import create_driver
 from devices.schema import SystemSpec
 from partitioner.driver import System
@@ -28,7 +29,7 @@ def built_in_systems() -> list[str]:
 
 
 def load_system(source: SystemSource = DEFAULT_SYSTEM) -> System:
-    """Take a built-in system's name, a JSON or YAML file's path or bytes, or a parsed document."""
+    """Take a built-in name, `local`, a JSON or YAML file's path or bytes, or a parsed document."""
     return build_system(read_system(source))
 
 
@@ -49,7 +50,9 @@ def read_system(source: SystemSource) -> SystemSpec:
     def error(message: str) -> InvalidSystem:
         return InvalidSystem(f"{label}: {message}")
 
-    if isinstance(source, str | os.PathLike):
+    if source == LOCAL_SYSTEM:
+        source = local_system()
+    elif isinstance(source, str | os.PathLike):
         source = read_file(_locate(source), InvalidSystem)
     return validate(
         SystemSpec, _parse(source, error) if isinstance(source, bytes) else source, error
@@ -61,9 +64,8 @@ def _locate(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
     if source in names:
         return _BUILT_IN_FOLDER / f"{source}.yaml"
     if isinstance(source, str) and not os.path.exists(source):
-        raise InvalidSystem(
-            f"{source!r} is neither a built-in system nor a file{suggest(source, names)}"
-        )
+        nearest = suggest(source, [*names, LOCAL_SYSTEM])
+        raise InvalidSystem(f"{source!r} is neither a built-in system nor a file{nearest}")
     return source
 
 

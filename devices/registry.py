@@ -2,23 +2,68 @@
 
 from __future__ import annotations
 
-import importlib
+from collections.abc import Callable, Mapping
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 
 from devices.schema import DeviceSpec
 from partitioner.driver import Driver
-from partitioner.errors import InvalidSystem, suggest
+from partitioner.errors import HetplanError, InvalidSystem, suggest
+from partitioner.runtime.program import describe
 
+ENTRY_POINT_GROUP = "hetplan.drivers"
 BUILT_IN = {
     "onnxruntime": "devices.ort:OnnxRuntimeDriver",
     "simulated": "devices.simulated:SimulatedDriver",
+    "openvino": "devices.ov:OpenVinoDriver",
+    "dask": "devices.remote:DaskDriver",
 }
+# By driver: the module that it needs, and the extra that brings it.
+_EXTRAS = {"openvino": ("openvino", "openvino"), "dask": ("distributed", "cluster")}
+
+DriverFactory = Callable[[DeviceSpec], Driver]
+
+
+def driver_names() -> list[str]:
+    return list(dict.fromkeys([*BUILT_IN, *sorted(_installed())]))
+
+
+def driver_factory(name: str) -> DriverFactory:
+    """Raises InvalidSystem, saying what to install, if the driver cannot be loaded."""
+    if name in _EXTRAS and find_spec(_EXTRAS[name][0]) is None:
+        raise InvalidSystem(
+            f"the {name} driver is not installed; run: pip install 'hetplan[{_EXTRAS[name][1]}]'"
+        )
+    # No package can take over the name of a built-in driver.
+    if name in BUILT_IN:
+        entry = EntryPoint(name, BUILT_IN[name], ENTRY_POINT_GROUP)
+    elif name in (installed := _installed()):
+        entry = installed[name]
+    else:
+        raise InvalidSystem(f"unknown driver {name!r}{suggest(name, driver_names())}")
+    try:
+        factory: DriverFactory = entry.load()
+    except Exception as cause:
+        raise InvalidSystem(
+            f"the {name} driver ({entry.value}) cannot be loaded: {describe(cause)}"
+        ) from cause
+    return factory
 
 
 def create_driver(spec: DeviceSpec) -> Driver:
-    if spec.driver not in BUILT_IN:
+    try:
+        factory = driver_factory(spec.driver)
+    except InvalidSystem as cause:
+        raise InvalidSystem(f"device {spec.name!r}: {cause}") from cause
+    try:
+        return factory(spec)
+    except HetplanError:
+        raise
+    except Exception as cause:
         raise InvalidSystem(
-            f"device {spec.name!r}: unknown driver {spec.driver!r}{suggest(spec.driver, BUILT_IN)}"
-        )
-    module, _, name = BUILT_IN[spec.driver].partition(":")
-    driver: Driver = getattr(importlib.import_module(module), name)(spec)
-    return driver
+            f"device {spec.name!r}: the {spec.driver} driver did not start: {describe(cause)}"
+        ) from cause
+
+
+def _installed() -> Mapping[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}

@@ -180,6 +180,21 @@ class Graph:
             outputs=tuple(outputs),
         )
 
+    def segment(self, operations: Sequence[str]) -> Graph:
+        """Like `part`, taking and giving whatever crosses the boundary of these operations."""
+        inside = set(operations)
+        chosen = [self.by_name[name] for name in operations]
+        written = dict.fromkeys(name for op in chosen for name in op.writes)
+        read = dict.fromkeys(name for op in chosen for name in op.reads if name not in written)
+        inputs = [name for name in read if not self.operands[name].constant]
+        outputs = [
+            name
+            for name in written
+            if name in self.outputs
+            or any(op.name not in inside for op in self.consumers.get(name, ()))
+        ]
+        return self.part(operations, inputs, outputs)
+
 
 def in_runnable_order(
     operations: Sequence[Operation], given: Collection[str], outputs: Iterable[str]

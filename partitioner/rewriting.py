@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from partitioner.graph import Graph, Operand, Operation
+from partitioner.graph import Graph, Operand, Operation, Weights
 
 
 class Names:
@@ -39,6 +39,21 @@ def nested_graphs(graph: Graph) -> Iterator[Graph]:
     for op in graph.operations:
         for body in op.bodies.values():
             yield from nested_graphs(body)
+
+
+def with_weights(graph: Graph, weights_of: Callable[[Operand], Weights | None]) -> Graph:
+    """The graph with each constant's values replaced, in its bodies too."""
+    operands = {
+        name: replace(operand, data=weights_of(operand)) if operand.constant else operand
+        for name, operand in graph.operands.items()
+    }
+    operations = tuple(
+        replace(op, bodies={key: with_weights(body, weights_of) for key, body in op.bodies.items()})
+        if op.bodies
+        else op
+        for op in graph.operations
+    )
+    return replace(graph, operands=operands, operations=operations)
 
 
 def names_in(graph: Graph) -> tuple[Names, Names]:

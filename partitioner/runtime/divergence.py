@@ -111,6 +111,13 @@ def verify(
         return Verification(comparisons, random, controller.report.fallbacks)
 
 
+def compare(actual: Value, expected: Value, tolerance: float | None = None) -> str | None:
+    """How two values differ, if by more than the tolerance, which by default goes by dtype."""
+    allowed = _tolerance(expected, False, False) if tolerance is None else tolerance
+    error, note = _difference(actual, expected)
+    return note or (f"it is off by {error:.1e} of its peak" if error and error > allowed else None)
+
+
 def _unsplit(
     compiled: CompiledModel,
     graph: Graph,

@@ -1,0 +1,175 @@
+"""The `openvino` driver."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import openvino
+
+from devices.base import GUESSED_ACCELERATOR, BaseDriver
+from devices.ort import CpuOptions
+from devices.ov_dtypes import unfaithful
+from devices.ov_prepared import OpenVinoPrepared, Request, openvino_message
+from devices.probing import Prober
+from devices.schema import DeviceSpec
+from partitioner.driver import Prepared, PrepareOptions, Value
+from partitioner.errors import DeviceFailed, InvalidSystem, suggest
+from partitioner.formats.onnx_whole import write_whole_onnx
+from partitioner.graph import Graph
+
+
+class OpenVinoOptions(CpuOptions):
+    device: str = "CPU"
+    # The user's word that every int64 value fits in 32 bits, as token ids do.
+    int64_fits_32_bits: bool = False
+    properties: dict[str, str | bool | int] = {}
+
+
+@cache
+def _core() -> Any:
+    return openvino.Core()
+
+
+class OpenVinoDriver(BaseDriver):
+    version = openvino.__version__.partition("-")[0]
+    thread_safe = True
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        super().__init__(spec)
+        self._options = self.parse_options(OpenVinoOptions)
+        self._device = self._options.device.upper()
+        self._check_options()
+        self._precisions = _core().get_property(self._device, "OPTIMIZATION_CAPABILITIES")
+        self._prober = Prober(self._query, lambda error: f"OpenVINO: {openvino_message(error)}")
+
+    @classmethod
+    def discover(cls) -> Sequence[Mapping[str, Any]]:
+        return [
+            {
+                "name": f"openvino-{device.lower()}",
+                "description": f"{_core().get_property(device, 'FULL_DEVICE_NAME').strip()}, "
+                "through OpenVINO.",
+                "options": {"device": device},
+                **({"launch_us": 20} if device == "CPU" else GUESSED_ACCELERATOR),
+            }
+            for device in _core().available_devices
+        ]
+
+    def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
+        if "FP32" not in self._precisions and not options.relaxed:
+            reason = f"OpenVINO's {self._device} has no float32; allow float16 with `relaxed`"
+            return dict.fromkeys(graph.by_name, reason)
+        refused = unfaithful(graph, self._options.int64_fits_32_bits)
+        rest = [op for op in graph.operations if op.name not in refused]
+        return {**refused, **self._prober.refused(graph, rest)}
+
+    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
+        return OpenVinoPrepared(self._compile(sub_model, options)[1], sub_model)
+
+    def profile(
+        self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
+    ) -> dict[str, float]:
+        """A fused kernel's time is shared evenly among the operations in it."""
+        model, compiled = self._compile(sub_model, options, PERF_COUNT=True)
+        members = _kernel_members(model, compiled, sub_model)
+        samples: dict[str, list[float]] = defaultdict(list)
+        request = Request(compiled)
+        for _ in range(runs + 1):
+            request.run(inputs, [None] * len(sub_model.outputs))
+            for kernel in request.native.profiling_info:
+                samples[kernel.node_name].append(kernel.real_time.total_seconds() * 1e6)
+        times = dict.fromkeys(sub_model.by_name, 0.0)
+        for kernel, means in samples.items():
+            # Its counters are means over all runs so far, from which each run's time follows.
+            each = [(n + 1) * means[n] - n * means[n - 1] for n in range(1, len(means))]
+            for name in members.get(kernel, ()):
+                times[name] += max(0.0, statistics.median(each or means)) / len(members[kernel])
+        return times
+
+    def _check_options(self) -> None:
+        place, devices = f"options of device {self.name!r}", _core().available_devices
+        # `GPU` stands for `GPU.0`. AUTO and HETERO would move work to the CPU in silence.
+        if self._device not in devices and f"{self._device}.0" not in devices:
+            raise InvalidSystem(
+                f"{place}: OpenVINO finds no {self._device!r} here{suggest(self._device, devices)}"
+            )
+        if self._options.threads and self._device != "CPU":
+            raise InvalidSystem(f"{place}: `threads` is for OpenVINO's CPU only")
+        known = [*_core().get_property(self._device, "SUPPORTED_PROPERTIES"), "CACHE_DIR"]
+        for key in self._options.properties:
+            if key not in known:
+                raise InvalidSystem(f"{place}: unknown property {key!r}{suggest(key, known)}")
+
+    def _properties(self, options: PrepareOptions) -> dict[str, Any]:
+        # Left alone, it picks bfloat16 or float16 wherever the hardware has them.
+        halved = options.relaxed and "FP16" in self._precisions
+        properties: dict[str, Any] = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "f16" if halved else "f32",
+        }
+        if self._device == "CPU":
+            # Pinned threads would fight those of the other devices for the same cores.
+            properties |= {"ENABLE_CPU_PINNING": False, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        if self._options.threads:
+            properties["INFERENCE_NUM_THREADS"] = self._options.threads
+        return properties | self._options.properties
+
+    def _compile(self, graph: Graph, options: PrepareOptions, **more: Any) -> tuple[Any, Any]:
+        content = write_whole_onnx(graph)
+        try:
+            model = _core().read_model(content)
+            properties = self._properties(options) | more
+            return model, _core().compile_model(model, self._device, properties)
+        except Exception as error:  # the runtime's errors have no common base
+            raise DeviceFailed(f"OpenVINO: {openvino_message(error)}") from error
+
+    def _query(self, graph: Graph) -> dict[str, str]:
+        model = _core().read_model(write_whole_onnx(graph))
+        taken = _core().query_model(model, self._device)
+        return {
+            owner: f"OpenVINO's {self._device} does not take it"
+            for node, owner in _owners(model, graph).items()
+            if node not in taken
+        }
+
+
+def _owners(model: Any, graph: Graph) -> dict[str, str]:
+    """By node of OpenVINO's model, the operation that it came from. One may become several."""
+    owners: dict[str, str] = {}
+    for node in reversed(model.get_ordered_ops()):
+        if node.get_type_name() in ("Parameter", "Constant", "Result"):
+            continue
+        ports = node.outputs()
+        written = sorted(n for port in ports for n in port.get_names() if n in graph.producers)
+        readers = [
+            owners.get(reader.get_node().get_friendly_name())
+            for port in ports
+            for reader in port.get_target_inputs()
+        ]
+        candidates = [graph.producers[name].name for name in written] + sorted(
+            filter(None, readers)
+        )
+        if candidates:
+            owners[node.get_friendly_name()] = candidates[0]
+    return owners
+
+
+def _kernel_members(model: Any, compiled: Any, graph: Graph) -> dict[str, list[str]]:
+    """By kernel, the operations fused into it. A kernel of OpenVINO's own joins its reader's."""
+    owners = _owners(model, graph)
+    members: dict[str, list[str]] = {}
+    for node in reversed(compiled.get_runtime_model().get_ordered_ops()):
+        kernel = node.get_friendly_name()
+        fused = [kernel, *node.get_rt_info()["originalLayersNames"].astype(str).split(",")]
+        names = [owners[name] for name in fused if name in owners] or [
+            name
+            for port in node.outputs()
+            for reader in port.get_target_inputs()
+            for name in members[reader.get_node().get_friendly_name()]
+        ]
+        members[kernel] = sorted(set(names))
+    return members

@@ -1,0 +1,72 @@
+"""Asks a runtime what it takes, when all that it can be asked is to open a model."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from partitioner.dtypes import Array, numpy_dtype
+from partitioner.formats.onnx_writer import write_onnx
+from partitioner.graph import Graph, Operation
+from partitioner.rewriting import with_weights
+
+# Gives a reason for each operation that is refused, or raises if the model cannot be opened.
+Query = Callable[[Graph], Mapping[str, str]]
+
+_REMEMBERED = 16
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """Stands in for weights whose values do not matter to the question."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def digest(self) -> str:
+        return f"zeros {self.dtype} {self.shape}"
+
+    def array(self) -> Array:
+        if self.dtype == "string":
+            return np.full(self.shape, "", object)
+        return np.zeros(self.shape, numpy_dtype(self.dtype))
+
+
+class Prober:
+    """Remembers its last answers, since planning, verifying and explaining each ask."""
+
+    def __init__(self, query: Query, describe: Callable[[Exception], str]) -> None:
+        self._query, self._describe = query, describe
+        self._answers: OrderedDict[str, Mapping[str, str]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def refused(self, graph: Graph, operations: Sequence[Operation]) -> Mapping[str, str]:
+        if not operations:
+            return {}
+        filled = with_weights(
+            graph, lambda o: o.data or Zeros(str(o.dtype), tuple(o.estimated_shape))
+        )
+        names = [op.name for op in operations]
+        # The values of large weights decide nothing, and reading them all would take long.
+        key = replace(write_onnx(filled.segment(names)), external={}).digest
+        with self._lock:
+            if key not in self._answers:
+                self._answers[key] = self._bisect(filled, names)
+                if len(self._answers) > _REMEMBERED:
+                    self._answers.popitem(last=False)
+            return self._answers[key]
+
+    def _bisect(self, graph: Graph, names: Sequence[str]) -> dict[str, str]:
+        """One operation that the runtime cannot open must not cost it all the others."""
+        try:
+            return dict(self._query(graph.segment(names)))
+        except Exception as error:  # native code raises many kinds, with no common base
+            if len(names) == 1:
+                return {names[0]: self._describe(error)}
+        middle = len(names) // 2
+        return self._bisect(graph, names[:middle]) | self._bisect(graph, names[middle:])

@@ -1,0 +1,89 @@
+"""The worker's end of the `dask` driver: it holds the real driver, its steps and their weights."""
+
+from __future__ import annotations
+
+import pickle
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from devices.registry import create_driver
+from devices.remote_parcel import unpack
+from devices.schema import DeviceSpec
+from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value
+from partitioner.dtypes import Array
+from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.formats.weights import Spill
+from partitioner.graph import Weights
+from partitioner.runtime.program import describe
+from partitioner.runtime.serialising import bind
+
+
+@dataclass
+class _Step:
+    weights: dict[str, Weights] = field(default_factory=dict)
+    # The driver keeps its own copy of a weight, so ours waits in a file for the next step.
+    spill: Spill = field(default_factory=Spill)
+    prepared: Prepared | None = None
+    run: Run | None = None
+
+
+class DeviceActor:
+    """Dask calls an actor from one thread, so the driver need not be thread-safe."""
+
+    def __init__(self, spec: Mapping[str, Any], client_version: str) -> None:
+        if client_version != version("hetplan"):
+            raise DeviceFailed(
+                f"the worker has hetplan {version('hetplan')}, not {client_version} like its client"
+            )
+        self._driver = create_driver(DeviceSpec.model_validate(spec))
+        self._steps: dict[int, _Step] = {}
+        self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
+
+    def call(self, request: bytes) -> bytes:
+        """Pickled by us, since Dask would turn tuples into lists and rebuild arrays by its rules.
+
+        An error is an answer like any other, so that the client can tell it from a lost worker.
+        """
+        try:
+            method, arguments = pickle.loads(request)
+            return pickle.dumps(getattr(self, f"_{method}")(*arguments), pickle.HIGHEST_PROTOCOL)
+        except HetplanError as error:
+            return pickle.dumps(error)
+        except Exception as error:
+            return pickle.dumps(DeviceFailed(describe(error)))
+
+    def __del__(self) -> None:
+        for number in list(getattr(self, "_steps", ())):
+            self._close(number)
+
+    def _refusals(self, graph: bytes, options: PrepareOptions) -> dict[str, Sequence[Refusal]]:
+        return dict(self._driver.refusals(unpack(graph, {}), options))
+
+    def _begin(self, number: int, keys: Sequence[str]) -> list[str]:
+        """Gives the keys of the weights that are not here yet."""
+        here = {key: weights for key in keys if (weights := self._held.get(key))}
+        self._steps[number] = _Step(here)
+        return [key for key in keys if key not in here]
+
+    def _receive(self, number: int, arrays: Mapping[str, Array]) -> None:
+        step = self._steps[number]
+        for key, values in arrays.items():
+            step.weights[key] = self._held[key] = step.spill.keep(values)
+
+    def _prepare(self, number: int, graph: bytes, options: PrepareOptions) -> None:
+        step = self._steps[number]
+        step.prepared = self._driver.prepare(unpack(graph, step.weights), options)
+        step.run = bind(step.prepared)
+
+    def _run(self, number: int, inputs: Sequence[Value], outputs: int) -> list[Value]:
+        run = self._steps[number].run
+        assert run is not None
+        return list(run(inputs, [None] * outputs))
+
+    def _close(self, number: int) -> None:
+        step = self._steps.pop(number, None)
+        if step and step.prepared:
+            step.prepared.close()
