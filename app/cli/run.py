@@ -75,7 +75,7 @@ def run(
     folder = results.outputs if many else None
     if folder:
         check_output_folder(folder, [*given, model])
-    known = [] if is_stream else listed(given, [*read, *written, folder])
+    known = [] if is_stream else listed(given, [*read, folder])
     read += [source.path for source in known]
     check_writable(None if many else results.outputs, *written, sources=[*read, folder])
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from partitioner import CompiledModel, Observer
+from partitioner import CompiledModel
+from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.graph import Graph
 from partitioner.runtime.batch import MAX_WORKERS
@@ -103,14 +103,17 @@ class Job:
         self._tracer = Tracer() if results.trace else None
         self._ranges: RangeRecorder | None = None
 
-    def compile(self, inputs: Inputs | None, observers: Sequence[Observer] = ()) -> CompiledModel:
-        arguments = (self._model, inputs, self.planning, self.running)
-        if self._tracer:
-            compiled = compile_for(*arguments, [*observers, self._tracer], self._tracer.watch)
-        else:
-            compiled = compile_for(*arguments, observers)
+    def compile(self, inputs: Inputs | None) -> CompiledModel:
+        tracer, untraced = self._tracer, list[System]()
+
+        def adapt(system: System) -> System:
+            untraced.append(system)
+            return tracer.watch(system) if tracer else system
+
+        observers = [tracer] if tracer else []
+        compiled = compile_for(self._model, inputs, self.planning, self.running, observers, adapt)
         if self.results.ranges:
-            self._ranges = RangeRecorder(compiled)
+            self._ranges = RangeRecorder(compiled, untraced[0])
         return compiled
 
     def execute(self, compiled: CompiledModel, inputs: Inputs) -> RunResult:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.driver import PrepareOptions, Value
+from partitioner.driver import PrepareOptions, System, Value
 from partitioner.dtypes import dtype_of, is_float
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operation
@@ -18,6 +18,7 @@ from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.control_flow import run_control_flow
 from partitioner.runtime.drawings import Place, places
 from partitioner.runtime.program import Target
+from partitioner.runtime.settings import RunSettings
 
 FORMAT_VERSION = 1
 # Every tensor of a segment is in memory at once.
@@ -47,11 +48,13 @@ class RangeRecorder:
     threads.
     """
 
-    def __init__(self, compiled: CompiledModel) -> None:
+    def __init__(self, compiled: CompiledModel, system: System | None = None) -> None:
+        """`system` stands in for the compiled model's, to keep these runs out of a trace."""
         self._model = compiled.model
         # With its dimensions unbound, one set of segments serves inputs of every size.
         graph = specialise(compiled.model, limits=compiled.settings.limits)
-        self._probe = _Probe(graph, compiled, places(compiled.plan, compiled.graph))
+        placed = places(compiled.plan, compiled.graph)
+        self._probe = _Probe(graph, system or compiled.system, compiled.settings, placed)
         self._ranges: dict[str, Range] = {}
         self._lock = threading.Lock()
 
@@ -79,8 +82,10 @@ class RangeRecorder:
 class _Probe:
     """A graph cut into segments, each of which gives out all that it computes."""
 
-    def __init__(self, graph: Graph, compiled: CompiledModel, placed: Mapping[str, Place]) -> None:
-        system, self._graph = compiled.system, graph
+    def __init__(
+        self, graph: Graph, system: System, settings: RunSettings, placed: Mapping[str, Place]
+    ) -> None:
+        self._graph = graph
         self._segments = []
         for operations in _segments(graph):
             written = dict.fromkeys(name for op in operations for name in op.writes)
@@ -90,9 +95,9 @@ class _Probe:
             first = operations[0]
             on_host = not first.vendor or first.name not in placed
             driver = system.driver(system.host if on_host else placed[first.name].device)
-            self._segments.append(Target(driver, part, PrepareOptions(), compiled.settings))
+            self._segments.append(Target(driver, part, PrepareOptions(), settings))
         self._bodies = {
-            (op.name, key): _Probe(body, compiled, placed)
+            (op.name, key): _Probe(body, system, settings, placed)
             for op in graph.operations
             if op.type in _ENTERED
             for key, body in op.bodies.items()

@@ -31,8 +31,17 @@ class TensorEntry(Record):
     type: str | None = None
 
 
+class ControlEntry(Record):
+    """An If or Loop, for a runtime that would evaluate it without reading protobuf."""
+
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+
+
 class StepEntry(Record):
     file: FileName
+    operation: ControlEntry | None = None
     bodies: dict[str, GraphEntry] | None = None
 
 
@@ -46,7 +55,7 @@ class GraphEntry(Record):
     # Every input and output, and all that crosses steps.
     tensors: dict[str, TensorEntry]
     steps: list[StepEntry]
-    # A model without inputs that gives the outputs that are constants.
+    # A model without inputs that gives the constants among the outputs and `operation`s' inputs.
     constants: FileName | None = None
     # For each member of a quantised group: the group's operation, and its integer type.
     groups: dict[str, tuple[str, Dtype]] = {}

@@ -17,7 +17,13 @@ from partitioner.formats.onnx_files import WeightStore, container_type, write_mo
 from partitioner.graph import Graph, Operand
 from partitioner.planning.plan import Plan
 from partitioner.runtime.bundle import manifest as names
-from partitioner.runtime.bundle.manifest import GraphEntry, Manifest, StepEntry, TensorEntry
+from partitioner.runtime.bundle.manifest import (
+    ControlEntry,
+    GraphEntry,
+    Manifest,
+    StepEntry,
+    TensorEntry,
+)
 from partitioner.runtime.compiling import graph_of_plan
 
 _OWN_FILE = re.compile(r"(step-[\d.]+|constants[-\d.]*)\.onnx")
@@ -92,19 +98,22 @@ def _write_graph(
     graph: Graph, source: Graph, plan: Plan, folder: Path, store: WeightStore, place: list[int]
 ) -> GraphEntry:
     """Files are named by numbers alone: a step's index, then a body's, then a step's in that…"""
-    steps = []
+    steps, wanted = [], list(graph.outputs)
     for step in plan.steps:
         here = [*place, step.index]
         file = f"step-{'.'.join(map(str, here))}.onnx"
         part = graph.part(step.operations, step.inputs, step.outputs)
         write_model(_with_declared_ranks(part, source), folder / file, store)
-        bodies = {}
+        op, control, bodies = part.operations[0], None, {}
+        if step.bodies:
+            control = ControlEntry(type=op.type, inputs=list(op.inputs), outputs=list(op.outputs))
+            wanted += filter(None, op.inputs)
         for number, (attribute, body_plan) in enumerate((step.bodies or {}).items()):
-            body = part.operations[0].bodies[attribute]
+            body = op.bodies[attribute]
             bodies[attribute] = _write_graph(body, body, body_plan, folder, store, [*here, number])
-        steps.append(StepEntry(file=file, bodies=bodies or None))
+        steps.append(StepEntry(file=file, operation=control, bodies=bodies or None))
     constants_file = None
-    if constants := [n for n in dict.fromkeys(graph.outputs) if graph.operands[n].constant]:
+    if constants := [n for n in dict.fromkeys(wanted) if graph.operands[n].constant]:
         constants_file = f"constants{'-' if place else ''}{'.'.join(map(str, place))}.onnx"
         write_model(graph.part((), (), constants), folder / constants_file, store)
     crossing = [name for step in plan.steps for name in step.temps_as_outputs]
