@@ -40,8 +40,14 @@ def digest(spec: SystemSpec) -> str:
 
 
 def document_of(spec: SystemSpec) -> dict[str, Any]:
-    digest(spec)  # refuses what JSON cannot express
-    return spec.model_dump(mode="json", exclude_unset=True)
+    try:
+        document = spec.model_dump(mode="json", exclude_unset=True)
+        json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError as cause:
+        raise InvalidSystem(
+            f"the system holds a value that JSON cannot express: {cause}"
+        ) from cause
+    return document
 
 
 def read_clients_system(source: bytes | Mapping[str, Any]) -> SystemSpec:

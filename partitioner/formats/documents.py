@@ -23,7 +23,12 @@ class Schema(BaseModel):
     """A misspelt key is an error, never ignored."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        # By default NaN and the infinities in free-form data all dump as null, and so hash alike.
+        ser_json_inf_nan="constants",
     )
 
 
