@@ -79,7 +79,7 @@ class _Search:
         seeds = sorted(seeds, key=lambda seed: seed.cost(self._options.objective))
         limited = bool(self._resources) or self._pool_limit is not None
         starts = [schedule_of(seed) for seed in seeds[:1] if len(seed.steps) > 1]
-        share = self._work.share(0.15 if self._resources else 0.4 if limited else 1.0)
+        share = self._work.share(0.2 if self._resources else 0.4 if limited else 1.0)
         steps, self.bound = least_cost(problem, self._tariff, starts, share)
         self._priced_bound = self.bound
         kept = incumbent.offer(price(problem, steps))

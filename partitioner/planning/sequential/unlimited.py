@@ -65,13 +65,13 @@ class _Search:
 
     def sweep_everything(self) -> tuple[list[Step], float] | None:
         problem, work = self._problem, self._work
-        most_sets = 0.3 * work.left / _WORK_PER_SET_AND_DEVICE / len(problem.devices)
+        most_sets = 0.45 * work.left / _WORK_PER_SET_AND_DEVICE / len(problem.devices)
         if most_live_tensors(problem, self._units) > _MOST_LIVE_TENSORS:
             return None
         blocks = whole_lattice(problem, max(most_sets, ALWAYS_SWEPT), work)
         if blocks is None:
             return None
-        share = work.share(0.5, at_least=50 * ALWAYS_SWEPT)
+        share = work.share(0.9, at_least=50 * ALWAYS_SWEPT)
         steps, exact = sweep(problem, self._tariff, blocks, _MOST_LABELS, share)
         if exact:
             return steps, self._plain.cost_of(problem, price(problem, steps))
