@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from partitioner import load_model, plan_model
+from partitioner import advise, compare, load_model, plan_model
 
+from ..web.report import report_html
+from ..web.view import view_of
 from .options import JsonFlag, ModelArgument, Planning
 from .plan_report import print_plan
 from .terminal import check_writable, print_json, progress_bar, write_text
@@ -20,16 +22,27 @@ def plan(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
     ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option("--html", metavar="FILE", help="Save a report that opens offline."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Split a model into steps on a system's devices."""
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
-    check_writable(output, sources=[model, planning.system])
+    check_writable(output, html, sources=[model, planning.system])
     system, graph = planning.load_system(), load_model(model)
     with progress_bar("Planning") as keywords["progress"]:
         result = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
     if output:
         write_text(output, result.to_json(indent=2) + "\n")
+    if html:
+        effort = result.options.effort
+        with progress_bar("Looking for advice") as progress:
+            advice = advise(graph, system, result, effort=effort, progress=progress)
+        with progress_bar("Tracing the frontier") as progress:
+            comparison = compare(graph, system, result, strategies=["search"], progress=progress)
+        write_text(html, report_html(view_of(graph, system, result), advice, comparison))
     if as_json:
         print_json(result.to_dict())
     else:

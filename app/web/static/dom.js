@@ -1,0 +1,54 @@
+// Builds elements. Strings only ever become text nodes, so a name from a model stays text.
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (value === null || value === undefined || value === false) continue;
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    // Through the object model, since the security policy forbids style attributes.
+    else if (name === "style") Object.assign(element.style, value);
+    else element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+function make(create, selector, rest) {
+  const [tag, ...classes] = selector.split(".");
+  const hasAttributes = rest[0]?.constructor === Object;
+  const element = build(create(tag), hasAttributes ? rest[0] : null, rest.slice(+hasAttributes));
+  if (classes.length) element.classList.add(...classes);
+  return element;
+}
+
+/** `h("a.quiet", { href }, "text", [more])`: the attributes may be left out. */
+export function h(selector, ...rest) {
+  return make((tag) => document.createElement(tag), selector, rest);
+}
+
+export function svg(selector, ...rest) {
+  return make((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, rest);
+}
+
+/** Replaces the children. Lists are flattened; null, undefined and false are passed over. */
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child !== null && child !== undefined && child !== false) element.append(child);
+  }
+  return element;
+}
+
+export function button(label, onclick, attributes = {}) {
+  return h("button", { type: "button", onclick, ...attributes }, label);
+}
+
+let lastId = 0;
+
+export function newId() {
+  return `id${++lastId}`;
+}
+
+export function download(name, type, content) {
+  const href = URL.createObjectURL(new Blob([content], { type }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,70 @@
+// Figures in words, with the units that the command line uses.
+
+export function count(number) {
+  return number.toLocaleString("en-US", { maximumFractionDigits: 0 });
+}
+
+export function counted(number, noun) {
+  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+export function time(us) {
+  if (us < 999.5) return `${us.toFixed(us >= 100 || us === 0 ? 0 : us < 1 ? 2 : 1)} µs`;
+  return us < 1e6 ? `${(us / 1e3).toFixed(2)} ms` : `${(us / 1e6).toFixed(2)} s`;
+}
+
+/** Three digits at most, for axes and other tight places. */
+export function shortTime(us) {
+  const [scale, unit] = us < 999.5 ? [1, "µs"] : us < 999_500 ? [1e3, "ms"] : [1e6, "s"];
+  return `${Number((us / scale).toPrecision(3))} ${unit}`;
+}
+
+export function bytes(size) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; size >= 1024 && unit < units.length - 1; unit++) size /= 1024;
+  return `${Number(size.toFixed(size >= 100 ? 0 : 1))} ${units[unit]}`;
+}
+
+export function percent(share) {
+  return share > 0 && share < 0.0005 ? "<0.1%" : `${(share * 100).toFixed(1)}%`;
+}
+
+export function energy(units) {
+  return `${units < 100 ? Number(units.toPrecision(3)) : count(units)} units`;
+}
+
+export const FIGURES = {
+  latency: { key: "latency_us", name: "latency", meaning: "one step after another" },
+  makespan: { key: "makespan_us", name: "makespan", meaning: "devices working side by side" },
+  throughput: { key: "period_us", name: "period", meaning: "between answers, with many in flight" },
+  energy: { key: "energy", name: "energy", meaning: "a unit is a microsecond of host work" },
+};
+
+export const STRATEGIES = {
+  search: "Search",
+  nnapi: "NNAPI’s rule",
+  priority: "Priority order",
+  host: "Host only",
+};
+
+export function costOf(plan) {
+  return plan.estimate[FIGURES[plan.objective].key];
+}
+
+export function cost(value, objective) {
+  return objective === "energy" ? energy(value) : time(value);
+}
+
+export function shape(dims) {
+  return dims ? `[${dims.map((dim) => dim ?? "?").join(", ")}]` : "[unknown rank]";
+}
+
+/** Keeps the end, where the names in a model differ. */
+export function tail(name, length) {
+  return name.length <= length ? name : `…${name.slice(1 - length)}`;
+}
+
+export function listed(names) {
+  return new Intl.ListFormat("en-GB").format(names);
+}

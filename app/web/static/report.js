@@ -1,0 +1,12 @@
+// The entry of a report: a plan that is in the file itself, read-only.
+
+import { adviceTable } from "./advice.js";
+import { h } from "./dom.js";
+import { frontier } from "./frontier.js";
+import { PlanModel } from "./model.js";
+import { masthead } from "./parts.js";
+import { planView } from "./plan-view.js";
+
+const { view, advice, comparison } = JSON.parse(document.getElementById("report-data").textContent);
+const panels = { advice: adviceTable(advice), frontier: frontier(comparison, view.plan) };
+document.body.append(masthead(null, h("span.soft", "Report")), h("main", planView(new PlanModel(view), panels)));

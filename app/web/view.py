@@ -1,0 +1,174 @@
+"""Everything that the page and the report show of a plan, as one document."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import Field
+
+from partitioner import Plan, explain
+from partitioner.driver import System
+from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.specialise import specialise
+from partitioner.graph import Graph, Operand, format_shape
+from partitioner.planning.explaining.records import HostGroup, OperationReason, Status, Verdict
+from partitioner.planning.plan import Record
+
+# The bodies around a graph, outermost first: an operation's name, and its attribute.
+Path = tuple[tuple[str, str], ...]
+
+
+class DeviceView(Record):
+    name: str
+    simulated: bool
+    operations: int
+    time_us: float = Field(description="Estimated, with its part of nested plans.")
+
+
+class TensorView(Record):
+    name: str
+    dtype: str
+    shape: str
+    bytes: int
+    constant: bool = False
+    assumed: bool = Field(default=False, description="Its size is known only at run time.")
+
+
+class GraphView(Record):
+    """The model, or a body in it. Tensor names are unique only within one."""
+
+    parent: int | None = None
+    operation: str | None = None
+    attribute: str | None = None
+    tensors: list[TensorView]
+
+
+class AlternativeView(Record):
+    device: str
+    verdict: Verdict
+    reasons: list[str]
+
+
+class OperationView(Record):
+    name: str
+    type: str
+    status: Status
+    reason: str
+    graph: int = 0
+    device: str | None = None
+    step: int | None = None
+    time_us: float | None = None
+    group: str | None = None
+    inputs: list[str] = []
+    outputs: list[str] = []
+    alternatives: list[AlternativeView] = []
+
+
+class View(Record):
+    """Only the modules of the same release read it, so it may change in any release."""
+
+    plan: Plan
+    devices: list[DeviceView]
+    graphs: list[GraphView]
+    operations: list[OperationView]
+    on_host: list[HostGroup]
+
+    def to_dict(self) -> dict[str, Any]:
+        # A large model has thousands of operations, and most of their fields are empty.
+        document = self.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
+        return {"plan": self.plan.to_dict(), **document}
+
+
+def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
+    explanation = explain(model, system, plan, limits=limits)
+    graphs = dict(_graphs(specialise(model, plan.model.shapes, plan.model.hints, limits), ()))
+    numbers = {path: number for number, path in enumerate(graphs)}
+    counts, times = _operation_counts(plan), _busy_times(plan)
+    return View(
+        plan=plan,
+        devices=[
+            DeviceView(
+                name=driver.name,
+                simulated=driver.simulated,
+                operations=counts[driver.name],
+                time_us=times.get(driver.name, 0.0),
+            )
+            for driver in system.drivers
+        ],
+        graphs=[
+            GraphView(
+                parent=numbers[path[:-1]] if path else None,
+                operation=path[-1][0] if path else None,
+                attribute=path[-1][1] if path else None,
+                tensors=[_tensor(operand) for operand in graph.operands.values()],
+            )
+            for path, graph in graphs.items()
+        ],
+        operations=[_operation(each, graphs, numbers) for each in explanation.operations],
+        on_host=explanation.on_host,
+    )
+
+
+def _graphs(graph: Graph, path: Path) -> Iterator[tuple[Path, Graph]]:
+    yield path, graph
+    for op in graph.operations:
+        for attribute, body in op.bodies.items():
+            yield from _graphs(body, (*path, (op.name, attribute)))
+
+
+def _tensor(operand: Operand) -> TensorView:
+    is_tensor = operand.kind == "tensor"
+    return TensorView(
+        name=operand.name,
+        dtype=operand.dtype or "unknown",
+        shape=format_shape(operand.shape) if is_tensor else operand.kind.replace("_", " "),
+        bytes=operand.estimated_bytes,
+        constant=operand.constant,
+        assumed=operand.static_shape is None,
+    )
+
+
+def _operation(
+    reason: OperationReason, graphs: dict[Path, Graph], numbers: dict[Path, int]
+) -> OperationView:
+    path = tuple((body.operation, body.attribute) for body in reason.within)
+    op = None if reason.device is None else graphs[path].by_name[reason.name]
+    return OperationView(
+        **reason.model_dump(exclude={"within", "alternatives"}),
+        graph=numbers[path],
+        inputs=list(op.reads) if op else [],
+        outputs=list(op.writes) if op else [],
+        alternatives=[
+            AlternativeView(
+                device=other.device,
+                verdict=other.verdict,
+                reasons=list(dict.fromkeys([other.reason, *(r.reason for r in other.refusals)])),
+            )
+            for other in reason.alternatives
+        ],
+    )
+
+
+def _operation_counts(plan: Plan) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for step in plan.steps:
+        counts[step.device] += len(step.operations)
+        for body in (step.bodies or {}).values():
+            counts += _operation_counts(body)
+    return counts
+
+
+def _busy_times(plan: Plan) -> dict[str, float]:
+    """A step with nested plans costs a multiple of its dearest one, and is shared out as that is."""
+    times: dict[str, float] = {}
+    for step in plan.steps:
+        dearest = max((step.bodies or {}).values(), key=lambda body: body.cost, default=None)
+        weights = _busy_times(dearest) if dearest else {}
+        if not any(weights.values()):
+            weights = {step.device: 1.0}
+        total = sum(weights.values())
+        for device, weight in weights.items():
+            times[device] = times.get(device, 0.0) + step.estimate.time_us * weight / total
+    return times
