@@ -17,7 +17,7 @@ from .access import SiteCheck, check_token
 from .common import service_of
 from .errors import handle_errors
 from .gate import Gate
-from .routes import analysis, executions, inference, jobs, models, operation, plans, systems
+from .routes import analysis, executions, inference, jobs, models, operation, page, plans, systems
 from .schema import add_body_schemas
 
 # Routes are tried in order, so inference comes first. All of these need the token.
@@ -30,6 +30,7 @@ ROUTERS = [
     systems.router,
     jobs.router,
     operation.router,
+    page.router,
 ]
 _PROBLEM = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
 _ERRORS: dict[int | str, dict[str, Any]] = {
@@ -57,6 +58,7 @@ def create_api(service: Service, loopback: bool) -> FastAPI:
     for router in ROUTERS:
         api.include_router(router, dependencies=checks)
     api.include_router(operation.health)
+    api.include_router(page.files)
     add_body_schemas(api)
     handle_errors(api)
     api.add_middleware(Gate, sites=SiteCheck(service.settings, loopback), metrics=service.metrics)

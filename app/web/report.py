@@ -7,29 +7,25 @@ import hashlib
 import html
 import json
 import re
-from importlib.resources import files
 
 from partitioner import Advice, Comparison
 
+from .assets import LOCKED_DOWN, assets
 from .view import View
 
-# Nothing is fetched, and no string can become markup or code.
-LOCKED_DOWN = (
-    "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
-)
 _STYLES = ("base.css", "plan.css", "charts.css")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async function|function|const|class) (\w+))", re.MULTILINE)
 
 
 def report_html(view: View, advice: Advice, comparison: Comparison) -> str:
-    script, style = _linked("report.js"), "".join(map(_source, _STYLES))
+    script, style = _linked("report.js"), "".join(assets()[name] for name in _STYLES)
     policy = f"{LOCKED_DOWN}; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:"
     data = {"view": view.to_dict(), "advice": advice.to_dict(), "comparison": comparison.to_dict()}
     # Without a "<", no name can end the element or open a comment.
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     title = html.escape(f"{view.plan.model.name} on {view.plan.system.name}")
-    icon = base64.b64encode(_source("icon.svg").encode()).decode()
+    icon = base64.b64encode(assets()["icon.svg"].encode()).decode()
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -49,10 +45,6 @@ def report_html(view: View, advice: Advice, comparison: Comparison) -> str:
 """
 
 
-def _source(name: str) -> str:
-    return (files(__package__) / "static" / name).read_text(encoding="utf-8")
-
-
 def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
@@ -65,7 +57,7 @@ def _linked(entry: str) -> str:
     linked: dict[str, str] = {}
 
     def link(name: str) -> None:
-        source = _source(name)
+        source = assets()[name]
         for _, imported in _IMPORT.findall(source):
             if imported not in linked:
                 link(imported)

@@ -161,7 +161,7 @@ def _operation_counts(plan: Plan) -> Counter[str]:
 
 
 def _busy_times(plan: Plan) -> dict[str, float]:
-    """A step with nested plans costs a multiple of its dearest one, and is shared out as that is."""
+    """A step with nested plans costs a multiple of the dearest, and is shared out like it."""
     times: dict[str, float] = {}
     for step in plan.steps:
         dearest = max((step.bodies or {}).values(), key=lambda body: body.cost, default=None)

@@ -21,7 +21,7 @@ export function adviceTable(advice) {
   return [
     footing.cost < footing.plan_cost * 0.999 &&
       h("p.note", `${remedy} reaches ${cost(footing.cost, objective)} with no change at all. Gains start from there.`),
-    best ? firstFew(advice.suggestions, 7, (some) => table(headers, some.map(row))) : empty("No change that was tried gains as much as 0.1%."),
+    best ? firstFew(advice.suggestions, 10, (some) => table(headers, some.map(row))) : empty("No change that was tried gains as much as 0.1%."),
     h(
       "p.caption",
       `Tried ${counted(advice.tried, "change")}. `,

@@ -4,7 +4,7 @@ import { button, download, h } from "./dom.js";
 import { FIGURES, STRATEGIES, bytes, cost, costOf, count, counted, listed, percent, shape, time } from "./format.js";
 import { deviceChip, firstFew, meter, source } from "./parts.js";
 
-const SAME = 5e-4;
+const SAME = 0.005;
 
 export function heading(plan, tools) {
   const { options, model } = plan;
@@ -40,34 +40,25 @@ function headline(model) {
   const figure = FIGURES[plan.objective];
   const [number, unit] = cost(costOf(plan), plan.objective).split(" ");
   const simulated = [...model.devices.values()].filter((device) => device.simulated && device.operations);
-  const names = listed(simulated.map((device) => device.name));
+  const title = `The speed of ${listed(simulated.map((device) => device.name))} is stated in the system file, not measured.`;
   return h(
     "div.headline",
-    h("h2", `Estimated ${figure.name}`),
+    h("h2", `Estimated ${figure.name} `, simulated.length > 0 && source("simulated", title)),
     h("p.big", { title: figure.meaning }, number, " ", h("small", unit)),
-    h("p", verdict(plan)),
-    h(
-      "p.basis",
-      simulated.length
-        ? [source("simulated"), ` The speed of ${names} is stated, not measured.`]
-        : [source("estimated"), " From the cost model, not a run."],
-    ),
+    verdict(plan),
   );
 }
 
 function verdict(plan) {
-  if (!plan.steps.length) return "Nothing is left to run: each output is an input or a constant.";
+  if (!plan.steps.length) return h("p", "Nothing is left to run: each output is an input or a constant.");
   const [better, worse] = plan.objective === "energy" ? ["less than", "more than"] : ["faster than", "slower than"];
-  const phrases = [["host", "the host alone"], ["nnapi", "NNAPI’s rule"]].flatMap(([key, name]) => {
+  return [["host", "the host alone"], ["nnapi", "NNAPI’s rule"]].flatMap(([key, name]) => {
     const other = plan.baselines[key];
     if (key === plan.strategy || !other?.feasible || !other.cost || !costOf(plan)) return [];
     const ratio = other.cost / costOf(plan);
-    if (Math.abs(ratio - 1) < 10 * SAME) return [[`level with ${name}`]];
-    return [[h("b", `${Math.max(ratio, 1 / ratio).toFixed(2)}×`), ` ${ratio > 1 ? better : worse} ${name}`]];
+    if (Math.abs(ratio - 1) < SAME) return h("p", `Level with ${name}`);
+    return h("p", h("b", `${Math.max(ratio, 1 / ratio).toFixed(2)}×`), ` ${ratio > 1 ? better : worse} ${name}`);
   });
-  if (!phrases.length) return "No other placement rule has a figure to compare.";
-  if (phrases[0].length === 1) phrases[0] = [`L${phrases[0][0].slice(1)}`];
-  return [phrases[0], phrases[1] && [", ", phrases[1]], "."];
 }
 
 function baselines(plan) {
@@ -120,7 +111,7 @@ function figures(model) {
   const items = [
     ["Proven gap", proven ? "Optimal" : `≤ ${percent(plan.gap)}`, proven ? "no plan has a lower estimate" : bound],
     ["Steps", count(plan.steps.length), `${counted(running, "operation")}, ${count(plan.folded.length)} folded`],
-    ["Estimated hops", time(hops), `${percent(hops / (plan.estimate.latency_us || 1))} of the time, in launch and transfer`],
+    ["Estimated hops", time(hops), `launch and transfer: ${percent(hops / (plan.estimate.latency_us || 1))}`],
     ["Pool", bytes(pool.size), pool.size ? `${bytes(pool.size_without_reuse)} without reuse` : "no temporary needs it"],
     [otherName, otherValue, FIGURES[plan.objective === "latency" ? "energy" : "latency"].meaning],
   ];

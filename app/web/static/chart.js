@@ -31,9 +31,9 @@ export class Chart {
       if (this.scroller.clientWidth !== this.#width) requestAnimationFrame(() => this.redraw());
     }).observe(this.scroller);
     model.watch((what) => {
-      if (what === "scope") this.#zoom = 1;
-      if (what === "scope") this.redraw();
-      else this.#highlight();
+      if (what !== "scope") return this.#highlight();
+      this.#zoom = 1;
+      this.redraw();
     });
   }
 
@@ -71,7 +71,7 @@ export class Chart {
 
   #current() {
     const { step, tensor } = this.#model.selection;
-    return this.#drawn.items.findIndex(({ choice }) => (choice.step ? choice.step === step : choice.tensor === tensor));
+    return this.#drawn.items.findIndex(({ choice }) => (step && choice.step === step) || (tensor && choice.tensor === tensor));
   }
 
   #highlight() {

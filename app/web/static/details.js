@@ -32,7 +32,7 @@ function stepLink(model, step) {
 
 export function stepDetails(model, step) {
   const { estimate, scope } = step;
-  const report = scope === model.top && model.measured?.steps.find((each) => each.index === step.index);
+  const report = model.measured?.steps.find((each) => model.stepOf(each) === step);
   const part = (key) => h("i", { class: key, style: { flexGrow: estimate[`${key}_us`] / (estimate.time_us || 1) } });
   const parts = ["launch", "transfer", "compute"];
   const share = percent(estimate.time_us / (scope.plan.estimate.latency_us || 1));
@@ -46,7 +46,7 @@ export function stepDetails(model, step) {
       h("div.split", { class: step.device.colour }, parts.map(part)),
       h("p.legend", { class: step.device.colour }, parts.map((key) => h("span.key", h("i", { class: key }), `${key} ${time(estimate[`${key}_us`])}`))),
       facts([
-        report && ["Last run", time(report.wall_us), " ", source(report.simulated ? "simulated" : "measured")],
+        report && ["Last run", time(report.wall_us), " ", source("measured"), " ", report.simulated && source("simulated")],
         report?.fell_back && ["Fell back", `to ${report.device}: ${report.cause}`],
         ["Estimated energy", energy(estimate.energy)],
         ["Peak activations", bytes(step.peakBytes)],

@@ -3,7 +3,7 @@
 
 export const NODE_HEIGHT = 46;
 const TERMINAL_WIDTH = 26;
-const LEAST_PITCH = 66;
+const LEAST_PITCH = 62;
 const MOST_PITCH = 170;
 const TRACK = 13;
 const MOST_TRACKS = 7;
@@ -19,10 +19,14 @@ export function layOut(scope, available) {
   }));
   // Gutter n lies above lane n. An edge runs in the one beside its target, on its source's side.
   const gutters = Array.from({ length: scope.lanes.length + 1 }, () => []);
-  for (const route of routes) {
-    route.straight = route.from.next === route.to && route.to.x - route.from.right >= LABEL_WIDTH;
-    route.fromAbove = route.from.lane < route.to.lane || (route.from.lane === 0 && route.to.lane === 0);
-    if (!route.straight) gutters[route.to.lane + (route.fromAbove ? 0 : 1)].push(route);
+  const run = (route, fromAbove) => gutters[route.to.lane + (fromAbove ? 0 : 1)].push(Object.assign(route, { fromAbove }));
+  for (const route of routes.filter(({ from, to }) => from.lane !== to.lane)) run(route, route.from.lane < route.to.lane);
+  // An edge within a lane goes straight if it can, and otherwise by the quieter side.
+  const crowds = gutters.map((members) => members.length);
+  for (const route of routes.filter(({ from, to }) => from.lane === to.lane)) {
+    const { from, to } = route;
+    route.straight = from.next === to && to.x - from.right >= LABEL_WIDTH;
+    if (!route.straight) run(route, crowds[to.lane] <= crowds[to.lane + 1]);
   }
   const lanes = [];
   let y = 0;
@@ -37,7 +41,7 @@ export function layOut(scope, available) {
   const height = lanes.pop();
   for (const node of nodes.values()) node.y = lanes[node.lane];
   for (const route of routes) Object.assign(route, traced(route));
-  const width = Math.max(available, nodes.get("outputs").right + MARGIN);
+  const width = Math.max(available, Math.floor(nodes.get("outputs").right + MARGIN));
   return { width, height, lanes, nodes, routes };
 }
 
@@ -52,8 +56,8 @@ function placed(scope, available) {
   }
   const count = 1 + [...columns.values()].reduce((most, column) => Math.max(most, column), 0);
   const ends = 2 * (TERMINAL_WIDTH + MARGIN);
-  const pitch = Math.min(Math.max((available - ends - LABEL_WIDTH) / (count + 0.3), LEAST_PITCH), MOST_PITCH);
-  const gap = Math.max(12, Math.min(pitch - 76, 64));
+  const gap = Math.max(12, Math.min((available - ends) / (count + 1) - 70, 64));
+  const pitch = Math.min(Math.max((available - ends - gap) / count, LEAST_PITCH), MOST_PITCH);
   const start = MARGIN + TERMINAL_WIDTH + gap;
   const nodes = new Map([["inputs", { lane: 0, x: MARGIN, width: TERMINAL_WIDTH }]]);
   for (const [step, column] of columns) {

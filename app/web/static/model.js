@@ -44,6 +44,11 @@ export class PlanModel {
     this.#tell("measured");
   }
 
+  /** The step that a run's report is about, unless a device failed and another plan ran instead. */
+  stepOf(report) {
+    return this.measured.fallbacks.some((event) => event.scope === "replanned") ? undefined : this.top.steps[report.index];
+  }
+
   /** The steps that write or read what is selected, if that is a tensor or an edge. */
   relatedSteps() {
     const { tensor, edge } = this.selection;

@@ -5,13 +5,13 @@ import { tail } from "./format.js";
 
 const SOURCES = {
   estimated: "From the cost model. Nothing was run.",
-  simulated: "This device’s speed is stated in the system file. It is not real hardware.",
+  simulated: "Not real hardware: a simulated device’s speed is stated in the system file.",
   measured: "Timed on the machine that runs the service.",
 };
 
 /** Says where a figure comes from: estimated, simulated or measured. */
-export function source(kind) {
-  return h("span.source", { class: kind, title: SOURCES[kind] }, kind);
+export function source(kind, title = SOURCES[kind]) {
+  return h("span.source", { class: kind, title }, kind);
 }
 
 export function deviceChip(device) {

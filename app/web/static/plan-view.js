@@ -9,7 +9,7 @@ import { poolMap } from "./pool.js";
 import { timeline } from "./timeline.js";
 
 /** `advice` and `frontier` fill their panels. The rest are the live page's additions. */
-export function planView(model, { advice, frontier, tools, difference, runButton, stepper, pinButton, signal }) {
+export function planView(model, { advice, frontier, tools, difference, stepper, pinButton, signal }) {
   const details = inspector(model, pinButton);
   const hasSteps = model.plan.steps.length > 0;
   const basis = () => [source("estimated"), model.plan.system.simulated.length > 0 && source("simulated")];
@@ -25,7 +25,7 @@ export function planView(model, { advice, frontier, tools, difference, runButton
     heading(model.plan, tools),
     difference?.(details.list),
     answer(model),
-    h("div.workspace", h("div.charts", stepGraph(model), hasSteps && [timeline(model, runButton), poolMap(model), stepper]), details.element),
+    h("div.workspace", h("div.charts", stepGraph(model), hasSteps && [timeline(model), stepper, poolMap(model)]), details.element),
     hasSteps && h("div.outlook", panel("Advice", { tags: basis() }, advice), panel("Latency and energy", { tags: basis() }, frontier)),
   ];
 }

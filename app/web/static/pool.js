@@ -5,7 +5,7 @@ import { fill, h, svg } from "./dom.js";
 import { bytes, count, counted, shape, tail } from "./format.js";
 import { empty, panel } from "./parts.js";
 
-const HEIGHT = 190;
+const HEIGHT = 160;
 const TOP = 8;
 const LETTER_WIDTH = 6.3;
 
@@ -35,8 +35,8 @@ function draw(model, width) {
   const floor = TOP + HEIGHT;
   const level = (offset) => floor - (offset / (plan.pool.size || 1)) * HEIGHT;
   const items = pooled.map((tensor) => block(tensor, pitch, level));
-  const unit = 1024 ** Math.floor(Math.log2(Math.max(plan.pool.size / 2, 1)) / 10);
-  const offsets = ticks(0, plan.pool.size / unit, 5).map((value) => value * unit);
+  const stride = 2 ** Math.ceil(Math.log2(Math.max(plan.pool.size / 5, 1)));
+  const offsets = Array.from({ length: Math.floor(plan.pool.size / stride) + 1 }, (_, i) => i * stride);
   const cursor = svg("rect.cursor", { y: 0, width: Math.max(pitch, 2), height: floor + 4 });
   const update = ({ step, edge }) => {
     cursor.setAttribute("visibility", step ? "visible" : "hidden");

@@ -9,7 +9,7 @@ const LANE = 34;
 const BAR = 20;
 const AXIS = 22;
 
-export function timeline(model, tools) {
+export function timeline(model) {
   const estimated = new Chart(model, "Estimated timeline", (width) => {
     const { scope } = model.selection;
     return draw(scope.lanes, estimatedBars(scope), width);
@@ -17,7 +17,7 @@ export function timeline(model, tools) {
   const key = ["launch", "transfer", "compute"].map((part) => h("span.key", h("i", { class: part }), part));
   const caption = h("p.caption");
   model.watch(() => fill(caption, captionOf(model.selection.scope.plan)));
-  const controls = [h("span.legend", key), estimated.zoomButtons("the estimated timeline"), tools];
+  const controls = [h("span.legend", key), estimated.zoomButtons("the estimated timeline")];
   return panel("Timeline", { tags: source("estimated"), tools: controls }, estimated.element, caption, measuredPart(model));
 }
 
@@ -35,7 +35,7 @@ function estimatedBars(scope) {
     clock += estimate.time_us;
     const parts = ["launch", "transfer", "compute"].map((part) => [part, estimate[`${part}_us`]]);
     const detail = parts.map(([part, us]) => `${part} ${time(us)}`).join(", ");
-    return { step, device: step.device, start, length: estimate.time_us, parts, title: `${stepTitle(step)} (${detail})` };
+    return { step, index: step.index, device: step.device, start, length: estimate.time_us, parts, title: `${stepTitle(step)} (${detail})` };
   });
 }
 
@@ -75,7 +75,8 @@ function measuredBars(model) {
     clock += report.wall_us;
     const how = `${report.fell_back ? ", after falling back" : ""}${device.simulated ? ", simulated" : ""}`;
     return {
-      step: model.top.steps[report.index],
+      step: model.stepOf(report),
+      index: report.index,
       device,
       start,
       length: report.wall_us,
@@ -93,7 +94,7 @@ function draw(lanes, bars, width) {
   const end = endOf(bars) || 1;
   const scale = (width - 4) / end;
   const floor = lanes.length * LANE;
-  const items = bars.map(({ step, device, start, length, parts, title }) => {
+  const items = bars.map(({ step, index, device, start, length, parts, title }) => {
     const [x, y] = [2 + start * scale, lanes.indexOf(device) * LANE + (LANE - BAR) / 2];
     const wide = Math.max(length * scale, 1);
     let offset = x;
@@ -101,13 +102,13 @@ function draw(lanes, bars, width) {
       offset += (us / length) * wide;
       return svg("rect", { class: part, x: offset - (us / length) * wide, y, width: (us / length) * wide, height: BAR });
     });
-    const hasRoom = parts.at(-1)[1] * scale > 8 + 7 * String(step.index).length;
+    const hasRoom = parts.at(-1)[1] * scale > 8 + 7 * String(index).length;
     const element = svg(
       "g.span",
       { class: device.colour },
       svg("title", title),
       pieces,
-      hasRoom && svg("text", { x: x + wide - 4, y: y + BAR / 2, "text-anchor": "end" }, step.index),
+      hasRoom && svg("text", { x: x + wide - 4, y: y + BAR / 2, "text-anchor": "end" }, index),
       svg("rect.ring", { x: x - 1, y: y - 2, width: wide + 2, height: BAR + 4, rx: 2 }),
     );
     return { element, x: x + wide / 2, choice: { step } };
