@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from partitioner.dtypes import Array
 from partitioner.errors import InvalidSystem, suggest
-from partitioner.graph import Graph
+from partitioner.graph import Graph, Shape
 
 # An array; a list for a sequence; None for an empty optional; a dict for a map.
 Value = Any
@@ -103,6 +103,32 @@ class Driver(Protocol):
 
 
 @dataclass(frozen=True)
+class TimedPlan:
+    """The plan that was fastest when timed whole, and what it was planned for."""
+
+    objective: str
+    pins: Mapping[str, str]
+    pool_limit: int | None
+    # Each step's device and operations.
+    steps: Sequence[tuple[str, Sequence[str]]]
+    measured_us: float
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What tuning found for one model at one set of shapes."""
+
+    sha256: str
+    model_name: str
+    model_sha256: str
+    shapes: Mapping[str, Shape | None]
+    relaxed: bool
+    # Microseconds by device, then by operation name.
+    times: Mapping[str, Mapping[str, float]]
+    timed: TimedPlan | None = None
+
+
+@dataclass(frozen=True)
 class System:
     name: str
     host: str
@@ -110,6 +136,7 @@ class System:
     sha256: str = ""
     # The system file that it was built from, normalised.
     document: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    measurements: Measurements | None = field(default=None, repr=False)
 
     @property
     def device_names(self) -> list[str]:

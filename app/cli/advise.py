@@ -44,7 +44,7 @@ def advise(
     """Rank changes to a system or its models by the gain that planning again finds."""
     planning.keywords()
     if stored:
-        planning.refuse_beside("--plan", allowed=("system", "effort"))
+        planning.refuse_beside("--plan", allowed=("system", "effort", "costs"))
         plans = [load_plan(path) for path in stored]
         system, graphs = system_of(plans[0], planning), [load_model(path) for path in models]
     else:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import partitioner
-from devices import load_system
 from devices.loading import DEFAULT_SYSTEM
 from partitioner import Comparison, load_model
 from partitioner.planning.explaining.comparing import FRONTIER_POINTS
@@ -42,7 +41,8 @@ def compare(
     """Show strategies and systems side by side, and the latency/energy frontier."""
     keywords = replace(planning, strategy=None).keywords()
     shapes, hints = planning.shapes, planning.hints
-    systems = [load_system(source) for source in planning.system or [DEFAULT_SYSTEM]]
+    sources: Any = planning.system or [None]
+    systems = [replace(planning, system=source).load_system() for source in sources]
     with progress_bar("Comparing") as keywords["progress"]:
         result = partitioner.compare(
             load_model(model),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from devices import built_in_systems, load_system
 from devices.loading import build_system, read_system
 from partitioner import CompiledModel, Observer, Plan, compile_model, load_model, load_plan
 from partitioner.driver import System, Value
@@ -43,7 +42,13 @@ def graph_of(model: Graph | Bundle) -> Graph:
 def files_of(model: Path, planning: Planning, running: Running) -> list[Path | str | None]:
     """What compiling reads, and so no output may replace."""
     folder = bundle_folder(model)
-    return [model, *(folder.glob("*") if folder else ()), running.plan, planning.system]
+    return [
+        model,
+        *(folder.glob("*") if folder else ()),
+        running.plan,
+        planning.system,
+        planning.costs,
+    ]
 
 
 def stated_shapes(planning: Planning, running: Running) -> Mapping[str, Sequence[Dim] | None]:
@@ -69,9 +74,7 @@ def check_flags(planning: Planning, running: Running) -> None:
 
 def stored_plan(path: Path, planning: Planning) -> tuple[Plan, System]:
     plan = load_plan(path)
-    # A plan for a built-in system names it well enough.
-    implied = planning.system is None and plan.system.name in built_in_systems()
-    return plan, load_system(plan.system.name) if implied else planning.load_system()
+    return plan, planning.load_system(plan.system.name)
 
 
 def compile_for(
@@ -100,8 +103,9 @@ def compile_for(
     shapes, keywords = planning.shapes, planning.keywords()
     for name, value in (inputs or {}).items():
         if hasattr(value, "shape") and shapes.setdefault(name, value.shape) != value.shape:
+            flag = "--costs" if planning.costs and not planning.shape else "--shape"
             raise InvalidInput(
-                f"--shape says that {name!r} is {list(shapes[name])}, but the inputs have it as "
+                f"{flag} says that {name!r} is {list(shapes[name])}, but the inputs have it as "
                 f"{list(value.shape)}"
             )
     with progress_bar("Planning") as keywords["progress"]:

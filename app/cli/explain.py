@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 import partitioner
-from devices import built_in_systems, load_system
 from partitioner import Explanation, Plan, load_model, load_plan, plan_model
 from partitioner.driver import System
 from partitioner.planning.explaining.records import OperationReason
@@ -38,7 +37,7 @@ def explain(
     """Say why operations are where they are, and what stayed on the host."""
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
     if stored:
-        planning.refuse_beside("--plan")
+        planning.refuse_beside("--plan", allowed=("system", "costs"))
         plan = load_plan(stored)
         system, graph = system_of(plan, planning), load_model(model)
     else:
@@ -73,9 +72,7 @@ def explain(
 
 
 def system_of(plan: Plan, planning: Planning) -> System:
-    """A plan for a built-in system names it well enough."""
-    implied = planning.system is None and plan.system.name in built_in_systems()
-    return load_system(plan.system.name) if implied else planning.load_system()
+    return planning.load_system(plan.system.name)
 
 
 def figure_of(objective: str) -> str:

@@ -58,7 +58,7 @@ def export(
 ) -> None:
     """Write a plan as a bundle that runs without the model, or for a graph viewer."""
     files = [path for path in (annotated, node_data, dot) if path]
-    sources = [model, plan, planning.system]
+    sources = [model, plan, planning.system, planning.costs]
     if not (output or files):
         raise InvalidInput("say what to write: -o FOLDER, --annotated, --node-data or --dot")
     planning.keywords()

@@ -15,8 +15,8 @@ from partitioner.errors import HetplanError, UserError
 from .advise import advise
 from .bench import bench
 from .compare import compare
-from .explain import explain
 from .devices import devices
+from .explain import explain
 from .export import export
 from .options import with_option_groups
 from .pack import pack
@@ -25,6 +25,7 @@ from .run import run
 from .serve import serve
 from .systems import systems
 from .terminal import note
+from .tune import tune
 from .verify import verify
 
 COMMANDS: list[Callable[..., None]] = [
@@ -39,6 +40,7 @@ COMMANDS: list[Callable[..., None]] = [
     systems,
     serve,
     devices,
+    tune,
     pack,
 ]
 

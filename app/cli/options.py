@@ -12,11 +12,13 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from devices import load_system
+from devices import built_in_systems, load_system
 from devices.loading import DEFAULT_SYSTEM
+from devices.local import LOCAL_SYSTEM
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.planning.options import PlanKeywords, PlanOptions
+from partitioner.tuning import Costs, load_costs, with_costs
 
 from ..assignments import parse_pins, parse_shapes
 
@@ -37,7 +39,9 @@ class Planning:
     system: Annotated[
         str | None,
         _planning(
-            "--system", f"A built-in system or a file. Default: {DEFAULT_SYSTEM}.", "NAME|FILE"
+            "--system",
+            f"A built-in system, local, or a file. Default: {DEFAULT_SYSTEM}.",
+            "NAME|FILE",
         ),
     ] = None
     strategy: Annotated[
@@ -71,13 +75,27 @@ class Planning:
     deadline_us: Annotated[
         float | None, _planning("--deadline-us", "Least energy within this latency.", "US")
     ] = None
+    costs: Annotated[
+        Path | None, _planning("--costs", "Use the times that `hetplan tune` saved.", "FILE")
+    ] = None
 
-    def load_system(self) -> System:
-        return load_system(self.system or DEFAULT_SYSTEM)
+    @functools.cached_property
+    def measured(self) -> Costs | None:
+        return load_costs(self.costs) if self.costs else None
+
+    def load_system(self, recorded: str | None = None) -> System:
+        """A plan or a cost file made for a built-in system, or `local`, names it well enough."""
+        recorded = recorded or (self.measured.system.name if self.measured else None)
+        implied = recorded if recorded in (*built_in_systems(), LOCAL_SYSTEM) else None
+        system = load_system(self.system or implied or DEFAULT_SYSTEM)
+        return with_costs(system, self.measured) if self.measured else system
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return parse_shapes(self.shape or (), "--shape")
+        """Those given, and for the other inputs those at which the costs were measured."""
+        measured: Any = self.measured.model.shapes if self.measured else {}
+        defaults = {name: tuple(shape) for name, shape in measured.items() if shape is not None}
+        return defaults | parse_shapes(self.shape or (), "--shape")
 
     @property
     def hints(self) -> dict[str, tuple[int, ...]]:

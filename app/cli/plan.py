@@ -30,7 +30,7 @@ def plan(
 ) -> None:
     """Split a model into steps on a system's devices."""
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
-    check_writable(output, html, sources=[model, planning.system])
+    check_writable(output, html, sources=[model, planning.system, planning.costs])
     system, graph = planning.load_system(), load_model(model)
     with progress_bar("Planning") as keywords["progress"]:
         result = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)

@@ -110,4 +110,10 @@ def _print_notes(plan: Plan) -> None:
         say("Some input dimensions are unbound. Fixing them with --shape may open more devices.")
     if not plan.runnable:
         say(f"This plan cannot be run: {plan.not_runnable_reason}.")
-    say("These figures are the cost model's estimates, not measurements.", "dim")
+    if plan.costs is None:
+        say("These figures are the cost model's estimates, not measurements.", "dim")
+        return
+    if plan.costs.timed_us is not None:
+        say(f"Timed whole by tune, this was the fastest plan: {format_us(plan.costs.timed_us)}.")
+    measured = ", ".join(plan.costs.measured)
+    say(f"The estimates rest on measured costs, for {measured}.", "dim")

@@ -47,6 +47,14 @@ class OptionsRecord(Record):
     deadline_us: float | None = None
 
 
+class CostsRecord(Record):
+    sha256: str = Field(description="Of the cost file's content.")
+    measured: list[str] = Field(description="Devices whose times were measured, not estimated.")
+    timed_us: float | None = Field(
+        default=None, description="What this very plan took when it was timed whole."
+    )
+
+
 class StepEstimate(Record):
     time_us: float = 0.0
     launch_us: float = 0.0
@@ -131,6 +139,9 @@ class Plan(Record):
     model: ModelRecord
     system: SystemRecord
     options: OptionsRecord = OptionsRecord()
+    costs: CostsRecord | None = Field(
+        default=None, description="Present if the estimates rest on measured costs."
+    )
     steps: list[PlanStep]
     pool: Pool
     estimate: Estimate

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from partitioner.driver import System
+from partitioner.errors import InvalidInput
 from partitioner.formats.specialise import Shapes, specialise
 from partitioner.graph import Graph
 from partitioner.planning.assemble import assemble
-from partitioner.planning.cost import Priced, crossings, overlap_waits
+from partitioner.planning.cost import Priced, crossings, overlap_waits, price
 from partitioner.planning.host_time import control_flow_assumptions
-from partitioner.planning.limits import pool_of
+from partitioner.planning.limits import broken_limit, pool_of
+from partitioner.planning.measured import marked, timed_steps
 from partitioner.planning.nested import price_nested, schedule_of
 from partitioner.planning.options import PlanKeywords, PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.pool import smaller_pool_order
 from partitioner.planning.scope import survey
+from partitioner.planning.seeding import Seed, seeded_schedule
 from partitioner.planning.solving import Solution, solve
 from partitioner.planning.support import Refusals
 from partitioner.planning.verifier import verify_plan
@@ -32,8 +36,17 @@ def plan_model(
     **options: Unpack[PlanKeywords],
 ) -> Plan:
     """Plan a loaded model without preparing any device."""
+    check_loaded(model, system)
     checked = PlanOptions(**options)
     return plan_graph(specialise(model, shapes, hints), system, checked)
+
+
+def check_loaded(model: object, system: object) -> None:
+    """A path or a name in their place is the commonest slip."""
+    if not isinstance(model, Graph):
+        raise InvalidInput(f"expected what load_model gives, not {model!r:.60}")
+    if not isinstance(system, System):
+        raise InvalidInput(f"expected what load_system gives, not {system!r:.60}")
 
 
 def plan_graph(
@@ -48,10 +61,27 @@ def plan_graph(
 
     The devices in `without` refuse everything, in bodies too, as after failing to prepare.
     """
-    scope = survey(graph, system, options, refusals, without)
-    plan = _written_out(solve(scope, options), system)
-    verify_plan(plan, graph, system, scope.refusals)
-    return plan
+    solution = solve(survey(graph, system, options, refusals, without), options)
+    if system.measurements and not without:
+        solution = _as_timed(solution, timed_steps(system.measurements, options))
+    return plan_of_solution(solution, system)
+
+
+def plan_of_solution(solution: Solution, system: System) -> Plan:
+    plan = _written_out(solution, system)
+    verify_plan(plan, solution.scope.graph, system, solution.scope.refusals)
+    return marked(plan, system.measurements) if system.measurements else plan
+
+
+def _as_timed(solution: Solution, seed: Seed) -> Solution:
+    """A measurement of the whole outranks a sum of measured parts."""
+    if not seed:
+        return solution
+    problem = solution.scope.problem
+    priced = price(problem, seeded_schedule(problem, seed, problem.host))
+    if broken_limit(problem, priced, solution.options):
+        return solution
+    return replace(solution, priced=priced, bodies={})
 
 
 def _written_out(solution: Solution, system: System) -> Plan:

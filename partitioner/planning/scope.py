@@ -11,6 +11,7 @@ from partitioner.driver import Refusal, System
 from partitioner.errors import NoPlan
 from partitioner.graph import Graph, Operation
 from partitioner.planning.host_time import trip_count
+from partitioner.planning.measured import with_measured_times
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.problem import Problem, build_problem
 from partitioner.planning.support import Refusals, ask_drivers
@@ -56,6 +57,9 @@ def survey(
     without: Collection[str] = (),
 ) -> Scope:
     """Raises NoPlan if there is an operation that no device takes, whole or in parts."""
+    graph = with_measured_times(graph, system, options.relaxed)
+    # Only the outermost operations are measured.
+    system = replace(system, measurements=None)
     holders = [op for op in graph.operations if op.bodies]
     inner_names = {inner.name for op in holders for inner in _within(op)}
     own_pins = {name: pin for name, pin in options.pins.items() if name not in inner_names}

@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, Unpack
 
@@ -202,7 +202,9 @@ class CompiledModel:
         plan: Plan | None = refit(self.plan, self.graph, graph, self.system)
         if plan is None:
             failed = [fallback.device for fallback in self.fallbacks]
-            plan = plan_graph(graph, self.system, options_of(self.plan, graph), without=failed)
+            # Measured times hold for the planned shapes only.
+            system = replace(self.system, measurements=None)
+            plan = plan_graph(graph, system, options_of(self.plan, graph), without=failed)
         program = Program(graph, plan, self.system, self.settings, self.model)
         note_refusals(program)
         return program

@@ -27,6 +27,8 @@ def recorded_options(plan: Plan) -> PlanOptions:
 def solution_of(plan: Plan, model: Graph, system: System, limits: ModelLimits) -> Solution:
     """Raises InvalidInput unless the plan is valid for the model and the system."""
     verify_origin(plan, model, system)
+    if plan.costs and system.measurements is None:
+        raise InvalidInput("the plan rests on measured costs; give them too, with --costs")
     graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
     options = recorded_options(plan)
     scope = survey(graph, system, options)

@@ -1,0 +1,77 @@
+"""Measures what a step costs a device before it computes anything: launch and transfer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from partitioner.driver import Driver, PrepareOptions
+from partitioner.formats.loading import load_model
+from partitioner.formats.specialise import specialise
+from partitioner.graph import Graph
+from partitioner.runtime.samples import seeded_inputs
+from partitioner.tuning.costs import Overhead
+from partitioner.tuning.timing import time_in_turns
+from partitioner.tuning.trials import ready
+
+_CHANNELS = 4
+# From hardly any data to a mebibyte of float32.
+_SMALL_SIDE, _LARGE_SIDE = 4, 256
+# The least work first, each with the shape of its constant.
+_NEARLY_IDLE = {
+    **dict.fromkeys(("Identity", "Relu", "Neg", "Abs")),
+    **dict.fromkeys(("Add", "Mul"), (1,)),
+    "Conv": (_CHANNELS, _CHANNELS, 1, 1),
+    "MatMul": (_CHANNELS, _CHANNELS),
+}
+
+
+def measure_overhead(driver: Driver, options: PrepareOptions, seconds: float) -> Overhead | None:
+    """A line through the times of a nearly idle step on a small tensor and on a large one."""
+    for models in _candidates():
+        if any(driver.refusals(model, options) for model in models):
+            continue
+        with ExitStack() as stack:
+            try:
+                jobs = [
+                    stack.enter_context(ready(driver, model, options, seeded_inputs(model)))
+                    for model in models
+                ]
+            except Exception:  # measuring the model's own operations will report the cause
+                return None
+            timings, failures = time_in_turns(dict(enumerate(jobs)), seconds)
+        if failures:
+            return None
+        small, large = map(crossing_bytes, models)
+        slope = max(0.0, (timings[1].us - timings[0].us) / (large - small))
+        return Overhead(
+            launch_us=max(0.0, timings[0].us - slope * small),
+            transfer_gb_s=1 / (slope * 1000) if slope else None,
+        )
+    return None
+
+
+def crossing_bytes(sub_model: Graph) -> int:
+    boundary = sub_model.inputs + sub_model.outputs
+    return sum(sub_model.operands[name].estimated_bytes for name in boundary)
+
+
+def _candidates() -> Iterator[list[Graph]]:
+    for kind, constant in _NEARLY_IDLE.items():
+        yield [_model(kind, constant, "float32", side) for side in (_SMALL_SIDE, _LARGE_SIDE)]
+    for kind in ("Identity", "Abs"):
+        yield [_model(kind, None, "uint8", side) for side in (_SMALL_SIDE, _LARGE_SIDE)]
+
+
+def _model(kind: str, constant: tuple[int, ...] | None, dtype: str, side: int) -> Graph:
+    shape = [side * side, _CHANNELS] if kind == "MatMul" else [1, _CHANNELS, side, side]
+    operands: list[dict[str, Any]] = [{"name": "x", "dtype": dtype, "shape": shape}]
+    if constant:
+        data: Any = 0.5
+        for length in reversed(constant):
+            data = [data] * length
+        operands.append({"name": "w", "dtype": dtype, "shape": list(constant), "data": data})
+    operation = {"type": kind, "inputs": [each["name"] for each in operands], "outputs": ["y"]}
+    wiring = {"inputs": ["x"], "outputs": ["y"]}
+    return specialise(load_model({"operands": operands, "operations": [operation], **wiring}))

@@ -1,0 +1,54 @@
+"""Sub-models on a device, set up to be run again and again as a step on a pool is."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from partitioner.driver import Driver, PrepareOptions, System, Value
+from partitioner.dtypes import fills_whole_bytes, numpy_dtype
+from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.graph import Graph
+from partitioner.planning.plan import Plan
+from partitioner.runtime.program import describe
+from partitioner.runtime.serialising import bind, prepare_safely
+
+
+@contextmanager
+def ready(
+    driver: Driver, sub_model: Graph, options: PrepareOptions, values: Mapping[str, Value]
+) -> Iterator[partial[Any]]:
+    """Gives a function that runs the sub-model once."""
+    inputs = [values[name] for name in sub_model.inputs]
+    outputs = [
+        np.empty(operand.static_shape, numpy_dtype(str(operand.dtype)))
+        if operand.static_shape is not None and fills_whole_bytes(operand.dtype)
+        else None
+        for operand in map(sub_model.operands.__getitem__, sub_model.outputs)
+    ]
+    with closing(prepare_safely(driver, sub_model, options)) as prepared:
+        yield partial(bind(prepared), inputs, outputs)
+
+
+def real_values(
+    graph: Graph, system: System, plan: Plan, inputs: Mapping[str, Value], wanted: Collection[str]
+) -> dict[str, Value]:
+    """The wanted tensors as one run of the plan gives them. Made-up ones would break indices."""
+    values = dict(inputs)
+    options = PrepareOptions(plan.objective, plan.options.relaxed)
+    for step in plan.steps:
+        written = [name for op in step.operations for name in graph.by_name[op].writes]
+        outputs = [name for name in written if name in wanted or name in step.outputs]
+        sub_model = graph.part(step.operations, step.inputs, outputs)
+        try:
+            with ready(system.driver(step.device), sub_model, options, values) as run:
+                results: Sequence[Value] = run()
+        except Exception as error:
+            kind = type(error) if isinstance(error, HetplanError) else DeviceFailed
+            raise kind(f"the model does not run on {step.device}: {describe(error)}") from error
+        values.update(zip(outputs, results, strict=True))
+    return values
