@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +35,12 @@ def to_ort_value(array: Array) -> Borrowed:
 
 
 class OrtPrepared:
-    def __init__(self, session: Any, sub_model: Graph, keep_alive: object = None) -> None:
+    def __init__(
+        self, session: Any, sub_model: Graph, lent: Mapping[str, Array] | None = None
+    ) -> None:
+        """`lent` holds the weights that the session takes as further inputs."""
         self.session = session
-        self._keep_alive = keep_alive
+        self.lent = {name: to_ort_value(array) for name, array in (lent or {}).items()}
         self.inputs, self.outputs = sub_model.inputs, sub_model.outputs
         boundary = [sub_model.operands[name] for name in self.inputs + self.outputs]
         self._bindable = all(
@@ -52,7 +55,7 @@ class OrtPrepared:
         return _Binding(self).run if self._bindable else self._run_unbound
 
     def close(self) -> None:
-        self.session = self._keep_alive = None
+        self.session, self.lent = None, {}
 
     def _run_unbound(
         self, inputs: Sequence[Value], outputs: Sequence[Array | None]
@@ -62,6 +65,7 @@ class OrtPrepared:
             name: to_ort_value(value).value if _is_exotic(value) else value
             for name, value in zip(self.inputs, inputs, strict=True)
         }
+        feeds |= {name: borrowed.value for name, borrowed in self.lent.items()}
         try:
             results = self.session.run(list(self.outputs), feeds)
         except Exception as error:
@@ -85,6 +89,8 @@ class _Binding:
         # Beneath the Python wrappers, whose checks on every call would double a small step's cost.
         self._session = prepared.session._sess
         self._binding = runtime.SessionIOBinding(self._session)
+        for name, borrowed in prepared.lent.items():
+            self._binding.bind_ortvalue_input(name, borrowed.value._ortvalue)
         self._codes = {name: ELEMENT_TYPES[dtype] for name, dtype in prepared.dtypes.items()}
         self._packed = {n for n, dtype in prepared.dtypes.items() if not fills_whole_bytes(dtype)}
         # Weak, so that an idle pool does not keep a caller's arrays alive.

@@ -11,12 +11,15 @@ from typing import Any
 
 import onnxruntime
 
+from devices.ort_lending import with_lent_weights
 from devices.ort_prepared import OrtPrepared, to_ort_value
 from partitioner.errors import NotRunnable
+from partitioner.formats.doubtful_shapes import has_doubtful_shape
 from partitioner.formats.evaluation import runtime_message
 from partitioner.formats.onnx_writer import write_onnx
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us
+from partitioner.rewriting import nested_graphs
 
 CPU_PROVIDER = "CPUExecutionProvider"
 # Each session starts threads of its own, so a small step gets only as many as it can use.
@@ -34,20 +37,26 @@ def open_session(
     configure: Callable[[Any], None] | None = None,
 ) -> OrtPrepared:
     """`configure` may adjust the SessionOptions. Raises NotRunnable if the runtime refuses."""
-    # Given shapes, the runtime's inference rejects some things that its kernels take, and checks
-    # every branch, even one that those shapes rule out.
-    for with_shapes in (True, False):
-        model = write_onnx(sub_model, with_shapes=with_shapes)
+    # Another provider compiles constants into the step.
+    on_cpu = tuple(providers) == (CPU_PROVIDER,)
+    graph, lent = with_lent_weights(sub_model) if on_cpu else (sub_model, {})
+    # Given shapes, the runtime's inference rejects some things that its kernels take, checks every
+    # branch, even one that those shapes rule out, and builds on the few shapes that it gets wrong.
+    doubtful = on_cpu and any(
+        has_doubtful_shape(op, inner.operands)
+        for inner in nested_graphs(graph)
+        for op in inner.operations
+        if not graph.priced
+    )
+    for with_shapes in (False,) if doubtful else (True, False):
+        model = write_onnx(graph, with_shapes=with_shapes)
         options = _session_options(_useful_threads(sub_model, threads))
         if configure:
             configure(options)
         values = {name: to_ort_value(weights.array()) for name, weights in model.external.items()}
         if values:
-            # These are copied, so ours can go. A weight that other steps read is lent instead.
+            # The session copies them, so ours can go.
             options.add_external_initializers(list(values), [v.value for v in values.values()])
-        lent = {name: values[name] for name in values if name in sub_model.shared_constants}
-        for name, value in lent.items():
-            options.add_initializer(name, value.value)
         try:
             session = onnxruntime.InferenceSession(
                 model.content, options, list(providers), enable_fallback=False
@@ -55,7 +64,7 @@ def open_session(
         except Exception as error:  # the runtime's errors have no common base
             failure = error
         else:
-            return OrtPrepared(session, sub_model, keep_alive=lent)
+            return OrtPrepared(session, sub_model, lent)
     raise NotRunnable(runtime_message(failure)) from failure
 
 

@@ -32,8 +32,14 @@ _SPELLINGS = {
     **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{"float": "float32", "double": "float64", "half": "float16", "bf16": "bfloat16"},
-    **{"long": "int64", "boolean": "bool", "str": "string", "bytes": "string"},
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "long": "int64",
+    "boolean": "bool",
+    "str": "string",
+    "bytes": "string",
 }
 
 
@@ -72,6 +78,9 @@ def to_array(data: Any, dtype: str) -> Array:
         strings = np.array(data, dtype=object)
         if not all(isinstance(item, str | bytes) for item in strings.flat):
             raise ValueError("expected text, in lists of equal length")
+        for position, item in enumerate(strings.flat):
+            if isinstance(item, bytes):
+                strings.flat[position] = item.decode()
         return strings
     try:
         values = np.array(data)

@@ -52,6 +52,8 @@ def verify(
     first, compared = result.first_divergence, counted(len(result.comparisons), "tensor")
     if as_json:
         print_json(result.to_dict())
+    elif first is None and result.gave_up:
+        say("The split model failed, and the host ran it whole: nothing is verified.", "bold")
     elif first is None:
         worst = max((comparison.error or 0 for comparison in result.comparisons), default=0)
         steps = counted(len(compiled.plan.steps), "step")
@@ -59,12 +61,14 @@ def verify(
         say(f"The largest difference is {worst:.1e} of a tensor's peak.")
     else:
         how = first.note or f"by {first.error:.1e} of its peak, over {first.tolerance:.1e}"
-        say(
-            f"Step {first.step} on {first.device} first diverges, at {first.tensor!r}: {how}.",
-            "bold",
-        )
+        where = f"Step {first.step} on {first.device} first diverges"
+        if first.step is None:
+            where = "Every step agrees, but folding or binding the shapes changes the model"
+        say(f"{where}, at {first.tensor!r}: {how}.", "bold")
         say(f"{sum(not comparison.ok for comparison in result.comparisons)} of {compared} differ.")
     if result.random and not as_json:
         say(f"Not compared: {counted(len(result.random), 'tensor')} that are random.")
-    if first is not None:
+    if result.fallbacks and not as_json:
+        say("What fell back ran on the host, and says nothing of the device that it was meant for.")
+    if not result.ok:
         raise typer.Exit(1)

@@ -29,6 +29,8 @@ def read_description(document: Any, default_name: str, limits: ModelLimits) -> G
     if isinstance(document, Mapping) and isinstance(document.get("operations"), list):
         limits.check_operations(len(document["operations"]))
     spec = validate(Description, document, InvalidModel)
+    # First, since it also refuses text that cannot be written out again.
+    digest = digest_of(spec, InvalidModel)
     operands = _operands(spec, limits)
     for name in spec.inputs:
         if name not in operands:
@@ -41,7 +43,7 @@ def read_description(document: Any, default_name: str, limits: ModelLimits) -> G
         graph = _as_written(spec, names, operands, opsets)
     else:
         graph = _through_onnx(spec, names, operands, opsets, limits)
-    return replace(graph, name=spec.name or default_name, sha256=digest_of(spec, InvalidModel))
+    return replace(graph, name=spec.name or default_name, sha256=digest)
 
 
 def _is_priced(spec: Description, operands: Mapping[str, Operand]) -> bool:

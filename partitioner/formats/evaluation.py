@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from partitioner.dtypes import Array
+import numpy as np
+
+from partitioner.dtypes import Array, numpy_dtype
 from partitioner.formats.onnx_types import normal_dim, operand_from_type, parse_type
 from partitioner.formats.onnx_writer import write_onnx
-from partitioner.formats.weights import LARGE_BYTES
+from partitioner.formats.weights import LARGE_BYTES, MemoryWeights
 from partitioner.graph import Graph, Operand, Operation
 
 _NOISE = re.compile(
@@ -43,6 +45,24 @@ def evaluate(op: Operation, known: Mapping[str, Operand], graph: Graph) -> Seque
     vague = {name: replace(known[name], shape=None) for name in op.reads}
     outputs: Sequence[Array] = _session(op, vague, graph, embed=False).run(None, feeds)
     return outputs
+
+
+def evaluate_on_ones(
+    op: Operation, known: Mapping[str, Operand], graph: Graph
+) -> Sequence[Array] | None:
+    """With ones for the inputs that have no data. None if the kernel refuses them."""
+
+    def filled(operand: Operand) -> Operand:
+        ones = np.ones(operand.estimated_shape, numpy_dtype(str(operand.dtype)))
+        return replace(operand, data=MemoryWeights(ones))
+
+    try:
+        inputs = {
+            name: known[name] if known[name].data else filled(known[name]) for name in op.reads
+        }
+        return evaluate(op, inputs, graph)
+    except Exception:  # the runtime's errors have no common base
+        return None
 
 
 def _session(op: Operation, known: Mapping[str, Operand], graph: Graph, *, embed: bool) -> Any:

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from partitioner.dtypes import dtype_of, numpy_dtype
+from partitioner.dtypes import dtype_of
 from partitioner.errors import InvalidModel, suggest
-from partitioner.formats.evaluation import evaluate, runtime_message, runtime_types
+from partitioner.formats.doubtful_shapes import as_the_kernel_has_them, has_doubtful_shape
+from partitioner.formats.evaluation import evaluate_on_ones, runtime_message, runtime_types
 from partitioner.formats.onnx_types import operand_from_type, type_of
 from partitioner.formats.onnx_writer import node_proto
 from partitioner.formats.operators import find_schema, known_types
-from partitioner.formats.weights import MemoryWeights
 from partitioner.graph import Graph, Operand, Operation, format_shape
 
 # Shapes, axes and pads are short. Longer constants only lend their type.
@@ -54,6 +54,8 @@ def infer_outputs(op: Operation, known: Mapping[str, Operand], graph: Graph) -> 
     outputs = [inferred[name] for name in op.writes]
     if op.type == "Dropout":  # early opsets infer no shape for the mask
         return [replace(operand, shape=outputs[0].shape) for operand in outputs]
+    if has_doubtful_shape(op, known):
+        return as_the_kernel_has_them(op, outputs, known, graph)
     return outputs
 
 
@@ -96,21 +98,13 @@ def _by_trial(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list
         or sum(operand.estimated_bytes for operand in inputs) > _MAX_TRIAL_BYTES
     ):
         return []
-    stand_ins = {
-        o.name: replace(
-            o, data=MemoryWeights(np.ones(o.estimated_shape, numpy_dtype(str(o.dtype))))
-        )
-        for o in inputs
-        if not o.data
-    }
-    try:
-        values = evaluate(op, {o.name: stand_ins.get(o.name, o) for o in inputs}, graph)
-        return [
-            Operand(name, dtype_of(value), None if stand_ins else value.shape)
-            for name, value in zip(op.writes, values, strict=True)
-        ]
-    except Exception:  # the kernel agrees with inference, whose message is the better one
-        return []
+    values = evaluate_on_ones(op, known, graph)
+    constant = all(operand.data for operand in inputs)
+    return [
+        Operand(name, dtype_of(value), value.shape if constant else None)
+        for name, value in zip(op.writes, values or (), strict=False)
+        if isinstance(value, np.ndarray)
+    ]
 
 
 def _by_onnx(

@@ -25,7 +25,7 @@ from partitioner.formats.weights import WeightFile
 from partitioner.formats.wire import Content, Malformed, without_large_initializers
 from partitioner.graph import Graph
 
-ModelSource = str | os.PathLike[str] | bytes | Mapping[str, Any]
+ModelSource = str | os.PathLike[str] | bytes | Mapping[str, Any] | onnx.ModelProto
 
 # A smaller file is read whole, after which its owner may overwrite it.
 _STAYS_IN_FILE_FROM_BYTES = 4 << 20
@@ -48,8 +48,10 @@ def load_model(
     Only a model read from a path may have external data, and only within its own folder. `name`
     stands in for the file's name, which a model goes by unless it is a description with its own.
     """
-    if isinstance(source, bytes):
-        return _read(source, name, None, None, limits)
+    if isinstance(source, onnx.ModelProto):
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read(bytes(source), name, None, None, limits)
     if not isinstance(source, str | os.PathLike):
         return read_description(source, name or "model", limits)
     path = Path(source)

@@ -82,6 +82,12 @@ class Request:
     def _checked_inputs(self, model: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
         if not isinstance(inputs, Mapping):
             raise InvalidInput(f"inputs go by name, in a dictionary: {', '.join(model.inputs)}")
+        for name in inputs:
+            if name in model.operands and model.operands[name].constant:
+                raise InvalidInput(
+                    f"{name!r} has a value in the model, which makes it a constant even if it is "
+                    "listed as an input; remove its initializer to feed it"
+                )
         _names(inputs, model.inputs, "input")
         checked = {}
         for name in model.inputs:
@@ -140,6 +146,8 @@ def checked_input(operand: Operand, value: Value) -> Value:
         if not isinstance(value, list | tuple):
             raise InvalidInput(f"input {operand.name!r} is a sequence: give a list of arrays")
         return [item if isinstance(item, dict) else _tensor(operand, item) for item in value]
+    if operand.kind == "map" and not isinstance(value, dict):
+        raise InvalidInput(f"input {operand.name!r} is a map: give a dictionary")
     return value if operand.kind == "map" else _tensor(operand, value)
 
 

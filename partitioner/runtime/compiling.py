@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from partitioner.driver import System
-from partitioner.errors import BrokenPlan, DeviceFailed, InvalidInput, NoPlan, NotRunnable
+from partitioner.errors import BrokenPlan, DeviceFailed, InvalidInput, NoPlan, UserError
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.specialise import Shapes, specialise
 from partitioner.graph import Graph
 from partitioner.planning.options import PlanKeywords, PlanOptions
 from partitioner.planning.plan import Plan
-from partitioner.planning.planner import plan_graph
+from partitioner.planning.planner import check_loaded, plan_graph
 from partitioner.planning.scope import survey
 from partitioner.planning.verifier import verify_origin, verify_structure
 from partitioner.runtime.cache import SHARED_CACHE, PreparedCache
@@ -42,6 +42,7 @@ def compile_model(
 
     With `plan`, that very plan is used, after a check that it belongs to the model and the system.
     """
+    check_loaded(model, system)
     settings = RunSettings(
         fallback, step_timeout_s, tuple(observers), cache, max_shape_variants, limits
     )
@@ -94,7 +95,7 @@ def prepare_steps(program: Program) -> dict[str, str]:
         try:
             stage.target.lease()
         except DeviceFailed as error:
-            if isinstance(error.__cause__, NotRunnable) and not _host_can_prepare(stage):
+            if isinstance(error.__cause__, UserError) and not _host_can_prepare(stage):
                 # The model is at fault, not the device. Its plan stands, and running it says why.
                 return {}
             if not program.settings.fallback or stage.vendor_operation is not None:

@@ -83,7 +83,7 @@ class Controller:
         with self._lock:
             if self._state != "done":
                 raise BadState(f"there are no outputs: {self._why_stopped()}")
-            return self._request.deliver(self._execution.output)
+            return self._request.deliver(self._output)
 
     @property
     def report(self) -> RunReport:
@@ -118,6 +118,9 @@ class Controller:
                 self._state = "closed"
                 self._execution.finish(outputs, self._error)
 
+    def __del__(self) -> None:
+        self.close()
+
     def __enter__(self) -> Self:
         return self
 
@@ -137,6 +140,12 @@ class Controller:
         finished = self._ran_whole_model or index == len(self.plan.steps) - 1
         self._state, self._error = "done" if finished else "running", None
         return self._execution.step_report(index)
+
+    def _output(self, name: str) -> Value:
+        # A later `fallback` must not compute from what the caller has done to it since.
+        last_reads = self.plan.steps[-1].outputs_as_inputs if self.plan.steps else ()
+        value = self._execution.output(name)
+        return copy.deepcopy(value) if name in last_reads else value
 
     def _computed_outputs(self) -> dict[str, Value]:
         names = self._request.outputs if self._state == "done" else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
 from partitioner.formats.operators import RANDOM_TYPES
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, format_shape
-from partitioner.planning.plan import PlanStep
 from partitioner.rewriting import nested_graphs
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel
@@ -29,8 +28,11 @@ _COARSE_TOLERANCE = 5e-2
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    step: int
-    device: str
+    # None for a model output that parts from the loaded model's although no step is at fault:
+    # folding, or binding the shapes, changed it.
+    step: int | None
+    # Where the step ran, which is the host after a fallback.
+    device: str | None
     tensor: str
     # The largest difference as a share of the unsplit tensor's peak. None if they cannot be
     # subtracted, in which case `note` says how they differ.
@@ -57,7 +59,12 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return self.first_divergence is None
+        return self.first_divergence is None and not self.gave_up
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the split failed, and the host ran the whole model instead."""
+        return any(fallback.scope == "model" for fallback in self.fallbacks)
 
     def to_dict(self) -> dict[str, Any]:
         first = self.first_divergence
@@ -74,46 +81,51 @@ def verify(
     if tolerance is not None and not tolerance >= 0:
         raise InvalidInput(f"the tolerance must be 0 or more: {tolerance}")
     checked = Request(compiled.model, inputs).inputs
-    types = {op.type for graph in nested_graphs(compiled.graph) for op in graph.operations}
-    quantises = any("QuantizeLinear" in name or "QLinear" in name for name in types)
-    runs = 1 if types.isdisjoint(RANDOM_TYPES) else 2
+    precision = _precision(compiled)
+    calls_functions = bool(compiled.graph.native.functions)
+    runs = 2 if calls_functions or not _types(compiled.graph).isdisjoint(RANDOM_TYPES) else 1
+    random: dict[str, None] = {}
+
+    def compared(
+        step: int | None, name: str, value: Value, references: Sequence[Value]
+    ) -> list[Comparison]:
+        if _difference(references[-1], references[0])[0] != 0:
+            random[name] = None
+            return []
+        error, note = _difference(value, references[0])
+        limit = _tolerance(value, precision) if tolerance is None else tolerance
+        return [Comparison(step, None if step is None else ran_on[step], name, error, limit, note)]
+
     comparisons: list[Comparison] = []
-    random: list[str] = []
-
-    def check(step: PlanStep, name: str, value: Value) -> None:
-        first, *again = expected[name]
-        if again and _difference(again[0], first)[0] != 0:
-            random.append(name)
-            return
-        allowed = _tolerance(value, quantises, controller.plan.options.relaxed)
-        error, note = _difference(value, first)
-        limit = allowed if tolerance is None else tolerance
-        comparisons.append(Comparison(step.index, step.device, name, error, limit, note))
-
+    ran_on: dict[int, str] = {}
     with compiled.controller(checked) as controller:
-        plan = controller.plan
-        graph = specialise(compiled.model, plan.model.shapes, limits=compiled.settings.limits)
-        temporaries = [name for step in plan.steps for name in step.temps_as_outputs]
-        outputs = [name for step in plan.steps for name in step.model_outputs]
-        # Outputs come from the model as it was loaded, so that folding is checked too.
-        expected = _unsplit(compiled, graph, temporaries, checked, runs)
-        expected |= _unsplit(compiled, compiled.model, outputs, checked, runs)
+        steps = controller.plan.steps
+        graph = specialise(
+            compiled.model, controller.plan.model.shapes, limits=compiled.settings.limits
+        )
+        expected = _unsplit(compiled, graph, [n for s in steps for n in s.outputs], checked, runs)
         while not controller.done:
-            step = plan.steps[controller.next().index]
+            report = controller.next()
+            ran_on[report.index] = report.device
             live = set(controller.live_temporaries())
-            for name in filter(live.__contains__, step.temps_as_outputs):
-                check(step, name, controller.read(name))
-        results = controller.outputs
-        for step in plan.steps:
-            for name in step.model_outputs:
-                check(step, name, results[name])
-        comparisons.sort(key=lambda comparison: comparison.step)
-        return Verification(comparisons, random, controller.report.fallbacks)
+            for name in filter(live.__contains__, steps[report.index].temps_as_outputs):
+                comparisons += compared(report.index, name, controller.read(name), expected[name])
+        results, fallbacks = controller.outputs, controller.report.fallbacks
+    for index in ran_on:
+        for name in steps[index].model_outputs:
+            comparisons += compared(index, name, results[name], expected[name])
+    comparisons.sort(key=lambda comparison: comparison.step or 0)
+    if all(comparison.ok for comparison in comparisons):
+        computed = [name for name in results if name in compiled.model.producers]
+        for name, references in _unsplit(compiled, compiled.model, computed, checked, runs).items():
+            found = compared(None, name, results[name], references)
+            comparisons += [each for each in found if not each.ok or name not in expected]
+    return Verification(comparisons, list(random), fallbacks)
 
 
 def compare(actual: Value, expected: Value, tolerance: float | None = None) -> str | None:
     """How two values differ, if by more than the tolerance, which by default goes by dtype."""
-    allowed = _tolerance(expected, False, False) if tolerance is None else tolerance
+    allowed = _tolerance(expected, _Precision()) if tolerance is None else tolerance
     error, note = _difference(actual, expected)
     return note or (f"it is off by {error:.1e} of its peak" if error and error > allowed else None)
 
@@ -139,13 +151,35 @@ def _unsplit(
     return dict(zip(names, zip(*results, strict=True), strict=True))
 
 
-def _tolerance(value: Value, quantises: bool, relaxed: bool) -> float:
+class _Precision(NamedTuple):
+    """A tensor is no more precise than the coarsest part of the model that it may come from."""
+
+    quantises: bool = False
+    least_float_tolerance: float = 0.0
+
+
+def _types(graph: Graph) -> set[str]:
+    return {op.type for inner in nested_graphs(graph) for op in inner.operations}
+
+
+def _precision(compiled: CompiledModel) -> _Precision:
+    quantises = any("QuantizeLinear" in t or "QLinear" in t for t in _types(compiled.graph))
+    if quantises or compiled.plan.options.relaxed:
+        return _Precision(quantises, _COARSE_TOLERANCE)
+    dtypes = {o.dtype for graph in nested_graphs(compiled.graph) for o in graph.operands.values()}
+    tolerances = [
+        _TOLERANCES.get(str(dtype), _COARSE_TOLERANCE) for dtype in dtypes if is_float(dtype)
+    ]
+    return _Precision(False, max(tolerances, default=0.0))
+
+
+def _tolerance(value: Value, precision: _Precision) -> float:
     while isinstance(value, list | dict) and value:
         value = next(iter(value.values() if isinstance(value, dict) else value))
     dtype = dtype_of(np.asarray(value))
     if not is_float(dtype):
-        return _COARSE_TOLERANCE if quantises and dtype not in ("int64", "bool") else 0.0
-    return _COARSE_TOLERANCE if quantises or relaxed else _TOLERANCES.get(dtype, _COARSE_TOLERANCE)
+        return _COARSE_TOLERANCE if precision.quantises and dtype not in ("int64", "bool") else 0.0
+    return max(precision.least_float_tolerance, _TOLERANCES.get(dtype, _COARSE_TOLERANCE))
 
 
 def _difference(actual: Value, expected: Value) -> tuple[float | None, str | None]:
@@ -156,6 +190,8 @@ def _difference(actual: Value, expected: Value) -> tuple[float | None, str | Non
         return max(each, key=lambda d: np.inf if d[0] is None else d[0], default=(0.0, None))
     if not isinstance(expected, np.ndarray) or not isinstance(actual, np.ndarray):
         return (0.0, None) if actual is expected else (None, "it holds other items")
+    if actual.size == expected.size == 0:
+        return 0.0, None
     if actual.shape != expected.shape:
         return (
             None,
@@ -168,4 +204,6 @@ def _difference(actual: Value, expected: Value) -> tuple[float | None, str | Non
     if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
         return None, "its NaNs or infinities differ"
     largest = np.abs(got[finite] - wanted[finite]).max(initial=0)
+    if expected.dtype.kind in "iu" and not np.array_equal(actual, expected):
+        largest = max(largest, 1)  # float64 cannot tell large integers apart
     return float(largest / (np.abs(wanted[finite]).max(initial=0) or 1)), None

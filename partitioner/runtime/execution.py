@@ -14,7 +14,7 @@ import numpy as np
 
 from partitioner.driver import Run, Value
 from partitioner.dtypes import Array, dtype_of
-from partitioner.errors import DeviceFailed, HetplanError, NotRunnable, OutOfMemory
+from partitioner.errors import DeviceFailed, HetplanError, NotRunnable, OutOfMemory, UserError
 from partitioner.graph import Operand, format_shape
 from partitioner.runtime.control_flow import run_control_flow
 from partitioner.runtime.frame import Call
@@ -135,7 +135,7 @@ class Execution:
             # A kernel that rejects the unsplit model's values says more than the failures before.
             if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
                 raise type(error)(f"the model cannot run on these inputs: {error}") from error
-            if isinstance(error.__cause__, NotRunnable):
+            if isinstance(error.__cause__, UserError):
                 raise NotRunnable(f"the host cannot run the model: {error.__cause__}") from error
             raise DeviceFailed(f"{story}; the whole model failed too: {describe(error)}") from error
         self.values = {**self._inputs, **dict(zip(names, results, strict=True))}
@@ -192,6 +192,8 @@ class Execution:
         """A nested plan, a step's first run on this pool, or a step under a time-out."""
         if stage.control is not None:
             self._call(stage, lambda _inputs, _outputs: self._run_nested(stage))
+            return
+        if not stage.outputs:  # only a priced description keeps operations that nothing needs
             return
         if call.run is None:
             call.lease = lease = stage.target.lease()

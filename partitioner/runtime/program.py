@@ -15,6 +15,7 @@ from partitioner.errors import DeviceFailed, HetplanError
 from partitioner.formats.onnx_writer import write_onnx
 from partitioner.graph import Graph, Operation
 from partitioner.planning.plan import Plan, PlanStep
+from partitioner.rewriting import nested_graphs
 from partitioner.runtime.cache import Lease
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.serialising import prepare_safely
@@ -55,8 +56,13 @@ class Target:
     def _acquire(self) -> Lease:
         driver, sub_model, options = self.driver, self.sub_model, self._options
         size = sum(o.estimated_bytes for o in sub_model.operands.values() if o.constant)
+        # A seeded generator has a state, which two compiled models must not advance for each other.
+        seeded = any(
+            "seed" in op.attributes for g in nested_graphs(sub_model) for op in g.operations
+        )
+        owner = object() if seeded else None
         try:
-            key = (driver.identity, options, write_onnx(sub_model).digest)
+            key = (driver.identity, options, write_onnx(sub_model).digest, owner)
             return self._cache.acquire(
                 key, size, lambda: prepare_safely(driver, sub_model, options)
             )

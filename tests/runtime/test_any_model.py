@@ -285,12 +285,40 @@ def test_weights_that_steps_share_are_read_once(tmp_path):
     (tmp_path / "model.onnx").unlink()
     inputs = {"x": noise(1, 1100)}
     assert_same(compiled.run(inputs), unsplit(model, inputs))
-    # Both sessions point into the one array that the graph hands out, so a change to it shows.
-    shared = compiled.graph.operands["w"].data.array()
-    shared.flags.writeable = True
-    shared.fill(0)
-    assert not compiled.run(inputs)["y"].any()
-    shared[...] = noise(1100, 1100)
+    first, _, last = (stage.target.lease().prepared for stage in compiled._program.stages)
+    assert first.lent["w"].owner is last.lent["w"].owner
+
+
+def test_a_shared_weight_survives_the_runtimes_rewriting_of_transposes():
+    text = """g (float[80, 80] x) => (float[80, 80] y) {
+        a = Transpose<perm=[1, 0]>(x)  b = Add(a, w)  c = Transpose<perm=[1, 0]>(b)
+        y = Mul(c, w) }"""
+    model, inputs = parse_onnx(text, w=noise(80, 80, seed=1)), {"x": noise(80, 80)}
+    assert_same(split(model, device(ops=["Mul"])).run(inputs), unsplit(model, inputs))
+
+
+def test_a_shape_that_inference_gets_wrong_is_not_folded_into_the_result():
+    text = """g (float[1, 1, h, w] x) => (float[1, 1, 1, 1] y) {
+        p = Resize(x, "", scales)  n = Size(p)  f = Cast<to=1>(n)  t = ReduceSum(p)
+        y = Div(t, f) }"""
+    model, inputs = (
+        parse_onnx(text, scales=np.float32([1, 1, 0.7, 0.7])),
+        {"x": noise(1, 1, 10, 10)},
+    )
+    compiled = split(model, device(ops=["Resize"]), shapes={"x": (1, 1, 10, 10)})
+    assert_same(compiled.run(inputs), unsplit(model, inputs))
+
+
+def test_byte_strings_are_read_as_utf8():
+    compiled = split(parse_onnx("g (string[1] x) => (string[1] y) { y = Identity(x) }"))
+    assert compiled.run({"x": np.array(["größe".encode()])})["y"].tolist() == ["größe"]
+    with pytest.raises(InvalidInput, match="utf-8"):
+        compiled.run({"x": np.array([b"\xff"])})
+
+
+def test_seeded_random_operations_start_afresh_in_each_compiled_model():
+    model = parse_onnx("g (float[4] x) => (float[4] y) { y = RandomNormalLike<seed=3.0>(x) }")
+    assert_same(*(split(model).run({"x": noise(4)}) for _ in range(2)))
 
 
 def test_a_stored_plan_runs_only_with_its_own_model_and_system():

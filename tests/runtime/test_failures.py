@@ -245,3 +245,25 @@ def test_many_threads_with_random_faults(objective):
 
     warmed_up = live_objects()
     assert live_objects() - warmed_up < 1000
+
+
+def test_verify_does_not_credit_a_device_that_did_not_run():
+    result = verify(compiled_on(system_of(device(ops=["Relu"], fail="execute"))), INPUTS)
+    assert {comparison.device for comparison in result.comparisons} == {"cpu"}
+
+    def only_unsplit(run, inputs, outputs):
+        return run(inputs, outputs) if outputs[0] is None else fail(run, inputs, outputs)
+
+    assert not verify(compiled_on(scripted_system(Scripted("cpu", None, only_unsplit))), INPUTS).ok
+
+
+def test_verify_compares_folded_outputs_and_large_integers():
+    def off_by_one(run, inputs, outputs):
+        return [run(inputs, outputs)[0] + 1]
+
+    model = parse_onnx("g (int64[1] x) => (int64[1] y, int64[1] s) { y = Abs(x) s = Shape(x) }")
+    for around, ok in ((None, True), (off_by_one, False)):
+        system = scripted_system(Scripted("npu", ["Abs"], around))
+        result = verify(compile_model(loaded(model), system, strategy="nnapi"), {"x": [2**60]})
+        assert [each.tensor for each in result.comparisons] == (["y", "s"] if ok else ["y"])
+        assert result.ok == ok
