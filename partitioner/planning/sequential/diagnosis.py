@@ -54,7 +54,7 @@ def _plain_cause(problem: Problem) -> str:
 
 class _Trials:
     def __init__(self, problem: Problem, options: PlanOptions, solve: Solver) -> None:
-        self._problem, self._solve = problem, solve
+        self._problem, self._solve, self._full_effort = problem, solve, options.effort
         # Reporting no more progress still lets the caller cancel.
         report = options.progress
         self._options = replace(
@@ -129,7 +129,8 @@ class _Trials:
             else:
                 devices[limit.device] = replace(devices[limit.device], **change)
         if _DEADLINE in values:
-            options = replace(options, objective="latency")
+            # The very search that decides whether a deadline can be met.
+            options = replace(options, objective="latency", effort=self._full_effort)
         return self._solve(replace(self._problem, devices=devices), options)
 
     def _value_of(self, limit: _Limit) -> float | None:

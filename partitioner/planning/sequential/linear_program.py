@@ -12,6 +12,8 @@ from partitioner.planning.sequential.work import Work
 # Coefficient by column.
 Terms = Mapping[int, float]
 _DEVEX = 1
+# Matters only where costs differ by many orders of magnitude.
+_ROUNDING = 1e-15
 
 
 class LinearProgram:
@@ -92,4 +94,5 @@ class LinearProgram:
         weights = np.repeat(duals, np.diff(self._starts)) * self._values
         reduced = self.costs - np.bincount(self._columns, weights, len(self.costs))
         bound = (duals * self._roofs).sum() + (np.minimum(reduced, 0) * self._ceilings).sum()
+        bound -= _ROUNDING * abs(weights).sum()
         return float(bound) if np.isfinite(bound) else 0.0
