@@ -92,7 +92,7 @@ class Provider:
                 configure(options)
 
         try:
-            return _Rebound(self._open(sub_model, relaxed, without_cpu), sub_model)
+            return _Rebound(self._open(sub_model, relaxed, without_cpu).session, sub_model)
         except NotRunnable as cause:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause

@@ -142,7 +142,7 @@ class _Bench:
     def _by_slices(
         self, segment: _Segment, values: Mapping[str, Value], estimates: Mapping[str, float]
     ) -> dict[str, float]:
-        weights = {}
+        weights: dict[str, float] = {}
         for model in segment.slices:
             with ready(segment.driver, model, self._options, values) as job:
                 step_us = time_in_turns({0: job}, self._brief / _SLICES)[0][0].us
