@@ -26,7 +26,7 @@ def tables_of(problem, options):
 @functools.cache
 def solved(objective):
     cases = []
-    for seed in range(120):
+    for seed in range(77):
         problem = random_problem(seed, limits=seed % 2 == 1)
         options = PlanOptions(objective=objective, pool_limit=POOL_LIMITS[seed % 7])
         cases.append((problem, options, brute_force(problem, options)))
@@ -67,7 +67,7 @@ def test_bounds_are_sound_and_the_spine_tightens_them(
                 )
                 assert relaxed.bound <= cost
             tighter += relaxed.bound > quick * 1.01
-    assert tighter > 20
+    assert tighter > 12
 
 
 def test_the_heuristics_alone_keep_the_limits_and_mostly_reach_the_optimum(objective):

@@ -149,38 +149,43 @@ def growing_steps(tables: Tables, order: Sequence[int], makespan: bool) -> list[
     return [Step(step.device, step.units) for step in (*closed, *growing.values())]
 
 
+@dataclass(slots=True)
+class _Merged:
+    index: int
+    device: int
+    units: list[int]
+    start: float
+    end: float
+    # When another device first needs it.
+    due: float
+
+
 def merged_steps(priced: Priced, makespan: bool) -> list[Step]:
     """Join each step to the one before it on its device, where that delays nothing."""
     steps = priced.steps
-    order = sorted(range(len(steps)), key=lambda index: steps[index].start_us)
-    # By step: when another device first needs it.
-    needed = [math.inf] * len(steps)
+    due = [math.inf] * len(steps)
     for step in steps:
         for writer in step.depends_on:
             if steps[writer].device != step.device:
-                needed[writer] = min(needed[writer], step.start_us)
-    merged: list[Step] = []
-    groups: list[list[int]] = []
-    home: dict[int, int] = {}
-    # By device: its latest group, with that group's start, end and the time it is needed by.
-    latest: dict[int, tuple[int, float, float, float]] = {}
-    for index in order:
+                due[writer] = min(due[writer], step.start_us)
+    groups: list[_Merged] = []
+    home: dict[int, _Merged] = {}
+    latest: dict[int, _Merged] = {}
+    for index in sorted(range(len(steps)), key=lambda index: steps[index].start_us):
         step = steps[index]
-        if step.device in latest:
-            group, start, end, due = latest[step.device]
-            others = [w for w in step.depends_on if steps[w].device != step.device]
-            end += step.time_us - step.launch_us
-            in_time = end <= due and all(
-                steps[w].start_us + steps[w].time_us <= start for w in others
-            )
-            if all(home[w] < group for w in others) and (in_time or not makespan):
-                groups[group] += step.units
-                home[index] = group
-                latest[step.device] = (group, start, end, min(due, needed[index]))
+        sources = [home[w] for w in step.depends_on if steps[w].device != step.device]
+        group = latest.get(step.device)
+        if group is not None and all(source.index < group.index for source in sources):
+            end = group.end + step.time_us - step.launch_us
+            if not makespan or (end <= group.due and all(s.end <= group.start for s in sources)):
+                group.units += step.units
+                group.end, group.due, home[index] = end, min(group.due, due[index]), group
+                for source in sources:
+                    source.due = min(source.due, group.start)
                 continue
-        home[index] = len(groups)
         end = step.start_us + step.time_us
-        latest[step.device] = (len(groups), step.start_us, end, needed[index])
-        groups.append(list(step.units))
-        merged.append(Step(step.device, groups[-1]))
-    return merged
+        groups.append(
+            _Merged(len(groups), step.device, list(step.units), step.start_us, end, due[index])
+        )
+        home[index] = latest[step.device] = groups[-1]
+    return [Step(group.device, group.units) for group in groups]

@@ -26,14 +26,14 @@ from partitioner.planning.parallel.sweep import (
     work_per_state,
 )
 from partitioner.planning.parallel.tables import Floats, Tables
-from partitioner.planning.sequential.orders import order_of, placement_of, shuffled
+from partitioner.planning.sequential.orders import by_depth, order_of, placement_of, shuffled
 from partitioner.planning.sequential.work import Work
 from partitioner.planning.tracker import form_steps
 
 _TURNS = 6
 _PATIENCE = 5
 _PIPELINE_SHARE = 0.15
-_MOVE_WORK = 20
+_MOVE_WORK = 26
 _MOST_MOVES = 40_000
 _WORK_PER_UNIT_OF_A_TURN = 30
 _LEAST_WIDTH = 6
@@ -42,7 +42,8 @@ _CLOSE_ENOUGH = 1e-9
 # The shares of a pool limit that a sweep aims for, until its result fits.
 _POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
 _MAKESPAN_SCORERS = (MakespanScorer(0.5, 0.08), MakespanScorer(0.2, 0.3), MakespanScorer(0.8, 0.02))
-_SOFTNESS = (0.1, 0.03, 0.3)
+_SOFTNESS = (1.0, 1.0, 2.0, 3.0)
+_USUAL_GAP = 1.1
 _HEATS = (0.01, 0.003)
 
 
@@ -58,7 +59,9 @@ class Passes:
     def start(self, work: Work) -> None:
         """The quick methods, which run however little work is allowed."""
         tables = self._tables
-        self._offer(growing_steps(tables, self._proposals.branches(0), self._makespan))
+        # Level by level is the order in which a wide graph needs the fewest steps.
+        for order in (self._proposals.branches(0), by_depth(self._problem, False)):
+            self._offer(growing_steps(tables, order, self._makespan))
         if self._makespan:
             self._offer(earliest_finish_steps(tables))
         else:
@@ -90,18 +93,20 @@ class Passes:
 
     def _shorten(self, turn: int, prices: Floats, share: float, work: Work) -> None:
         scorer = _MAKESPAN_SCORERS[turn % len(_MAKESPAN_SCORERS)]
-        self._sweep(
-            self._proposals.for_makespan(turn, self._best.priced), scorer, prices, share, work
-        )
+        proposal = self._proposals.for_makespan(turn, self._best.priced)
+        self._sweep(proposal, scorer, prices, share, work)
 
     def _balance(self, turn: int, prices: Floats, bound: float, share: float, work: Work) -> None:
         best = self._best
         order, guide = proposal = self._proposals.for_period(turn, best.priced)
         like = best.priced if guide else None
-        period = (best.cost if turn and best.priced else min(best.cost, bound * 1.1)) or 1.0
+        period = (best.cost if turn and best.priced else min(best.cost, bound * _USUAL_GAP)) or 1.0
         softness = _SOFTNESS[turn % len(_SOFTNESS)]
         scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, like)
         swept = self._sweep(proposal, scorer, prices, share / 2, work)
+        if swept is None and best.priced is None:
+            # Annealing may yet bring a schedule that breaks the limits within them.
+            swept = self._proposals.well_grouped
         if swept is not None and not guide:
             self._anneal(swept, order_of(swept), _HEATS[0], share / 2, work)
         elif best.priced is not None:
@@ -112,12 +117,7 @@ class Passes:
             self._anneal(steps, order, _HEATS[turn // 2 % 2], share / 2, work)
 
     def _sweep(
-        self,
-        proposal: Proposal,
-        scorer: Scorer,
-        prices: Floats,
-        share: float,
-        work: Work,
+        self, proposal: Proposal, scorer: Scorer, prices: Floats, share: float, work: Work
     ) -> Schedule | None:
         tables, (order, guide) = self._tables, proposal
         route = route_along(tables, order)

@@ -27,6 +27,7 @@ from partitioner.planning.sequential.work import Work
 
 _SAMPLED_SECTIONS = 4
 _CAP_HALVINGS = 7
+_HEAVIEST_UNITS = 128
 _ROUNDS_PER_MULTIPLIER = 12
 
 
@@ -40,15 +41,25 @@ class Relaxed:
 
 def quick_bound(tables: Tables, makespan: bool) -> Relaxed:
     """From compute times and memory alone."""
-    heaviest = float((tables.time + tables.launch).min(axis=1).max())
-    if heaviest == math.inf:
+    if max(tables.fastest) == math.inf or tables.weight_share.sum() * MARGIN > tables.memory.sum():
         return Relaxed(math.inf, np.zeros(0), np.zeros(0))
     dual = Dual(tables, serial=False)
     oracle = partial(cheapest_use, [Section(tables, None, makespan=False)], math.inf)
     rounds = min(_ROUNDS_PER_MULTIPLIER * len(dual.even), 100)
     multipliers, value = dual.climb(oracle, dual.even, math.inf, lambda done: done < rounds)
     path = max(tables.tails) + float(tables.launch.min()) if makespan else 0.0
-    return _relaxed(tables, dual, multipliers, max(value, heaviest, path * MARGIN))
+    return _relaxed(tables, dual, multipliers, max(value, _pigeonhole(tables), path * MARGIN))
+
+
+def _pigeonhole(tables: Tables) -> float:
+    """The heaviest units need a place each, and a device's nth place ends after its n quickest."""
+    alone = (tables.time + tables.launch).min(axis=1)
+    heaviest = tables.time[(-alone).argsort(kind="stable")[:_HEAVIEST_UNITS]]
+    bound = 0.0
+    for count in range(2, len(heaviest) + 1):
+        ends = np.sort(heaviest[:count], axis=0).cumsum(axis=0) + tables.launch
+        bound = max(bound, float(np.partition(ends, count - 1, axis=None)[count - 1]))
+    return max(float(alone.max()), bound * MARGIN)
 
 
 def spine_bound(

@@ -13,7 +13,7 @@ from partitioner.planning.parallel.orders import positions
 from partitioner.planning.parallel.tables import Floats, Ints, Tables
 
 # Loads that differ by less than this share of the period count as alike.
-_GRAIN = 0.01
+_GRAIN = 0.05
 # No device's time and no unit is quite free, or a sweep would squander it.
 _LEAST_RATE = 0.02
 _LEAST_WORTH = 0.1
