@@ -138,10 +138,6 @@ class Provider:
 class _Rebound(OrtPrepared):
     """A provider with memory of its own copies an input when it is bound, not when it is run."""
 
-    def __init__(self, prepared: OrtPrepared, sub_model: Graph) -> None:
-        super().__init__(prepared.session, sub_model)
-        self.lent = prepared.lent
-
     def bind(self) -> Run:
         fresh = super().bind
         return lambda inputs, outputs: fresh()(inputs, outputs)

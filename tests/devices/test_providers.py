@@ -4,14 +4,14 @@ would leave work to the CPU; any accelerator's that is installed is tried in ear
 import onnxruntime
 import pytest
 
-from devices import ort_provider
+from devices import ort_prepared, ort_provider
 from devices.conformance import check_driver
 from devices.probing import Prober
 from partitioner import compile_model
 from partitioner.driver import PrepareOptions
 from partitioner.errors import DeviceFailed, InvalidSystem, NoPlan
 from partitioner.formats.specialise import specialise
-from tests.support import FAST, chain, loaded, parse_onnx, system_of
+from tests.support import FAST, chain, loaded, noise, parse_onnx, system_of
 
 INSTALLED = onnxruntime.get_available_providers()
 needs_azure = pytest.mark.skipif("AzureExecutionProvider" not in INSTALLED, reason="no Azure")
@@ -81,6 +81,22 @@ def test_a_provider_that_does_not_start_takes_nothing(listed_cuda):
         {"a": 1, "device_id": 1, "use_tf32": allowed} for allowed in (0, 1)
     ]
     assert ort_provider.other_providers() == []
+
+
+def test_a_provider_is_handed_its_inputs_anew_at_each_run(listed_cuda, monkeypatch):
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "get_providers", lambda _: ["CUDAExecutionProvider"]
+    )
+    bound, bind_input = [], ort_prepared._Binding._bind_input
+    monkeypatch.setattr(
+        ort_prepared._Binding, "_bind_input", lambda *given: bound.append(bind_input(*given))
+    )
+    driver = with_provider(provider="cuda").driver("ep")
+    run = driver.prepare(specialise(loaded(chain(["Neg"]))), PrepareOptions()).bind()
+    x, y = noise(2, 8), noise(2, 8)
+    for _ in range(2):
+        assert (run([x], [y])[0] == -x).all()
+    assert len(bound) == 2
 
 
 @pytest.mark.parametrize(
