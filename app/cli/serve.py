@@ -20,7 +20,7 @@ def serve(settings: Settings) -> None:
     def announce(address: str) -> None:
         say(f"hetplan is serving at {address} (API documentation: {address}/docs)", "bold")
         if settings.example:
-            say(f"An example is planned: {address}/plans/example")
+            say(f"An example is planned: {address}/#/plans/example")
         if settings.data_dir is None:
             say("Models and plans last until it stops; pass --data-dir to keep them.", "dim")
 
