@@ -43,6 +43,8 @@ def read_labels(path: Path) -> list[str]:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as cause:
         raise error(f"byte {cause.start} is not valid text; save the file as UTF-8") from cause
+    if not text.strip():
+        raise error("the file is empty")
     if not _JSON_START.match(text):
         # Blank lines within the file keep their place, since a line's number is its class.
         return [line.strip() for line in re.split(r"\r\n|\r|\n", text.rstrip())]

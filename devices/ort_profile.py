@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import statistics
 import tempfile
 import threading
 import time
@@ -49,7 +48,7 @@ class OrtProfiling(ABC):
 def profile_operations(
     opener: Opener, sub_model: Graph, inputs: Sequence[Value], runs: int
 ) -> dict[str, float]:
-    """The median microseconds of each operation, after one run to warm up.
+    """The least microseconds of each operation, since interference only ever adds time.
 
     Fused kernels lose the operations' names, so nothing is fused, and the sum may be up to twice
     the sub-model's real time. An If or Loop is timed with its bodies. What the runtime does not
@@ -75,7 +74,7 @@ def profile_operations(
         left_over = sum(us for name, us in kernels.items() if name not in names)
         for name, us in (times | {name: left_over / len(unnamed) for name in unnamed}).items():
             samples[name].append(us)
-    return {name: statistics.median(times) for name, times in samples.items() if times}
+    return {name: float(min(times)) for name, times in samples.items() if times}
 
 
 class Recording:

@@ -75,7 +75,7 @@ def print_operations(rows: Sequence[OperationTime]) -> None:
         ["type", ">count", ">time", ">share", ">GFLOP/s"],
         [[t.type, t.count, *figures(t.time_us, t.gflops_per_s)] for t in totals_by_type(rows)],
     )
-    say("Each step's measured p50 is shared out by a profile taken with fusions off.", "dim")
+    say("Each step's measured p50 is shared among its operations by its driver's profile.", "dim")
     if unprofiled := sorted({row.device for row in rows if row.share_from == "estimate"}):
         say(f"On {', '.join(unprofiled)}, with no profiler, the cost model shares it out.", "dim")
 

@@ -133,7 +133,7 @@ def _own_system(bundle: Bundle) -> System:
         if device.driver not in _HARMLESS_DRIVERS or options:
             raise InvalidSystem(
                 f"the bundle's device {device.name!r} uses the driver {device.driver!r}"
-                + (f" with the options {', '.join(options)}" if options else "")
+                + (f" (options: {', '.join(options)})" if options else "")
                 + f", which needs your say: give your own --system, or read {file} and give that"
             )
     return build_system(spec)

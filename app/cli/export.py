@@ -29,6 +29,7 @@ from .terminal import (
     check_writable,
     counted,
     format_bytes,
+    note,
     progress_bar,
     replacing,
     say,
@@ -81,6 +82,7 @@ def export(
         size = format_bytes(sum(path.stat().st_size for path in output.iterdir()))
         steps = counted(len(result.steps), "step")
         say(f"Wrote the bundle {output}: {steps} for {system.name}, {size}.")
+        _note_unknown_rank(graph, result)
     if annotated:
         _write_annotated(source, graph, result, annotated, data_file)
     if node_data:
@@ -95,6 +97,16 @@ def _check_outside(folder: Path, paths: list[Path]) -> None:
     for path in paths:
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
             raise InvalidInput(f"{path} cannot be in {folder}, which the bundle takes for itself")
+
+
+def _note_unknown_rank(graph: Graph, plan: Plan) -> None:
+    for operand in (graph.operands[name] for step in plan.steps for name in step.inputs):
+        if operand.kind == "tensor" and operand.shape is None:
+            note(
+                f"The rank of {operand.name!r} is known only at run time. ONNX Runtime accepts the "
+                "steps that exchange it, but onnx.checker will not."
+            )
+            return
 
 
 def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[Graph, System, Plan]:

@@ -41,20 +41,23 @@ def run_many(
     as_json: bool,
 ) -> None:
     """`total` is None for a stream."""
-    work, records, status = _Work(job, reader, batching), [], 0
+    work, records = _Work(job, reader, batching), []
+    count = failures = status = 0
     with _counter(total) as advance:
         for result in work.results(sources):
-            records.append(_record(result))
+            count += 1
+            if as_json or job.results.report:  # a stream may be endless
+                records.append(_record(result))
             if result.error is not None:
+                failures += 1
                 note(f"error: {result.item.path}: {describe(result.error)}")
                 status = 2 if isinstance(result.error, UserError) and status != 1 else 1
             elif not as_json:
                 # At once: whoever streams names may be waiting for this answer to send the next.
                 print(plain(_line(result)), flush=True)
             advance(work.last is not None)
-    if not records:
+    if not count:
         raise InvalidInput("standard input named no file")
-    failures = sum("error" in record for record in records)
     totals = {"inputs": records, "failed": failures, "runs": work.runs, "total_us": work.total_us}
     report = {**(work.last.to_dict() if work.last else {}), **totals}
     report["fallbacks"] = [asdict(fallback) for fallback in work.fallbacks]
@@ -63,7 +66,7 @@ def run_many(
     if as_json:
         print_json(report)
     else:
-        _summarise(work, len(records), failures, streamed=total is None)
+        _summarise(work, count, failures, streamed=total is None)
     if status:
         raise typer.Exit(status)
 

@@ -136,7 +136,10 @@ class Stacker:
         shapes = {name: list(value.shape) for name, value in example.inputs.items()}
         for name, axis in self._axes.items():
             shapes[name][axis] = size
-        graph, axes = specialise(self._model, shapes), {}
+        try:
+            graph, axes = specialise(self._model, shapes), {}
+        except InvalidInput as cause:
+            raise InvalidInput(f"cannot run in batches of any size: {cause}") from cause
         for name in self._model.outputs:
             inferred, declared = graph.operands[name].shape or (), self._model.operands[name].shape
             named = [

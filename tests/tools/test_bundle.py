@@ -55,6 +55,14 @@ CASES = {
         {},
     ),
     "no steps": (parse_onnx("g (float[4] x) => (float[4] x) {}"), {"x": noise(4)}, {}),
+    "overlapping steps": (
+        parse_onnx(
+            "g (float[64,64] x) => (float[64,64] y) { a = MatMul(x, w) b = Sin(x) y = Add(a, b) }",
+            w=W,
+        ),
+        {"x": X},
+        {"objective": "makespan"},
+    ),
     "unbound dimensions": (chain(["Relu", "Sin", "Relu"], ("n", 8)), {"x": noise(5, 8)}, {}),
     "a hinted size": (
         parse_onnx(
@@ -128,6 +136,22 @@ def test_hetplan_and_a_foreign_runtime_both_match_the_unsplit_model(case, tmp_pa
     # The rank of what a sequence's items make together is known only at run time.
     for path in tmp_path.glob("*.onnx") if case != "sequences" else ():
         onnx.checker.check_model(path, full_check=True)
+
+
+def test_the_export_names_a_tensor_that_the_checker_will_object_to(tmp_path):
+    onnx.save(CASES["sequences"][0], model := tmp_path / "model.onnx")
+    (system := tmp_path / "system.json").write_text(json.dumps(board().document))
+    done = hetplan("export", model, "--system", system, "--pin", "Relu_1=npu", "-o", tmp_path / "b")
+    assert (done.status, "The rank of 'j'" in done.err) == (0, True)
+
+
+def test_a_vendor_operation_is_exported_for_a_runtime_that_has_it(tmp_path):
+    model = parse_onnx("g (float[4] x) => (float[4] y) { y = acme.Twist(x) }")
+    system = system_of(device(ops=["acme:Twist"]))
+    exported(tmp_path, model, system)
+    onnx.checker.check_model(tmp_path / "step-0.onnx")
+    with pytest.raises(NotRunnable, match="planned but not run"):
+        load_bundle(tmp_path, system).run({"x": noise(4)})
 
 
 def test_a_weight_that_steps_share_is_stored_once(bundle):

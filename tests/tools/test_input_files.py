@@ -167,3 +167,13 @@ def test_json_in_any_form_and_under_any_name(document, encoding, tmp_path):
 def test_labels_however_they_were_saved(text, encoding, tmp_path):
     (path := tmp_path / "labels").write_bytes(text.encode(encoding))
     assert read_labels(path) == ["[PAD]", "", "café, noir"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"\r\n", "is empty"), (b"caf\xe9\n", "as UTF-8"), (b'{"1": "cat"}', "for class 0")],
+)
+def test_labels_that_cannot_be_read(content, message, tmp_path):
+    (path := tmp_path / "labels").write_bytes(content)
+    with pytest.raises(InvalidInput, match=message):
+        read_labels(path)
