@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import IO
 
@@ -12,15 +11,13 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.dtypes import Array, dtype_of
-from partitioner.errors import InvalidInput, TooLarge
-
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OSError, RuntimeError)
+from partitioner.errors import HetplanError, InvalidInput, TooLarge
 
 
 def read_npz(file: IO[bytes], label: str, max_bytes: int | None = None) -> dict[str, Array]:
     try:
         with zipfile.ZipFile(file) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
+            members = [member for member in archive.infolist() if member.filename[-1:] != "/"]
             if max_bytes is not None and sum(member.file_size for member in members) > max_bytes:
                 raise TooLarge(f"{label} unpacks to more than {max_bytes:,} bytes, the limit")
             arrays = {}
@@ -29,7 +26,9 @@ def read_npz(file: IO[bytes], label: str, max_bytes: int | None = None) -> dict[
                 with archive.open(member) as content:
                     arrays[name] = read_npy(content, member.file_size, f"{name!r} in {label}")
             return arrays
-    except _UNREADABLE as cause:
+    except (HetplanError, MemoryError):
+        raise
+    except Exception as cause:  # each of a zip's compression methods has errors of its own
         raise InvalidInput(f"{label} is not a readable .npz archive: {cause}") from cause
 
 

@@ -29,6 +29,8 @@ def read_description(document: Any, default_name: str, limits: ModelLimits) -> G
     if isinstance(document, Mapping) and isinstance(document.get("operations"), list):
         limits.check_operations(len(document["operations"]))
     spec = validate(Description, document, InvalidModel)
+    # First, since it also refuses the broken text that JSON can spell and protobuf cannot hold.
+    digest = digest_of(spec, InvalidModel)
     # First, since it also refuses text that cannot be written out again.
     digest = digest_of(spec, InvalidModel)
     operands = _operands(spec, limits)

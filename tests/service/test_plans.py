@@ -117,12 +117,13 @@ def test_a_bare_or_compressed_or_large_body_is_a_model(server, tiny):
         ({"model": TINY, "name": "a/b"}, 400, "invalid_input", "letters, digits"),
         ({"model": TINY, "pins": {"act": "npu"}}, 422, "no_plan", "Softsign"),
         ({"model": TINY | {"outputs": ["z"]}}, 400, "invalid_model", "'z'"),
+        ({"model": identity("float32", ["\ud800"])}, 400, "invalid_model", "surrogates"),
         ({"model": "../../etc/passwd"}, 404, "not_found", "no model"),
         ({"model": identity("float32", [2**30, 2**30])}, 413, "too_large", "the limit"),
     ],
 )
 def test_a_bad_request_names_its_fault(server, request_, status, code, words):
-    assert words in refused(server.post("/plans", json=request_), status, code)
+    assert words in refused(server.post("/plans", content=json.dumps(request_)), status, code)
 
 
 def test_a_bad_upload_names_its_fault_and_no_server_path(server):

@@ -80,8 +80,9 @@ def test_json_loses_nothing(server, dtype, given, expected):
         (npz(x=np.ones((1, 2))), "must be float32"),
         (npz(x=np.array([{}], object)), "pickled"),
         (npz(x=np.ones((1, 2)))[:-30], "not a readable .npz"),
+        (npz(x=np.ones((1, 2))).replace(b"x.npy", b"\0.npy"), "no input ''"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_inputs_are_named(server, tiny, content, words):
     for route in ("run", "executions"):
