@@ -29,7 +29,7 @@ def make_attribute(
                 f"{place} has no attribute {name!r} in opset {opsets[schema.domain]}"
                 f"{suggest(name, schema.attributes)}"
             )
-        kind = schema.attributes[name].type.value
+        kind = int(schema.attributes[name].type)  # type: ignore[call-overload]
     try:
         return helper.make_attribute(name, _converted(name, value, kind), attr_type=kind)
     except (ValueError, TypeError, KeyError, OverflowError) as cause:
