@@ -28,6 +28,10 @@ from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.search import search
 from partitioner.planning.sequential import driver, unlimited
 from partitioner.planning.sequential.diagnosis import why_no_plan
+from partitioner.planning.sequential.recombination import StepPool
+from partitioner.planning.sequential.resources import resources_of
+from partitioner.planning.sequential.tariff import Tariff
+from partitioner.planning.sequential.work import Work
 from tests.planning.brute import all_schedules, assert_runnable, brute_force, random_problem
 
 NEVER = math.inf
@@ -183,6 +187,26 @@ def test_a_long_chain_spends_its_steps_where_they_gain_most():
     chosen = [gains[step.units[0] // 2] for step in outcome.priced.steps if step.device]
     assert sorted(chosen) == sorted(gains)[-7:]
     assert outcome.lower_bound == outcome.priced.latency_us
+
+
+def test_pieces_of_two_schedules_are_joined_to_fill_a_limit():
+    time = [row for gain in (30.0, 90.0, 60.0) for row in [(gain, 0.0), (0.0, NEVER)]]
+    problem = chain_of(time, size=0, max_steps=2)
+    pieces = StepPool(problem, Tariff.of(problem, "latency"), resources_of(problem, None))
+    for device in (0, 1):
+        steps = [Step(0 if unit % 2 else device, [unit]) for unit in range(6)]
+        pieces.add(price(problem, steps), Work(1e6))
+    assert [step.device for step in pieces.best([0.0], Work(1e6))] == [0, 0, 1, 0, 1, 0]
+
+
+def test_a_wide_graph_fills_its_memory_with_what_gains_most():
+    gains = random.Random(0).sample(range(100, 1000), 200)
+    weights = [(unit,) for unit in range(200)]
+    time = [(float(gain), 0.0) for gain in gains]
+    problem = problem_of(time, [(0,)] * 200, size=0, weights=weights, memory_bytes=5000)
+    outcome = search(problem, PlanOptions(effort=0.2))
+    assert outcome.priced.latency_us == 11 + sum(sorted(gains)[:150])
+    assert outcome.lower_bound > 0.999 * outcome.priced.latency_us
 
 
 def test_a_deadline_buys_only_as_much_speed_as_it_needs():

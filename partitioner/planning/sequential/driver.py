@@ -125,7 +125,7 @@ class _Search:
         if self.incumbent.priced is not None:
             market.learn_from(self.incumbent.priced)
         for _ in range(_MOST_PRICINGS):
-            prices = market.settle(work.share(0.35))
+            prices = market.settle(work.share(0.35 if len(resources) < 3 else 0.6))
             promised, tariff = market.value(prices), with_prices(self._tariff, resources, prices)
             found, bound = least_cost(problem, tariff, [steps], work.share(0.8))
             market.learn_from(price(problem, found))
@@ -139,6 +139,8 @@ class _Search:
         self.bound = max(self.bound, self._priced_bound)
         if self.incumbent.priced is None and self.bound > self._tariff.dearest(problem):
             self.bound = math.inf
+        elif not self._solved:
+            market.overshoot(prices, self._work.share(0.2))
         self._recombine()
         return steps
 

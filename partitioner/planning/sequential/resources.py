@@ -14,6 +14,7 @@ from partitioner.planning.sequential.tariff import Tariff
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    kind: str
     capacity: float
     # What a schedule uses, as if it were a cost. A weight that several units read is split among
     # them, so that this never overstates.
@@ -50,7 +51,9 @@ def resources_of(problem: Problem, deadline_us: float | None) -> list[Resource]:
         takes = [row[device] < math.inf for row in problem.time]
         if terms.max_steps is not None and terms.max_steps < sum(takes):
             launch = [float(other == device) for other in devices]
-            resources.append(Resource(terms.max_steps, Tariff([free] * len(takes), launch, free)))
+            resources.append(
+                Resource("steps", terms.max_steps, Tariff([free] * len(takes), launch, free))
+            )
         if terms.memory_bytes is not None:
             readers = weight_readers(problem, device)
             if terms.memory_bytes < sum(problem.weight_bytes[weight] for weight in readers):
@@ -61,9 +64,13 @@ def resources_of(problem: Problem, deadline_us: float | None) -> list[Resource]:
                         compute[unit][device] = sum(
                             problem.weight_bytes[w] / len(readers[w]) for w in weights
                         )
-                resources.append(Resource(terms.memory_bytes, Tariff(compute, free, free), device))
+                resources.append(
+                    Resource("memory", terms.memory_bytes, Tariff(compute, free, free), device)
+                )
     if deadline_us is not None:
-        resources.append(Resource(deadline_us * DEADLINE_SLACK, Tariff.of(problem, "latency")))
+        resources.append(
+            Resource("time", deadline_us * DEADLINE_SLACK, Tariff.of(problem, "latency"))
+        )
     return resources
 
 

@@ -46,7 +46,9 @@ class Tariff:
         return self.launch[step.device] + self.per_byte[step.device] * moved + compute
 
     def plus(self, other: Tariff, times: float) -> Tariff:
-        def mixed(own: Sequence[float], others: Sequence[float]) -> list[float]:
+        def mixed(own: Sequence[float], others: Sequence[float]) -> Sequence[float]:
+            if not any(others):
+                return own
             return [a + times * b for a, b in zip(own, others, strict=True)]
 
         return Tariff(
