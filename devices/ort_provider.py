@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import onnxruntime
 
 from devices.ort_prepared import OrtPrepared
 from devices.ort_session import CPU_PROVIDER, open_session
+from devices.ov_dtypes import unfaithful
 from devices.probing import Prober
 from partitioner.driver import Run
 from partitioner.errors import DeviceFailed, NotRunnable, suggest
@@ -81,7 +84,10 @@ class Provider:
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        return self._probers[relaxed].refused(graph, graph.operations)
+        # It says that it takes dtypes that it then narrows, like the runtime beneath it.
+        refused = unfaithful(graph, False) if short_name(self._name) == "OpenVINO" else {}
+        rest = [op for op in graph.operations if op.name not in refused]
+        return {**refused, **self._probers[relaxed].refused(graph, rest)}
 
     def open(
         self, sub_model: Graph, relaxed: bool, configure: Callable[[Any], None] | None = None
@@ -91,8 +97,11 @@ class Provider:
             if configure:
                 configure(options)
 
+        # A provider may mistake one input for another if any is unused.
+        is_read = [name in sub_model.consumers for name in sub_model.inputs]
+        graph = replace(sub_model, inputs=tuple(compress(sub_model.inputs, is_read)))
         try:
-            return _Rebound(self._open(sub_model, relaxed, without_cpu).session, sub_model)
+            return _Rebound(self._open(graph, relaxed, without_cpu).session, graph, is_read)
         except NotRunnable as cause:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause
@@ -138,9 +147,13 @@ class Provider:
 class _Rebound(OrtPrepared):
     """A provider with memory of its own copies an input when it is bound, not when it is run."""
 
+    def __init__(self, session: Any, graph: Graph, is_read: Sequence[bool]) -> None:
+        super().__init__(session, graph)
+        self._is_read = is_read
+
     def bind(self) -> Run:
         fresh = super().bind
-        return lambda inputs, outputs: fresh()(inputs, outputs)
+        return lambda inputs, outputs: fresh()(list(compress(inputs, self._is_read)), outputs)
 
 
 def _record_assignments(options: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,8 @@ from partitioner.driver import Prepared, PrepareOptions, Value
 from partitioner.errors import DeviceFailed, InvalidSystem, suggest
 from partitioner.formats.onnx_whole import write_whole_onnx
 from partitioner.graph import Graph
+from partitioner.planning.host_time import host_time_us
+from partitioner.runtime.profiling import scaled_to
 
 
 class OpenVinoOptions(CpuOptions):
@@ -73,7 +76,7 @@ class OpenVinoDriver(BaseDriver):
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
     ) -> dict[str, float]:
-        """A fused kernel's time is shared evenly among the operations in it."""
+        """A fused kernel's time is shared among its operations by their estimated times."""
         model, compiled = self._compile(sub_model, options, PERF_COUNT=True)
         members = _kernel_members(model, compiled, sub_model)
         samples: dict[str, list[float]] = defaultdict(list)
@@ -82,12 +85,17 @@ class OpenVinoDriver(BaseDriver):
             request.run(inputs, [None] * len(sub_model.outputs))
             for kernel in request.native.profiling_info:
                 samples[kernel.node_name].append(kernel.real_time.total_seconds() * 1e6)
-        times = dict.fromkeys(sub_model.by_name, 0.0)
+        estimates = {
+            op.name: host_time_us(replace(op, cost_us=None), sub_model, "")
+            for op in sub_model.operations
+        }
+        times = dict.fromkeys(estimates, 0.0)
         for kernel, means in samples.items():
             # Its counters are means over all runs so far, from which each run's time follows.
             each = [(n + 1) * means[n] - n * means[n - 1] for n in range(1, len(means))]
-            for name in members.get(kernel, ()):
-                times[name] += max(0.0, statistics.median(each or means)) / len(members[kernel])
+            weights = {name: estimates[name] for name in members.get(kernel, ())}
+            for name, us in scaled_to(weights, max(0.0, statistics.median(each or means))).items():
+                times[name] += us
         return times
 
     def _check_options(self) -> None:
@@ -161,15 +169,23 @@ def _owners(model: Any, graph: Graph) -> dict[str, str]:
 def _kernel_members(model: Any, compiled: Any, graph: Graph) -> dict[str, list[str]]:
     """By kernel, the operations fused into it. A kernel of OpenVINO's own joins its reader's."""
     owners = _owners(model, graph)
+    nodes = compiled.get_runtime_model().get_ordered_ops()
     members: dict[str, list[str]] = {}
-    for node in reversed(compiled.get_runtime_model().get_ordered_ops()):
+    for node in nodes:
         kernel = node.get_friendly_name()
         fused = [kernel, *node.get_rt_info()["originalLayersNames"].astype(str).split(",")]
-        names = [owners[name] for name in fused if name in owners] or [
-            name
-            for port in node.outputs()
-            for reader in port.get_target_inputs()
-            for name in members[reader.get_node().get_friendly_name()]
-        ]
-        members[kernel] = sorted(set(names))
+        members[kernel] = sorted({owners[name] for name in fused if name in owners})
+    # A MatMul and its bias become one kernel that names only the Add.
+    kernel_of = {name: kernel for kernel, names in members.items() for name in names}
+    for op in reversed(graph.operations):
+        readers = [reader.name for name in op.writes for reader in graph.consumers.get(name, ())]
+        if op.name not in kernel_of and readers and readers[0] in kernel_of:
+            kernel_of[op.name] = kernel_of[readers[0]]
+            members[kernel_of[op.name]].append(op.name)
+    for node in reversed(nodes):
+        own = members[node.get_friendly_name()]
+        for port in () if own else node.outputs():
+            for reader in port.get_target_inputs():
+                own += members[reader.get_node().get_friendly_name()]
+        own[:] = sorted(set(own))
     return members

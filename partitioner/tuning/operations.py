@@ -1,13 +1,17 @@
 """Measures each operation's time on each real device.
 
-Runtimes fuse operations, so an operation timed alone says little. Whole segments are timed instead,
-and each one's time is shared among its operations by the driver's profile.
+Runtimes fuse operations, each in its own way, so one profile may charge a kernel to a MatMul and
+another to the Add after it. A search given both would take each where it seems free. So profiles
+only say how the work is spread. What tells devices apart is timed: the whole of what each takes,
+and the same slices of the model on all of them.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -20,24 +24,23 @@ from partitioner.planning.scope import Scope
 from partitioner.planning.solving import share_of
 from partitioner.runtime.profiling import ProfilesOperations, scaled_to
 from partitioner.runtime.program import describe
-from partitioner.tuning.costs import DeviceCosts
-from partitioner.tuning.overheads import crossing_bytes, measure_overhead
-from partitioner.tuning.segments import Units, loads, operations_of, slices
+from partitioner.tuning.costs import DeviceCosts, Overhead
+from partitioner.tuning.overheads import measure_overhead, overhead_us, with_cost_of_cuts
+from partitioner.tuning.segments import Units, loads, operations_of, slice_numbers
 from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready, real_values
 
-_PROFILED_RUNS = 7
-# For a driver without a profiler, a segment is timed again in this many slices.
-_SLICES = 12
-# Of the time given to each device: what goes to its overhead, and to all of one segment's slices.
-_MINOR_SHARE = 0.1
+_PROFILED_RUNS = 5
+_SLICES = 16
+# Of the time given to a device, what goes to probing its overhead.
+_PROBING_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class _Segment:
+class _Piece:
     driver: Driver
+    units: Units
     model: Graph
-    slices: Sequence[Graph]
 
 
 def measure_devices(
@@ -48,104 +51,150 @@ def measure_devices(
     seconds: float,
     progress: Progress | None,
 ) -> dict[str, DeviceCosts]:
-    """`reference` is any plan that runs. It gives each segment true inputs."""
+    """`reference` is any plan that runs. It gives each piece true inputs."""
+    graph, problem = scope.graph, scope.problem
+    options = PrepareOptions(reference.objective, reference.options.relaxed)
+    real = {index: driver for index, driver in enumerate(system.drivers) if not driver.simulated}
+
+    def piece(driver: Driver, units: Iterable[int]) -> _Piece:
+        chosen = list(units)
+        return _Piece(driver, chosen, graph.segment(operations_of(problem, chosen)))
+
+    def values_for(pieces: Iterable[_Piece]) -> dict[str, Value]:
+        wanted = {name for each in pieces for name in each.model.inputs}
+        return real_values(graph, system, reference, inputs, wanted)
+
     by_device = [
-        [
-            [_segment(scope, device, driver, units) for units in load]
-            for load in loads(scope.problem, device)
-        ]
-        for device, driver in enumerate(system.drivers)
-        if not driver.simulated
+        [[piece(driver, units) for units in load] for load in loads(problem, index)]
+        for index, driver in real.items()
     ]
     batches = [
         [segment for load in together for segment in load]
         for together in itertools.zip_longest(*by_device, fillvalue=[])
     ]
-    models = [model for batch in batches for s in batch for model in (s.model, *s.slices)]
-    wanted = {name for model in models for name in model.inputs}
-    values = real_values(scope.graph, system, reference, inputs, wanted)
-    bench = _Bench(system, PrepareOptions(reference.objective, reference.options.relaxed), seconds)
+    segments = [segment for batch in batches for segment in batch]
+    work = _spread_of_work(graph, system.host, segments, options, values_for(segments))
+    numbers = slice_numbers([sum(work[n] for n in names) for names in problem.members], _SLICES)
+    slices = {}
+    for segment in segments:
+        runs = itertools.groupby(segment.units, numbers.__getitem__)
+        parts = [piece(segment.driver, units) for _, units in runs]
+        slices[segment] = parts if len(parts) > 1 else []
+
+    probed = {d.name: measure_overhead(d, options, seconds * _PROBING_SHARE) for d in real.values()}
+    bench = _Bench(options, values_for(itertools.chain(segments, *slices.values())), slices)
     for index, batch in enumerate(batches):
         span = share_of(progress, index / len(batches), (index + 1) / len(batches))
-        bench.measure(batch, values, seconds * len(by_device) / len(batches), span)
-    return bench.costs()
+        bench.time(batch, seconds * len(real) / len(batches), span)
+    return {d.name: bench.costs(d, probed[d.name], work) for d in real.values()}
 
 
-def _segment(scope: Scope, device: int, driver: Driver, units: Units) -> _Segment:
-    graph, problem = scope.graph, scope.problem
-    parts = (
-        [] if isinstance(driver, ProfilesOperations) else slices(problem, device, units, _SLICES)
-    )
-    models = [graph.segment(operations_of(problem, part)) for part in parts]
-    whole = graph.segment(operations_of(problem, units))
-    return _Segment(driver, whole, models if len(models) > 1 else [])
+def _spread_of_work(
+    graph: Graph,
+    host: str,
+    segments: Sequence[_Piece],
+    options: PrepareOptions,
+    values: Mapping[str, Value],
+) -> dict[str, float]:
+    """A weight for each operation: the mean of the devices' profiles, or else the estimate."""
+    estimates = {op.name: host_time_us(op, graph, host) for op in graph.operations}
+    profiles: dict[str, dict[str, float]] = defaultdict(dict)
+    for segment in segments:
+        driver, model = segment.driver, segment.model
+        if isinstance(driver, ProfilesOperations):
+            # Timing the segment will report the cause.
+            with suppress(Exception):
+                inputs = [values[name] for name in model.inputs]
+                profiles[driver.name] |= driver.profile(model, options, inputs, _PROFILED_RUNS)
+    opinions = [
+        scaled_to(profile, sum(estimates[name] for name in profile))
+        for profile in profiles.values()
+    ]
+    return {
+        name: statistics.fmean([each[name] for each in opinions if name in each] or [estimate])
+        for name, estimate in estimates.items()
+    }
 
 
 class _Bench:
-    def __init__(self, system: System, options: PrepareOptions, seconds: float) -> None:
-        self._host, self._options, self._brief = system.host, options, seconds * _MINOR_SHARE
-        real = [driver for driver in system.drivers if not driver.simulated]
-        self._overheads = {d.name: measure_overhead(d, options, self._brief) for d in real}
-        self._times: dict[str, dict[str, float]] = {driver.name: {} for driver in real}
-        self._failed: dict[str, dict[str, str]] = {driver.name: {} for driver in real}
-
-    def costs(self) -> dict[str, DeviceCosts]:
-        return {
-            name: DeviceCosts(
-                overhead=overhead, operations_us=self._times[name], failed=self._failed[name]
-            )
-            for name, overhead in self._overheads.items()
-        }
-
-    def measure(
+    def __init__(
         self,
-        batch: Sequence[_Segment],
+        options: PrepareOptions,
         values: Mapping[str, Value],
-        seconds: float,
-        progress: Progress | None,
+        slices: Mapping[_Piece, Sequence[_Piece]],
     ) -> None:
-        jobs, unprepared = {}, {}
+        self._options, self._values, self._slices = options, values, slices
+        self._us: dict[_Piece, float] = {}
+        self._failures: dict[_Piece, str] = {}
+
+    def time(self, segments: Sequence[_Piece], seconds: float, progress: Progress | None) -> None:
+        drivers = {segment.driver.name: segment.driver for segment in segments}.values()
+        whole = [[segment for segment in segments if segment.driver is d] for d in drivers]
+        # Passing from device to device, as the steps of a mixed plan do.
+        sliced = [each for segment in segments for each in self._slices[segment]]
+        sliced.sort(key=lambda each: each.units[0])
+        if all(_holds_twice(pieces) for pieces in whole):
+            self._time([*whole, sliced], seconds, progress)
+        else:
+            self._time(whole, seconds / 2, share_of(progress, 0, 0.5))
+            self._time([sliced], seconds / 2, share_of(progress, 0.5, 1))
+
+    def costs(
+        self, driver: Driver, probed: Overhead | None, work: Mapping[str, float]
+    ) -> DeviceCosts:
+        own = [segment for segment in self._slices if segment.driver is driver]
+        parts = {
+            segment: slices if slices and all(each in self._us for each in slices) else [segment]
+            for segment in own
+            if segment in self._us
+            for slices in [self._slices[segment]]
+        }
+        overhead = probed and with_cost_of_cuts(
+            probed, self._timed(parts), self._timed(itertools.chain(*parts.values()))
+        )
+        times: dict[str, float] = {}
+        for segment, pieces in parts.items():
+            shares: dict[str, float] = {}
+            for each in pieces:
+                weights = {name: work[name] for name in each.model.by_name}
+                shares |= scaled_to(weights, self._compute_us(each, probed))
+            times |= scaled_to(shares, self._compute_us(segment, overhead))
+        return DeviceCosts(
+            overhead=overhead,
+            operations_us={name: round(us, 3) for name, us in times.items()},
+            failed={
+                name: self._failures[segment]
+                for segment in own
+                if segment in self._failures
+                for name in segment.model.by_name
+            },
+        )
+
+    def _time(
+        self, passes: Collection[Sequence[_Piece]], seconds: float, progress: Progress | None
+    ) -> None:
         with ExitStack() as stack:
-            for segment in batch:
-                trial = ready(segment.driver, segment.model, self._options, values)
+            jobs = {}
+            for piece in itertools.chain(*passes):
+                trial = ready(piece.driver, piece.model, self._options, self._values)
                 try:
-                    jobs[segment] = stack.enter_context(trial)
+                    jobs[piece] = stack.enter_context(trial)
                 except Exception as error:
-                    unprepared[segment] = describe(error)
-            timings, failures = time_in_turns(jobs, seconds, share_of(progress, 0, 0.8))
-        for segment, cause in (unprepared | failures).items():
-            self._failed[segment.driver.name] |= dict.fromkeys(segment.model.by_name, cause)
-        for segment, timing in timings.items():
-            compute_us = self._compute_us(segment.driver, segment.model, timing.us)
-            shares = scaled_to(self._weights(segment, values), compute_us)
-            self._times[segment.driver.name] |= {name: round(us, 3) for name, us in shares.items()}
+                    self._failures[piece] = describe(error)
+            timings, failures = time_in_turns(jobs, seconds, progress, passes)
+        self._us |= {piece: timing.us for piece, timing in timings.items()}
+        self._failures |= failures
 
-    def _compute_us(self, driver: Driver, model: Graph, step_us: float) -> float:
+    def _timed(self, pieces: Iterable[_Piece]) -> list[tuple[Graph, float]]:
+        return [(piece.model, self._us[piece]) for piece in pieces]
+
+    def _compute_us(self, piece: _Piece, overhead: Overhead | None) -> float:
         """What is left when the overhead that the cost model will add is taken off."""
-        terms = self._overheads[driver.name] or driver.performance
-        transfer_us = crossing_bytes(model) / (terms.transfer_gb_s or float("inf")) / 1000
-        return max(0.0, step_us - terms.launch_us - transfer_us)
+        terms = overhead or piece.driver.performance
+        return max(0.0, self._us[piece] - overhead_us(terms, piece.model))
 
-    def _weights(self, segment: _Segment, values: Mapping[str, Value]) -> dict[str, float]:
-        driver, model = segment.driver, segment.model
-        estimates = {op.name: host_time_us(op, model, self._host) for op in model.operations}
-        # The segment's own time is known, so a failure here costs only detail.
-        with suppress(Exception):
-            if segment.slices:
-                return self._by_slices(segment, values, estimates)
-            if isinstance(driver, ProfilesOperations) and len(estimates) > 1:
-                inputs = [values[name] for name in model.inputs]
-                if profile := driver.profile(model, self._options, inputs, _PROFILED_RUNS):
-                    return {name: profile.get(name, 0.0) for name in estimates}
-        return estimates
 
-    def _by_slices(
-        self, segment: _Segment, values: Mapping[str, Value], estimates: Mapping[str, float]
-    ) -> dict[str, float]:
-        weights: dict[str, float] = {}
-        for model in segment.slices:
-            with ready(segment.driver, model, self._options, values) as job:
-                step_us = time_in_turns({0: job}, self._brief / _SLICES)[0][0].us
-            own = {name: estimates[name] for name in model.by_name}
-            weights |= scaled_to(own, self._compute_us(segment.driver, model, step_us))
-        return weights
+def _holds_twice(pieces: Sequence[_Piece]) -> bool:
+    limit = pieces[0].driver.performance.memory_bytes
+    operands = [operand for piece in pieces for operand in piece.model.operands.values()]
+    return limit is None or 2 * sum(o.estimated_bytes for o in operands if o.constant) <= limit

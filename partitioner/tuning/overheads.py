@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from partitioner.driver import Driver, PrepareOptions
+from partitioner.driver import Driver, Performance, PrepareOptions
 from partitioner.formats.loading import load_model
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph
@@ -43,7 +43,7 @@ def measure_overhead(driver: Driver, options: PrepareOptions, seconds: float) ->
             timings, failures = time_in_turns(dict(enumerate(jobs)), seconds)
         if failures:
             return None
-        small, large = map(crossing_bytes, models)
+        small, large = map(_crossing_bytes, models)
         slope = max(0.0, (timings[1].us - timings[0].us) / (large - small))
         return Overhead(
             launch_us=max(0.0, timings[0].us - slope * small),
@@ -52,7 +52,29 @@ def measure_overhead(driver: Driver, options: PrepareOptions, seconds: float) ->
     return None
 
 
-def crossing_bytes(sub_model: Graph) -> int:
+def with_cost_of_cuts(
+    probed: Overhead, whole: Sequence[tuple[Graph, float]], sliced: Sequence[tuple[Graph, float]]
+) -> Overhead:
+    """Raised until it accounts for what slicing the model cost. Each sub-model comes with its time.
+
+    A real cut also breaks fusions, converts layouts and wakes threads, which an idle step does not.
+    """
+    whole_us, sliced_us = (sum(us for _, us in pieces) for pieces in (whole, sliced))
+    before, after = (sum(overhead_us(probed, m) for m, _ in pieces) for pieces in (whole, sliced))
+    if not 0 < before < after:
+        return probed
+    # The unsliced model pays overhead too, and must have time left to compute in.
+    factor = max(1.0, min((sliced_us - whole_us) / (after - before), whole_us / 2 / before))
+    rate = probed.transfer_gb_s
+    return Overhead(launch_us=probed.launch_us * factor, transfer_gb_s=rate and rate / factor)
+
+
+def overhead_us(terms: Overhead | Performance, sub_model: Graph) -> float:
+    rate = terms.transfer_gb_s
+    return terms.launch_us + (_crossing_bytes(sub_model) / rate / 1000 if rate else 0.0)
+
+
+def _crossing_bytes(sub_model: Graph) -> int:
     boundary = sub_model.inputs + sub_model.outputs
     return sum(sub_model.operands[name].estimated_bytes for name in boundary)
 

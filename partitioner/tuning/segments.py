@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from partitioner.planning.cost import Step
 from partitioner.planning.problem import Problem
@@ -42,15 +42,18 @@ def loads(problem: Problem, device: int) -> list[list[Units]]:
     return [list(group) for group in groups]
 
 
-def slices(problem: Problem, device: int, units: Units, count: int) -> Iterator[Units]:
-    """About this many runs of units, of like estimated time."""
-    share = sum(problem.time[unit][device] for unit in units) / count
-    start, taken = 0, 0.0
-    for end, unit in enumerate(units, 1):
-        taken += problem.time[unit][device]
-        if taken >= share or end == len(units):
-            yield units[start:end]
-            start, taken = end, 0.0
+def slice_numbers(work: Sequence[float], count: int) -> list[int]:
+    """By unit, the slice that it is in, out of at most about `count` of like work.
+
+    A slice begins at a heavy unit, which is where a fused kernel begins too.
+    """
+    total, numbers, number, taken = sum(work), [], 0, 0.0
+    for weight in work:
+        if taken and taken + weight / 2 >= total / count and weight >= total / len(work) / 2:
+            number, taken = number + 1, 0.0
+        taken += weight
+        numbers.append(number)
+    return numbers
 
 
 def operations_of(problem: Problem, units: Units) -> list[str]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from partitioner.planning.options import Progress
 from partitioner.runtime.program import describe
@@ -30,43 +30,62 @@ class Timing:
 
 
 def time_in_turns(
-    jobs: Mapping[Key, Callable[[], object]], seconds: float, progress: Progress | None = None
+    jobs: Mapping[Key, Callable[[], object]],
+    seconds: float,
+    progress: Progress | None = None,
+    passes: Iterable[Sequence[Key]] | None = None,
 ) -> tuple[dict[Key, Timing], dict[Key, str]]:
-    """The timings, and apart from them the jobs that raised, each with its cause."""
+    """The timings, and apart from them the jobs that raised, each with its cause.
+
+    Each job has turns of its own, unless `passes` groups those that run one after another. A job
+    that is repeated alone finds its data in the caches, as a step of a plan would not.
+    """
+    timer = _Timer(dict(jobs))
+    groups = [[key] for key in jobs] if passes is None else list(passes)
     samples: dict[Key, list[float]] = {key: [] for key in jobs}
-    failures: dict[Key, str] = {}
+    for keys in groups:  # the first run of all allocates, and may compile
+        timer.run(keys)
     started = perf_counter()
     for done in range(1, _MOST_ROUNDS + 1):
         # Alternating, so that no job always follows the same one.
-        for key in list(samples)[:: 1 if done % 2 else -1]:
-            try:
-                samples[key].append(_turn(jobs[key], is_first=done == 1))
-            except Exception as error:
-                failures[key] = describe(error)
-                del samples[key]
+        for keys in groups[:: 1 if done % 2 else -1]:
+            for key, taken in timer.turn(keys).items():
+                samples[key].append(taken)
         share = min(done / _LEAST_ROUNDS, (perf_counter() - started) / seconds)
         if progress:
             progress(min(share, 1.0))
         if share >= 1:
             break
-    return {key: _summary(turns) for key, turns in samples.items()}, failures
+    return {key: _summary(samples[key]) for key in timer.jobs}, timer.failures
 
 
-def _turn(job: Callable[[], object], is_first: bool) -> float:
-    if is_first:  # the first run of all allocates, and may compile
-        job()
-    settled = perf_counter() + _SETTLE_S
-    if (first := _seconds(job)) > _LONG_RUN_S:
-        return first
-    while perf_counter() < settled:
-        job()
-    return min(_seconds(job) for _ in range(_RUNS_PER_TURN))
+class _Timer(Generic[Key]):
+    def __init__(self, jobs: dict[Key, Callable[[], object]]) -> None:
+        self.jobs = jobs
+        self.failures: dict[Key, str] = {}
 
+    def turn(self, keys: Sequence[Key]) -> dict[Key, float]:
+        settled = perf_counter() + _SETTLE_S
+        first = self.run(keys)
+        if not first or sum(first.values()) > _LONG_RUN_S:
+            return first
+        while perf_counter() < settled and self.run(keys):
+            pass
+        runs = [self.run(keys) for _ in range(_RUNS_PER_TURN)]
+        return {key: min(run[key] for run in runs) for key in runs[-1]}
 
-def _seconds(job: Callable[[], object]) -> float:
-    start = perf_counter()
-    job()
-    return perf_counter() - start
+    def run(self, keys: Sequence[Key]) -> dict[Key, float]:
+        """The seconds that each took. One that raises is out from then on."""
+        taken = {}
+        for key in filter(self.jobs.__contains__, keys):
+            job, start = self.jobs[key], perf_counter()
+            try:
+                job()
+                taken[key] = perf_counter() - start
+            except Exception as error:
+                self.failures[key] = describe(error)
+                del self.jobs[key]
+        return taken
 
 
 def _summary(turns: list[float]) -> Timing:

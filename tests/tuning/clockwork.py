@@ -13,15 +13,18 @@ class Clock:
 
 
 class Clockwork(BaseDriver):
-    """`cut_us` is paid by each step that ends inside the model: a cost that no probe can see."""
+    """`cut_us` is paid by a step that ends inside the model, and `halves_us` by one of two
+    operations, which only timing that very step can show."""
 
     thread_safe = True
 
-    def __init__(self, name, clock, us, launch_us=10, gb_s=None, cut_us=0, broken=(), **fields):
+    def __init__(
+        self, name, clock, us, launch_us=10, gb_s=None, cut_us=0, halves_us=0, broken=(), **fields
+    ):
         super().__init__(DeviceSpec(name=name, driver=f"clockwork {id(clock)}", **fields))
         self.clock, self.us, self.broken = clock, us, broken
         self.launch_us, self.gb_s, self.cut_us = launch_us, gb_s, cut_us
-        self.held = self.most_held = 0
+        self.halves_us, self.held, self.most_held = halves_us, 0, 0
 
     def prepare(self, sub_model, options):
         if any(op.type in self.broken for op in sub_model.operations):
@@ -42,6 +45,7 @@ class _Step:
         self.us = driver.launch_us + sum(driver.us.get(op.type, 0) for op in model.operations)
         self.us += crossing / driver.gb_s / 1000 if driver.gb_s else 0
         self.us += driver.cut_us * ("y" not in model.outputs)
+        self.us += driver.halves_us * (len(model.operations) == 2)
         self.size = sum(o.estimated_bytes for o in model.operands.values() if o.constant)
         driver.held += self.size
         driver.most_held = max(driver.most_held, driver.held)

@@ -46,13 +46,29 @@ def test_it_finds_each_figure_and_a_mixed_plan_that_truly_wins(clock, kind):
     assert result.mixed_speedup == approx(8300.064 / 4310.064)
 
 
+def test_profiles_that_charge_a_fused_kernel_to_different_operations_promise_nothing(clock):
+    class Misleading(Profiling):
+        def profile(self, sub_model, options, inputs, runs):
+            return {op.name: float(op.type in self.us) for op in sub_model.operations}
+
+    first, second = Misleading("cpu", clock, {"Tanh": 1000}), Misleading("npu", clock, {"Erf": 900})
+    result = tuned(system_with(first, second), loaded(chain(["Tanh", "Erf"] * 16)))
+    assert [each.label for each in result.finalists] == ["all on cpu", "all on npu"]
+
+
+def test_what_a_cut_really_costs_is_charged_to_each_step(clock):
+    cpu = Profiling("cpu", clock, GOOD_AT_TANH, cut_us=200)
+    costs = tuned(system_with(cpu)).costs.devices["cpu"]
+    assert costs.overhead.launch_us == approx(210)
+    assert sum(costs.operations_us.values()) == approx(10010 - 210, abs=0.01)
+
+
 def test_a_mixed_plan_that_only_promises_loses_now_and_when_planning_again(clock):
-    cpu, npu = (
-        Profiling("cpu", clock, GOOD_AT_TANH, cut_us=9000),
-        Profiling("npu", clock, GOOD_AT_ERF),
-    )
+    cpu = Profiling("cpu", clock, GOOD_AT_TANH, halves_us=9000)
+    npu = Profiling("npu", clock, GOOD_AT_ERF)
     system = system_with(cpu, npu)
     result = tuned(system)
+    assert result.finalists[-1].plan.cost == approx(4020)
     assert (result.kept.label, result.mixed_speedup) == ("all on npu", None)
     measured = with_costs(system, load_costs(result.costs.to_json().encode()))
     again = plan_model(MODEL, measured)
