@@ -5,9 +5,10 @@ from __future__ import annotations
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from starlette.routing import Route
 
 from partitioner.errors import InvalidInput, suggest
 
@@ -20,7 +21,7 @@ from .gate import Gate
 from .routes import analysis, executions, inference, jobs, models, operation, page, plans, systems
 from .schema import add_body_schemas
 
-# Routes are tried in order, so inference comes first. All of these need the token.
+# All of these need the token.
 ROUTERS = [
     inference.router,
     plans.router,
@@ -55,6 +56,7 @@ def create_api(service: Service, loopback: bool) -> FastAPI:
     checks = [Depends(_admit)]
     if service.settings.token:  # only so that the schema says so
         checks.append(Depends(HTTPBearer(auto_error=False)))
+    api.router.routes.append(_DIRECT_INFERENCE)
     for router in ROUTERS:
         api.include_router(router, dependencies=checks)
     api.include_router(operation.health)
@@ -63,6 +65,16 @@ def create_api(service: Service, loopback: bool) -> FastAPI:
     handle_errors(api)
     api.add_middleware(Gate, sites=SiteCheck(service.settings, loopback), metrics=service.metrics)
     return api
+
+
+async def _infer_directly(request: Request) -> Response:
+    """Skips FastAPI's handling of parameters, a large part of this process's time per request."""
+    request.scope["route"] = _DIRECT_INFERENCE
+    await _admit(request)
+    return await inference.infer(request, request.path_params["plan"])
+
+
+_DIRECT_INFERENCE = Route("/v2/models/{plan}/infer", _infer_directly, methods=["POST"])
 
 
 async def _admit(request: Request) -> None:

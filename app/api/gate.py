@@ -10,7 +10,7 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from partitioner.errors import HetplanError
+from partitioner.errors import HetplanError, TooLarge
 
 from ..service.metrics import Metrics
 from .access import SiteCheck
@@ -48,6 +48,8 @@ class Gate:
             self._sites.check(headers)
             await self._app(scope, receive, send_marked)
         except Exception as error:
+            if isinstance(error, RecursionError):
+                error = TooLarge("the request is nested too deeply")
             if not isinstance(error, HetplanError):
                 _log.exception("a request failed")
                 error = HetplanError("hetplan has a fault; the service's log has the details")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import math
 import os
 import time
 from collections import OrderedDict
@@ -104,7 +105,7 @@ class Shelf(Generic[T]):
         while len(self._held) > count:
             self._held.popitem(last=False)
 
-    def drop_stale(self, used_before: float) -> bool:
+    def drop_stale(self, used_before: float = -math.inf) -> bool:
         stale = [k for k, h in self._held.items() if h.used < used_before or not h.path.exists()]
         for key in stale:
             del self._held[key]
@@ -194,7 +195,7 @@ class Workbench:
         self._tidy_due = now + _TIDY_EVERY_SECONDS
         used_before = now - self.settings.idle_timeout
         self._models.drop_stale(used_before)
-        self.controllers.drop_stale(used_before)
+        self.controllers.drop_stale()
         if self._compiled.drop_stale(used_before):
             _release_prepared_steps()
 

@@ -24,6 +24,8 @@ from .workbench import Workbench, WorkerSettings
 
 _PR_SET_PDEATHSIG = 1
 _PROGRESS_EVERY_SECONDS = 0.1
+# Messages quote names, which can be of any length.
+_MAX_MESSAGE_LENGTH = 10_000
 
 
 class _Channel:
@@ -97,7 +99,8 @@ def _perform(bench: Workbench, name: str, arguments: Sequence[Any]) -> list[Any]
         error = TooLarge("the request is nested too deeply")
     except Exception:
         return ["bug", traceback.format_exc()]
-    return ["error", error.code, str(error).replace(bench.settings.root, "…")]
+    message = str(error).replace(bench.settings.root, "…")
+    return ["error", error.code, message[:_MAX_MESSAGE_LENGTH]]
 
 
 if __name__ == "__main__":

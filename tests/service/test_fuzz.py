@@ -134,6 +134,23 @@ def test_mutated_inputs(verdicts, tiny):
     verdicts.check()
 
 
+@pytest.mark.parametrize("depth", [70, 300, 950, 100_000])
+def test_deep_nesting(verdicts, tiny, depth):
+    def deep(document):
+        return json.dumps(document).replace('"deep"', "[" * depth + "]" * depth)
+
+    system = board(device(ops={"Relu": {"attributes": {"a": ["deep"]}}}), name="deep one")
+    tensor = {"name": "x", "shape": [1, 2], "datatype": "FP32", "data": "deep"}
+    verdicts.plan_and_run(json.dumps(TINY))
+    verdicts.post("/plans", deep({"model": TINY | {"inputs": "deep"}}))
+    verdicts.post("/plans?job=true", deep({"model": TINY, "system": system}))
+    verdicts.post("/systems", deep(system))
+    verdicts.post(f"/plans/{tiny['id']}/run", deep({"inputs": {"x": "deep"}}))
+    verdicts.post(f"/v2/models/{tiny['id']}/infer", deep({"inputs": [tensor]}))
+    ok(verdicts.server.get("/systems"))
+    verdicts.check()
+
+
 def test_mutated_forms(verdicts, server):
     rng = random.Random(0)
     files = {"model": ("m", json.dumps(TINY, separators=",:")), "weights": ("w", b"1")}

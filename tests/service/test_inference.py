@@ -81,6 +81,13 @@ def test_the_client_can_read_our_errors(client, tiny):
             client.infer(name, inputs, outputs=outputs)
 
 
+def test_inference_is_counted_under_its_route(server, client, tiny):
+    series = 'requests_total{method="POST",route="/v2/models/{plan}/infer",status="200"}'
+    before = server.metric(series)
+    client.infer(tiny["id"], given(X))
+    assert server.metric(series) == before + 1
+
+
 def test_binary_sizes_must_add_up(server, tiny):
     place = f"/v2/models/{tiny['id']}/infer"
     body, length = triton.InferenceServerClient.generate_request_body(given(X))

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import fastapi
 from fastapi import APIRouter, Request, Response
 
-from partitioner.errors import InvalidInput, NotFound, TooLarge
+from partitioner.errors import InvalidInput, NotFound
 from partitioner.formats.documents import validate
 from partitioner.planning.plan import Plan, PlanStep
 
@@ -166,10 +166,7 @@ async def plan_file(service: Service, plan_id: str, name: str) -> bytes:
 async def _from_json(service: Service, staged: Path) -> dict[str, Any]:
     if (staged / MODEL_FILE).stat().st_size <= MAX_DOCUMENT_BYTES:
         return await in_thread(split_request, None, str(staged)) or {}
-    fields = await service.planners.perform(task(split_request, str(staged))) or {}
-    if len(json.dumps(fields)) > 16 * MAX_DOCUMENT_BYTES:
-        raise TooLarge(f"the request, its model aside, is over {16 * MAX_DOCUMENT_BYTES:,} bytes")
-    return fields
+    return await service.planners.perform(task(split_request, str(staged))) or {}
 
 
 def _from_form(upload: Upload, staged: Path) -> tuple[dict[str, Any], bytes | None]:

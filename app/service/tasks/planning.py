@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import InvalidModel
+from partitioner.errors import InvalidModel, TooLarge
 from partitioner.formats.documents import parse_json, validate
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operand
@@ -20,6 +20,9 @@ from ..layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
 from ..records import ModelInfo, PlanSummary, TensorInfo
 from ..requests import PlanChoices, PlanRequest, request_error
 from ..workbench import Workbench
+
+# These go back to the service's own process.
+_MAX_OPTIONS_BYTES = 16 << 20
 
 
 def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None:
@@ -39,6 +42,8 @@ def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None
         with writing():
             path.write_text(json.dumps(document.pop("model")))
     rest: dict[str, Any] = document
+    if len(json.dumps(rest)) > _MAX_OPTIONS_BYTES:
+        raise TooLarge(f"the request, its model aside, has more than {_MAX_OPTIONS_BYTES:,} bytes")
     return rest
 
 

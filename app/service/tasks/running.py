@@ -59,6 +59,7 @@ def restore(
     held = bench.controllers.get(execution_id)
     if held and held.actions == len(history):
         return
+    bench.controllers.drop_stale()
     path = bench.layout.execution_inputs(execution_id)
     try:
         content = path.read_bytes()
