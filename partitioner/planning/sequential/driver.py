@@ -69,6 +69,7 @@ class _Search:
         self.incumbent = Incumbent(problem, options)
         self.bound = 0.0
         self._pieces: StepPool | None = None
+        self._merged: Priced | None = None
         self._prices: list[float] = []
         # The bound that goes with those prices.
         self._priced_bound = 0.0
@@ -142,6 +143,7 @@ class _Search:
         elif not self._solved:
             market.overshoot(prices, self._work.share(0.2))
         self._recombine()
+        self._merge_steps()
         return steps
 
     def _offer(self, priced: Priced) -> bool:
@@ -155,7 +157,23 @@ class _Search:
         steps = self._pieces.best(self._prices, self._work.share(0.08))
         if steps is not None:
             self.incumbent.offer(price(self._problem, steps))
-            self.incumbent.offer(price(self._problem, _merged(steps)))
+
+    def _merge_steps(self) -> None:
+        """Fewer steps on the same devices save launches, and need no more memory."""
+        problem, best = self._problem, self.incumbent.priced
+        if best is None or best is self._merged or len(best.steps) < 2:
+            return
+        steps = schedule_of(best)
+        placement, pieces = (
+            orders.placement_of(problem, steps),
+            orders.pieces_of_steps(problem, steps),
+        )
+        for backwards in (False, True):
+            order = orders.gathered(problem, placement, orders.order_of(steps), backwards, pieces)
+            runs = groupby(order, key=placement.__getitem__)
+            self._offer(price(problem, [Step(device, sorted(units)) for device, units in runs]))
+        self._work.spend(15 * problem.unit_count)
+        self._merged = self.incumbent.priced
 
     def _improve(self, steps: Schedule) -> None:
         """Sweeps other orders of the best schedule, a little freed, until nothing is gained."""
@@ -191,17 +209,10 @@ class _Search:
         if refused and self._pool_limit:
             self._allow_for_gaps_in_pool(refused[0])
         self._recombine()
+        self._merge_steps()
         return whole and swept.exact and self._solved
 
     def _allow_for_gaps_in_pool(self, priced: Priced) -> None:
         """The live bytes fitted and their layout did not, so later sweeps aim lower."""
         live = live_pool_bytes(self._problem, priced)
         self._pool_limit = max(min(self._pool_limit or 0, live - 1), 0)
-
-
-def _merged(steps: Schedule) -> list[Step]:
-    """Neighbouring steps on one device cost no more as one."""
-    return [
-        Step(device, sorted(unit for step in run for unit in step.units))
-        for device, run in groupby(steps, key=lambda step: step.device)
-    ]
