@@ -14,7 +14,7 @@ from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.planning.explaining.records import HostGroup, OperationReason, Status, Verdict
-from partitioner.planning.plan import Record
+from partitioner.planning.plan import PlanStep, Record
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]
@@ -39,7 +39,6 @@ class TensorView(Record):
 class GraphView(Record):
     """The model, or a body in it. Tensor names are unique only within one."""
 
-    parent: int | None = None
     operation: str | None = None
     attribute: str | None = None
     tensors: list[TensorView]
@@ -70,6 +69,7 @@ class View(Record):
     """Only the modules of the same release read it, so it may change in any release."""
 
     plan: Plan
+    hops_us: float = Field(description="Launches and transfers, those of nested plans included.")
     devices: list[DeviceView]
     graphs: list[GraphView]
     operations: list[OperationView]
@@ -85,21 +85,23 @@ def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFA
     explanation = explain(model, system, plan, limits=limits)
     graphs = dict(_graphs(specialise(model, plan.model.shapes, plan.model.hints, limits), ()))
     numbers = {path: number for number, path in enumerate(graphs)}
-    counts, times = _operation_counts(plan), _busy_times(plan)
+    counts, costed = _operation_counts(plan), list(_costed_steps(plan))
     return View(
         plan=plan,
+        hops_us=sum((s.estimate.launch_us + s.estimate.transfer_us) * runs for s, runs in costed),
         devices=[
             DeviceView(
                 name=driver.name,
                 simulated=driver.simulated,
                 operations=counts[driver.name],
-                time_us=times.get(driver.name, 0.0),
+                time_us=sum(
+                    s.estimate.time_us * runs for s, runs in costed if s.device == driver.name
+                ),
             )
             for driver in system.drivers
         ],
         graphs=[
             GraphView(
-                parent=numbers[path[:-1]] if path else None,
                 operation=path[-1][0] if path else None,
                 attribute=path[-1][1] if path else None,
                 tensors=[_tensor(operand) for operand in graph.operands.values()],
@@ -160,15 +162,15 @@ def _operation_counts(plan: Plan) -> Counter[str]:
     return counts
 
 
-def _busy_times(plan: Plan) -> dict[str, float]:
-    """A step with nested plans costs a multiple of the dearest, and is shared out like it."""
-    times: dict[str, float] = {}
+def _costed_steps(plan: Plan, runs: float = 1.0) -> Iterator[tuple[PlanStep, float]]:
+    """The steps that make up the estimate, each with how often it runs.
+
+    A step with nested plans costs a multiple of the dearest of them.
+    """
     for step in plan.steps:
         dearest = max((step.bodies or {}).values(), key=lambda body: body.cost, default=None)
-        weights = _busy_times(dearest) if dearest else {}
-        if not any(weights.values()):
-            weights = {step.device: 1.0}
-        total = sum(weights.values())
-        for device, weight in weights.items():
-            times[device] = times.get(device, 0.0) + step.estimate.time_us * weight / total
-    return times
+        if dearest and dearest.estimate.latency_us:
+            trips = step.estimate.time_us / dearest.estimate.latency_us
+            yield from _costed_steps(dearest, runs * trips)
+        else:
+            yield step, runs

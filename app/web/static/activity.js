@@ -32,13 +32,24 @@ export class Activity {
     this.cancel();
     if (this.#leaving.aborted) return false;
     const { signal } = (this.#running = new AbortController());
-    const [text, bar] = [h("span", { role: "status" }, `${label}…`), h("progress", { "aria-label": label })];
+    const [text, bar] = [
+      h("span", { role: "status" }, `${label}…`),
+      h("progress", { "aria-label": label }),
+    ];
     const onProgress = (share, newLabel) => {
       if (share === null) bar.removeAttribute("value");
       else bar.value = share;
       if (newLabel) fill(text, `${newLabel}…`);
     };
-    fill(this.element, h("div.working", text, bar, cancellable && button("Cancel", () => this.cancel(), { class: "small" })));
+    fill(
+      this.element,
+      h(
+        "div.working",
+        text,
+        bar,
+        cancellable && button("Cancel", () => this.cancel(), { class: "small" }),
+      ),
+    );
     let failure = null;
     try {
       await work({ signal, onProgress });

@@ -13,7 +13,9 @@ export async function call(method, path, { body, signal, onUpload } = {}) {
     if (status >= 200 && status < 300) return response;
     if (status !== 401) {
       const message = response?.error ?? `the service answered with status ${status}`;
-      throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { code: response?.code });
+      throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), {
+        code: response?.code,
+      });
     }
     // Another request may have asked for the token meanwhile.
     if (headers.Authorization === authorization().Authorization) await askForToken();
@@ -55,12 +57,17 @@ function send(method, path, headers, body, signal, onUpload) {
     request.open(method, path);
     request.responseType = "json";
     const isJson = body !== undefined && !(body instanceof FormData || body instanceof Blob);
-    const all = { ...headers, Accept: "application/json", ...(isJson && { "Content-Type": "application/json" }) };
+    const all = {
+      ...headers,
+      Accept: "application/json",
+      ...(isJson && { "Content-Type": "application/json" }),
+    };
     for (const [name, value] of Object.entries(all)) request.setRequestHeader(name, value);
     if (onUpload) request.upload.onprogress = (event) => onUpload(event.loaded / event.total);
     request.onload = () => resolve(request);
     request.onabort = () => reject(signal?.reason ?? new DOMException("Cancelled", "AbortError"));
-    request.onerror = () => reject(new Error("The service did not answer. Check that it is running."));
+    request.onerror = () =>
+      reject(new Error("The service did not answer. Check that it is running."));
     request.send(isJson ? JSON.stringify(body) : body);
   }).finally(() => signal?.removeEventListener("abort", abort));
 }

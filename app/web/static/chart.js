@@ -5,7 +5,16 @@ import { counted, time } from "./format.js";
 import { deviceChip, source } from "./parts.js";
 
 const MOST_ZOOM = 256;
-const MOVES = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity };
+const MOVES = {
+  ArrowRight: 1,
+  ArrowDown: 1,
+  ArrowLeft: -1,
+  ArrowUp: -1,
+  PageDown: 10,
+  PageUp: -10,
+  End: Infinity,
+  Home: -Infinity,
+};
 
 /**
  * `draw(width)` gives `{ width, height, labels, shapes, items, update }`. Each item is
@@ -22,9 +31,21 @@ export class Chart {
     this.#model = model;
     this.#draw = draw;
     this.labels = h("div.labels");
-    this.plot = svg("svg", { role: "listbox", "aria-label": label, "aria-orientation": "horizontal", tabindex: 0 });
+    this.plot = svg("svg", {
+      role: "listbox",
+      "aria-label": label,
+      "aria-orientation": "horizontal",
+      tabindex: 0,
+    });
     this.scroller = h("div.scroller", { tabindex: -1 }, this.plot);
-    this.element = h("div.chart", this.labels, this.scroller);
+    // One width for every chart, so that their plots line up.
+    const letters = Math.max(
+      ...[...model.devices.values()]
+        .filter((d) => d.isHost || d.operations)
+        .map((d) => d.name.length),
+    );
+    const gridTemplateColumns = `clamp(72px, ${26 + 7 * letters}px, min(130px, 25%)) minmax(0, 1fr)`;
+    this.element = h("div.chart", { style: { gridTemplateColumns } }, this.labels, this.scroller);
     this.plot.addEventListener("keydown", (event) => this.#onKey(event));
     this.plot.addEventListener("click", (event) => event.target === this.plot && model.select());
     new ResizeObserver(() => {
@@ -71,7 +92,9 @@ export class Chart {
 
   #current() {
     const { step, tensor } = this.#model.selection;
-    return this.#drawn.items.findIndex(({ choice }) => (step && choice.step === step) || (tensor && choice.tensor === tensor));
+    return this.#drawn.items.findIndex(
+      ({ choice }) => (step && choice.step === step) || (tensor && choice.tensor === tensor),
+    );
   }
 
   #highlight() {
@@ -85,9 +108,12 @@ export class Chart {
     }
     if (current) this.plot.setAttribute("aria-activedescendant", current.element.id);
     else this.plot.removeAttribute("aria-activedescendant");
-    const x = update?.(this.#model.selection) ?? (current ?? items.find((item) => related.has(item.choice.step)))?.x;
+    const x =
+      update?.(this.#model.selection) ??
+      (current ?? items.find((item) => related.has(item.choice.step)))?.x;
     const left = this.scroller.scrollLeft;
-    if (x < left + 30 || x > left + this.#width - 30) this.scroller.scrollLeft = x - this.#width / 2;
+    if (x < left + 30 || x > left + this.#width - 30)
+      this.scroller.scrollLeft = x - this.#width / 2;
   }
 
   #onKey(event) {
@@ -100,7 +126,12 @@ export class Chart {
 }
 
 export function laneLabel(device, middle) {
-  return h("div.lane", { style: { top: `${middle}px` } }, deviceChip(device), device.simulated && source("simulated"));
+  return h(
+    "div.lane",
+    { style: { top: `${middle}px` } },
+    deviceChip(device),
+    device.simulated && source("simulated"),
+  );
 }
 
 export function stepTitle(step) {
@@ -115,7 +146,10 @@ export function ticks(low, high, wanted, leastStride = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const stride = power * [1, 2, 5, 10].find((factor) => power * factor >= rough * 0.999);
   const first = Math.ceil(low / stride);
-  return Array.from({ length: Math.floor(high / stride) - first + 1 }, (_, i) => (first + i) * stride);
+  return Array.from(
+    { length: Math.floor(high / stride) - first + 1 },
+    (_, i) => (first + i) * stride,
+  );
 }
 
 /** Labels for the ticks of a time axis: one unit, and the digits that tell them apart. */

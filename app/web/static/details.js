@@ -32,28 +32,53 @@ function stepLink(model, step) {
 
 export function stepDetails(model, step) {
   const { estimate, scope } = step;
-  const report = model.measured?.steps.find((each) => model.stepOf(each) === step);
-  const part = (key) => h("i", { class: key, style: { flexGrow: estimate[`${key}_us`] / (estimate.time_us || 1) } });
+  const report =
+    scope === model.top && model.measured?.steps.find((each) => each.index === step.index);
+  const part = (key) =>
+    h("i", { class: key, style: { flexGrow: estimate[`${key}_us`] / (estimate.time_us || 1) } });
   const parts = ["launch", "transfer", "compute"];
   const share = percent(estimate.time_us / (scope.plan.estimate.latency_us || 1));
   const open = (body) =>
-    button(`${body.graph.attribute}: ${counted(body.steps.length, "step")}`, () => model.select({ scope: body }));
+    button(`${body.graph.attribute}: ${counted(body.steps.length, "step")}`, () =>
+      model.select({ scope: body }),
+    );
   return [
     title(`Step ${step.index}`, deviceTags(step.device)),
     h(
       "div.section",
-      h("p.lead", h("b", time(estimate.time_us)), source("estimated"), h("span.soft", `${share} of all steps`)),
+      h(
+        "p.lead",
+        h("b", time(estimate.time_us)),
+        source("estimated"),
+        h("span.soft", `${share} of all steps`),
+      ),
       h("div.split", { class: step.device.colour }, parts.map(part)),
-      h("p.legend", { class: step.device.colour }, parts.map((key) => h("span.key", h("i", { class: key }), `${key} ${time(estimate[`${key}_us`])}`))),
+      h(
+        "p.legend",
+        { class: step.device.colour },
+        parts.map((key) =>
+          h("span.key", h("i", { class: key }), `${key} ${time(estimate[`${key}_us`])}`),
+        ),
+      ),
       facts([
-        report && ["Last run", time(report.wall_us), " ", source("measured"), " ", report.simulated && source("simulated")],
+        report && [
+          "Last run",
+          time(report.wall_us),
+          " ",
+          source("measured"),
+          " ",
+          report.simulated && source("simulated"),
+        ],
         report?.fell_back && ["Fell back", `to ${report.device}: ${report.cause}`],
         ["Estimated energy", energy(estimate.energy)],
         ["Peak activations", bytes(step.peakBytes)],
       ]),
     ),
     step.bodies.length > 0 && section("Nested plans", h("div.choices", step.bodies.map(open))),
-    section(counted(step.operations.length, "operation"), operationList(model, step.operations, `Operations of step ${step.index}`)),
+    section(
+      counted(step.operations.length, "operation"),
+      operationList(model, step.operations, `Operations of step ${step.index}`),
+    ),
     tensorSection(model, "Reads", step.inputs),
     tensorSection(model, "Writes", step.outputs),
   ];
@@ -74,18 +99,42 @@ export function operationDetails(model, op, pinButton) {
       reasons.map((reason) => h("p", reason)),
     );
   return [
-    title(op.type || "Operation", op.device ? deviceTags(op.device) : h("span.soft", op.status), canPin && pinButton(op, op.device.name)),
+    title(
+      op.type || "Operation",
+      op.device ? deviceTags(op.device) : h("span.soft", op.status),
+      canPin && pinButton(op, op.device.name),
+    ),
     h(
       "div.section",
       h("p.full-name", h("bdi", op.name)),
       h("p.reason", op.reason),
       facts([
-        op.step && ["In", stepLink(model, op.step), op.outer && [", inside ", link(name(op.outer.name), () => model.select({ operation: op.outer }))]],
-        op.time_us !== undefined && [op.group ? "Its group’s compute" : "Compute", time(op.time_us), " ", source("estimated")],
+        op.step && [
+          "In",
+          stepLink(model, op.step),
+          op.outer && [
+            ", inside ",
+            link(name(op.outer.name), () => model.select({ operation: op.outer })),
+          ],
+        ],
+        op.time_us !== undefined && [
+          op.group ? "Its group’s compute" : "Compute",
+          time(op.time_us),
+          " ",
+          source("estimated"),
+        ],
       ]),
     ),
-    op.alternatives.length > 0 && section(["If it alone moved ", source("estimated")], h("ul.alternatives", op.alternatives.map(alternative))),
-    op.inside.length > 0 && section(`${counted(op.inside.length, "operation")} inside`, operationList(model, op.inside, "Operations inside")),
+    op.alternatives.length > 0 &&
+      section(
+        ["If it alone moved ", source("estimated")],
+        h("ul.alternatives", op.alternatives.map(alternative)),
+      ),
+    op.inside.length > 0 &&
+      section(
+        `${counted(op.inside.length, "operation")} inside`,
+        operationList(model, op.inside, "Operations inside"),
+      ),
     tensorSection(model, "Reads", op.inputs),
     tensorSection(model, "Writes", op.outputs),
   ];
@@ -94,7 +143,13 @@ export function operationDetails(model, op, pinButton) {
 export function tensorDetails(model, tensor) {
   const { slot, writer, readers } = tensor;
   const steps = tensor.graph.scope?.steps ?? [];
-  const kind = tensor.constant ? "Constant" : !writer ? "Input" : writer.step.results.includes(tensor) ? "Output" : "Temporary";
+  const kind = tensor.constant
+    ? "Constant"
+    : !writer
+      ? "Input"
+      : writer.step.results.includes(tensor)
+        ? "Output"
+        : "Temporary";
   return [
     title(kind, h("span.soft", slot ? "in the pool" : "")),
     h(
@@ -104,7 +159,12 @@ export function tensorDetails(model, tensor) {
         ["Type", h("code", `${tensor.dtype} ${tensor.shape}`)],
         ["Size", `${count(tensor.bytes)} bytes${tensor.assumed ? ", assumed" : ""}`],
         slot && ["Offset", count(slot.offset)],
-        slot && ["Lives", stepLink(model, steps[slot.first_step]), " to ", stepLink(model, steps[slot.last_step])],
+        slot && [
+          "Lives",
+          stepLink(model, steps[slot.first_step]),
+          " to ",
+          stepLink(model, steps[slot.last_step]),
+        ],
       ]),
     ),
     writer && section("Written by", operationList(model, [writer], "Its writer")),
@@ -113,8 +173,15 @@ export function tensorDetails(model, tensor) {
 }
 
 export function edgeDetails(model, { from, to, tensors, bytes: size }) {
-  const ends = [from ? stepLink(model, from) : "the inputs", " to ", to ? stepLink(model, to) : "the outputs"];
-  return [title(bytes(size), h("span.soft", "from ", ends)), tensorSection(model, "Carries", tensors)];
+  const ends = [
+    from ? stepLink(model, from) : "the inputs",
+    " to ",
+    to ? stepLink(model, to) : "the outputs",
+  ];
+  return [
+    title(bytes(size), h("span.soft", "from ", ends)),
+    tensorSection(model, "Carries", tensors),
+  ];
 }
 
 function tensorSection(model, label, tensors) {
@@ -125,5 +192,11 @@ function tensorSection(model, label, tensors) {
       h("span.number", `${tensor.assumed ? "~" : ""}${bytes(tensor.bytes)}`),
       h("code.soft", `${tensor.dtype} ${tensor.shape}${tensor.constant ? " constant" : ""}`),
     );
-  return tensors.length > 0 && section(label, firstFew(tensors, 5, (some) => h("ul.tensors", some.map(row))));
+  return (
+    tensors.length > 0 &&
+    section(
+      label,
+      firstFew(tensors, 5, (some) => h("ul.tensors", some.map(row))),
+    )
+  );
 }

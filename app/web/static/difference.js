@@ -11,8 +11,14 @@ export function difference(model, before, list) {
   const figure = (label, read, format) => {
     const [old, now] = [read(before), read(after)];
     const isSame = Math.abs(now - old) <= 1e-9 * old;
-    const change = isSame ? "no change" : `${now > old ? "+" : "−"}${format(Math.abs(now - old))}${old ? `, ${percent(Math.abs(now / old - 1))}` : ""}`;
-    return h("div", h("dt", label), h("dd", h("b", !isSame && h("s", `${format(old)} → `), format(now)), h("span", change)));
+    const change = isSame
+      ? "no change"
+      : `${now > old ? "+" : "−"}${format(Math.abs(now - old))}${old ? `, ${percent(Math.abs(now / old - 1))}` : ""}`;
+    return h(
+      "div",
+      h("dt", label),
+      h("dd", h("b", !isSame && h("s", `${format(old)} → `), format(now)), h("span", change)),
+    );
   };
   const figures = [
     after.objective === "makespan" && figure("Makespan", (plan) => plan.estimate.makespan_us, time),
@@ -24,12 +30,22 @@ export function difference(model, before, list) {
   ];
   const move = ({ from, to, operations }) => {
     const open = () => list(operations, `Moved from ${from.name} to ${to.name}`);
-    return h("span.beside", link(counted(operations.length, "operation"), open), "from", deviceChip(from), "to", deviceChip(to));
+    return h(
+      "span.beside",
+      link(counted(operations.length, "operation"), open),
+      "from",
+      deviceChip(from),
+      "to",
+      deviceChip(to),
+    );
   };
   const moves = movesSince(model, before).map(move);
   return panel(
     "Difference from the earlier plan",
-    { tags: source("estimated"), tools: h("a", { href: planAddress(before.id) }, "Open the earlier plan") },
+    {
+      tags: source("estimated"),
+      tools: h("a", { href: planAddress(before.id) }, "Open the earlier plan"),
+    },
     h("dl.figures.difference", figures),
     h("p.note.moves", moves.length ? ["Moved:", moves] : "No operation moved."),
   );
@@ -38,7 +54,8 @@ export function difference(model, before, list) {
 function movesSince(model, before) {
   const earlier = new Map(placements(before));
   // In a body that ran whole, an operation was where the one around it was.
-  const deviceOf = (op) => op && (earlier.get(op.name) ?? deviceOf(model.operations.get(op.graph.operation)));
+  const deviceOf = (op) =>
+    op && (earlier.get(op.name) ?? deviceOf(model.operations.get(op.graph.operation)));
   const moves = new Map();
   for (const op of model.operations.values()) {
     const from = model.devices.get(deviceOf(op));

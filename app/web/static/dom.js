@@ -1,11 +1,19 @@
 // Builds elements. Strings only ever become text nodes, so a name from a model stays text.
 
+// These would reverse the text after them, figures included, so they are spelt out.
+const DIRECTION_CONTROLS = /[\u202a-\u202e\u2066-\u2069]/g;
+
+function plain(text) {
+  return text.replace(DIRECTION_CONTROLS, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
+}
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (value === null || value === undefined || value === false) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     // Through the object model, since the security policy forbids style attributes.
     else if (name === "style") Object.assign(element.style, value);
+    else if (name === "title") element.setAttribute(name, plain(value));
     else element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
@@ -32,7 +40,8 @@ export function svg(selector, ...rest) {
 export function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat(Infinity)) {
-    if (child !== null && child !== undefined && child !== false) element.append(child);
+    if (child === null || child === undefined || child === false) continue;
+    element.append(typeof child === "string" ? plain(child) : child);
   }
   return element;
 }

@@ -23,7 +23,8 @@ export function planForm({ examples, models, systems }, leaving) {
   const onsubmit = (event) => {
     event.preventDefault();
     const fields = new FormData(event.target);
-    const number = (name, scale = 1) => (fields.get(name) ? Number(fields.get(name)) * scale : undefined);
+    const number = (name, scale = 1) =>
+      fields.get(name) ? Number(fields.get(name)) * scale : undefined;
     const request = {
       model: picker.model.id,
       shapes: picker.shapes(),
@@ -35,10 +36,18 @@ export function planForm({ examples, models, systems }, leaving) {
       pool_limit: number("pool_limit"),
       deadline_us: number("deadline_ms", 1000),
     };
-    activity.run("Planning", async (progress) => (location.hash = planAddress((await job("plans", request, progress)).id)));
+    activity.run(
+      "Planning",
+      async (progress) => (location.hash = planAddress((await job("plans", request, progress)).id)),
+    );
   };
   const objective = ([value, label, meaning], i) =>
-    h("label", h("input", { type: "radio", name: "objective", value, checked: i === 0 }), h("b", label), h("span.hint", meaning));
+    h(
+      "label",
+      h("input", { type: "radio", name: "objective", value, checked: i === 0 }),
+      h("b", label),
+      h("span.hint", meaning),
+    );
   const form = h(
     "form.request",
     { onsubmit },
@@ -57,10 +66,18 @@ function systemField(offered, leaving) {
   const [select, about] = [h("select", { name: "system", "aria-label": "System" }), h("p.hint")];
   const describe = () => {
     const { description, devices, simulated } = systems.get(select.value);
-    fill(about, `${description} Devices: ${listed(devices.map((name) => (simulated.includes(name) ? `${name} (simulated)` : name)))}.`);
+    fill(
+      about,
+      `${description} Devices: ${listed(devices.map((name) => (simulated.includes(name) ? `${name} (simulated)` : name)))}.`,
+    );
   };
   const offer = (chosen) => {
-    fill(select, [...systems.keys()].map((name) => h("option", { value: name, selected: name === chosen }, name)));
+    fill(
+      select,
+      [...systems.keys()].map((name) =>
+        h("option", { value: name, selected: name === chosen }, name),
+      ),
+    );
     describe();
   };
   const file = h("input", { type: "file", hidden: true, "aria-label": "System file" });
@@ -74,12 +91,25 @@ function systemField(offered, leaving) {
   });
   select.addEventListener("change", describe);
   offer(offered.find((system) => system.default)?.name);
-  return h("div.stack", h("div.beside", select, button("Add from a file", () => file.click()), file), about, activity.element);
+  return h(
+    "div.stack",
+    h(
+      "div.beside",
+      select,
+      button("Add from a file", () => file.click()),
+      file,
+    ),
+    about,
+    activity.element,
+  );
 }
 
 function moreOptions() {
-  const number = (label, name, step, placeholder) => h("label.field", label, h("input", { type: "number", name, min: 0, step, placeholder }));
-  const strategies = Object.entries(STRATEGIES).map(([value, label]) => h("option", { value }, label));
+  const number = (label, name, step, placeholder) =>
+    h("label.field", label, h("input", { type: "number", name, min: 0, step, placeholder }));
+  const strategies = Object.entries(STRATEGIES).map(([value, label]) =>
+    h("option", { value }, label),
+  );
   const details = h(
     "details",
     h("summary", "More options"),
@@ -89,7 +119,11 @@ function moreOptions() {
       number("Search effort", "effort", "any", "1"),
       number("Pool limit, in bytes", "pool_limit", 1, "none"),
       number("Least energy within, in ms", "deadline_ms", "any", "no deadline"),
-      h("label.check", h("input", { type: "checkbox", name: "relaxed" }), "Allow float32 to run as float16"),
+      h(
+        "label.check",
+        h("input", { type: "checkbox", name: "relaxed" }),
+        "Allow float32 to run as float16",
+      ),
     ),
   );
   // A browser cannot point at a wrong value that is folded away.

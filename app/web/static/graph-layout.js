@@ -19,8 +19,10 @@ export function layOut(scope, available) {
   }));
   // Gutter n lies above lane n. An edge runs in the one beside its target, on its source's side.
   const gutters = Array.from({ length: scope.lanes.length + 1 }, () => []);
-  const run = (route, fromAbove) => gutters[route.to.lane + (fromAbove ? 0 : 1)].push(Object.assign(route, { fromAbove }));
-  for (const route of routes.filter(({ from, to }) => from.lane !== to.lane)) run(route, route.from.lane < route.to.lane);
+  const run = (route, fromAbove) =>
+    gutters[route.to.lane + (fromAbove ? 0 : 1)].push(Object.assign(route, { fromAbove }));
+  for (const route of routes.filter(({ from, to }) => from.lane !== to.lane))
+    run(route, route.from.lane < route.to.lane);
   // An edge within a lane goes straight if it can, and otherwise by the quieter side.
   const crowds = gutters.map((members) => members.length);
   for (const route of routes.filter(({ from, to }) => from.lane === to.lane)) {
@@ -51,7 +53,10 @@ function placed(scope, available) {
   const latest = new Map();
   for (const step of scope.steps) {
     const before = [latest.get(step.device), ...step.inputs.map((tensor) => tensor.writer?.step)];
-    columns.set(step, 1 + before.reduce((most, other) => Math.max(most, columns.get(other) ?? -1), -1));
+    columns.set(
+      step,
+      1 + before.reduce((most, other) => Math.max(most, columns.get(other) ?? -1), -1),
+    );
     latest.set(step.device, step);
   }
   const count = 1 + [...columns.values()].reduce((most, column) => Math.max(most, column), 0);
@@ -61,13 +66,21 @@ function placed(scope, available) {
   const start = MARGIN + TERMINAL_WIDTH + gap;
   const nodes = new Map([["inputs", { lane: 0, x: MARGIN, width: TERMINAL_WIDTH }]]);
   for (const [step, column] of columns) {
-    nodes.set(step, { lane: scope.lanes.indexOf(step.device), x: start + column * pitch, width: pitch - gap });
+    nodes.set(step, {
+      lane: scope.lanes.indexOf(step.device),
+      x: start + column * pitch,
+      width: pitch - gap,
+    });
   }
   nodes.set("outputs", { lane: 0, x: start + count * pitch, width: TERMINAL_WIDTH, isLast: true });
+  const sharing = Map.groupBy(nodes.values(), (node) => node.x);
   const last = [];
   for (const node of nodes.values()) {
     node.right = node.x + node.width;
-    node.turn = node.right + Math.min(gap / 2, 14);
+    // Steps of one column each have their own place in the gap after it.
+    const fellows = sharing.get(node.x);
+    node.turn =
+      node.right + (Math.min(gap, 28) * (fellows.indexOf(node) + 1)) / (fellows.length + 1);
     if (last[node.lane]) last[node.lane].next = node;
     last[node.lane] = node;
   }
@@ -81,7 +94,10 @@ function assignTracks(routes) {
   for (const route of routes) {
     const earlier = arrivals.get(route.to) ?? 0;
     arrivals.set(route.to, earlier + 1);
-    route.port = route.to.isLast ? route.to.right - 8 - (earlier % 3) * 6 : route.to.x + Math.max(20 - earlier * 6, 4);
+    route.port = route.to.isLast
+      ? route.to.right - 8 - (earlier % 3) * 6
+      : route.to.x + 9 + (earlier % 5) * 6;
+    route.to.lastPort = Math.max(route.to.lastPort ?? 0, route.port);
     if (!buses.has(route.from)) buses.set(route.from, []);
     buses.get(route.from).push(route);
   }
@@ -90,7 +106,10 @@ function assignTracks(routes) {
     let track = clearFrom.findIndex((x) => x <= from.turn);
     if (track < 0 && clearFrom.length < MOST_TRACKS) track = clearFrom.length;
     if (track < 0) track = clearFrom.indexOf(Math.min(...clearFrom));
-    const end = members.reduce((most, route) => Math.max(most, route.to.x + LABEL_WIDTH), 0);
+    const end = members.reduce(
+      (most, route) => Math.max(most, route.to.lastPort + LABEL_WIDTH - 4),
+      0,
+    );
     clearFrom[track] = Math.max(clearFrom[track] ?? 0, end);
     for (const route of members) route.track = track;
   }
@@ -109,12 +128,14 @@ function traced({ from, to, straight, fromAbove, port, y }) {
   const inset = to.isLast ? 12 : 0;
   const [first, last] = [Math.sign(y - level), fromAbove ? 1 : -1];
   const end = fromAbove ? to.y + inset : to.y + NODE_HEIGHT - inset;
-  const [x, r] = [from.turn, 4];
+  const [x, r] = [from.turn, 3];
   return {
     line:
       `M${from.right} ${level}H${x - r}q${r} 0 ${r} ${r * first}V${y - r * first}q0 ${r * first} ${r} ${r * first}` +
       `H${port - r}q${r} 0 ${r} ${r * last}V${end - 4 * last}`,
     arrow: `M${port} ${end}l-3 ${-6 * last}h6z`,
-    label: to.isLast ? { x: port - 5, y: y - 7 * last, "text-anchor": "end" } : { x: to.x + 24, y },
+    label: to.isLast
+      ? { x: port - 5, y: y - 7 * last, "text-anchor": "end" }
+      : { x: to.lastPort + 4, y },
   };
 }

@@ -13,7 +13,7 @@ export function stepGraph(model) {
   model.watch((what) => {
     if (what !== "scope") return;
     const { scope } = model.selection;
-    fill(trail, scope.outerStep && trailTo(scope, model));
+    fill(trail, scope.outerStep && trailTo(model, scope));
     chart.element.hidden = !scope.steps.length;
     nothing.hidden = !chart.element.hidden;
   });
@@ -21,17 +21,14 @@ export function stepGraph(model) {
   return panel("Steps", { tags: source("estimated"), tools: hint }, trail, chart.element, nothing);
 }
 
-function trailTo(scope, model) {
+/** `step` is the one in `scope` that leads on to the plan that is shown. */
+function trailTo(model, scope, step) {
   const { outerStep, graph } = scope;
-  const label = outerStep ? [name(graph.operation), ` ${graph.attribute}`] : "Whole model";
-  const isShown = scope === model.selection.scope;
-  const inner = [...ancestry(model.selection.scope)].find((each) => each.outerStep?.scope === scope);
-  const here = isShown ? [h("b", label), h("span.hint", "one run of this body")] : link(label, () => model.select({ step: inner.outerStep }));
-  return outerStep ? [trailTo(outerStep.scope, model), h("span.soft", "›"), here] : here;
-}
-
-function* ancestry(scope) {
-  for (; scope; scope = scope.outerStep?.scope) yield scope;
+  const label = outerStep ? [name(graph.operation), graph.attribute] : "Whole model";
+  const here = step
+    ? link(label, () => model.select({ step }))
+    : [h("b", label), h("span.hint", "one run of this body")];
+  return outerStep ? [trailTo(model, outerStep.scope, outerStep), h("span.soft", "›"), here] : here;
 }
 
 function draw(model, available) {
@@ -42,13 +39,29 @@ function draw(model, available) {
     return { element: stepBox(step, node), x: node.x + node.width / 2, choice: { step } };
   });
   const wires = routes.map((route) => wire(route, model));
-  const [below, above] = [svg("g", wires.map((each) => each.line)), svg("g", wires.map((each) => each.label))];
+  const [below, above] = [
+    svg(
+      "g",
+      wires.map((each) => each.line),
+    ),
+    svg(
+      "g",
+      wires.map((each) => each.label),
+    ),
+  ];
   const front = svg("g.front");
   const update = ({ step, tensor, edge }) => {
-    const isLit = (each) => each === edge || (step && (each.from === step || each.to === step)) || each.tensors.includes(tensor);
+    const isLit = (each) =>
+      each === edge ||
+      (step && (each.from === step || each.to === step)) ||
+      each.tensors.includes(tensor);
     const lit = wires.filter((each) => isLit(each.edge));
     // Copies, drawn last, so that no other edge hides them.
-    fill(front, lit.map((each) => each.line.cloneNode(true)), lit.map((each) => each.label.cloneNode(true)));
+    fill(
+      front,
+      lit.map((each) => each.line.cloneNode(true)),
+      lit.map((each) => each.label.cloneNode(true)),
+    );
   };
   return {
     width,
@@ -58,14 +71,24 @@ function draw(model, available) {
     labels: scope.lanes.map((device, i) => laneLabel(device, lanes[i] + NODE_HEIGHT / 2)),
     shapes: [
       lanes.map((y) => svg("rect.band", { x: 0, y, width, height: NODE_HEIGHT, rx: 4 })),
-      svg("g", { "aria-hidden": "true" }, below, above, front, terminal("in", nodes.get("inputs")), terminal("out", nodes.get("outputs"))),
+      svg(
+        "g",
+        { "aria-hidden": "true" },
+        below,
+        above,
+        front,
+        terminal("in", nodes.get("inputs")),
+        terminal("out", nodes.get("outputs")),
+      ),
       items.map((item) => item.element),
     ],
   };
 }
 
 function stepBox(step, { x, y, width }) {
-  const size = step.bodies.length ? "nested" : `${count(step.operations.length)} op${step.operations.length > 1 ? "s" : ""}`;
+  const size = step.bodies.length
+    ? "nested"
+    : `${count(step.operations.length)} op${step.operations.length > 1 ? "s" : ""}`;
   return svg(
     "g.step",
     { class: step.device.colour, transform: `translate(${x} ${y})` },
@@ -88,11 +111,18 @@ function terminal(label, { x, y, width }) {
 
 function wire({ edge, line, arrow, label }, model) {
   const size = `${edge.assumed ? "~" : ""}${bytes(edge.bytes)}`;
-  const onclick = () => model.select(edge.tensors.length === 1 ? { tensor: edge.tensors[0] } : { edge });
+  const onclick = () =>
+    model.select(edge.tensors.length === 1 ? { tensor: edge.tensors[0] } : { edge });
   const title = svg("title", `${size} in ${counted(edge.tensors.length, "tensor")}`);
   return {
     edge,
-    line: svg("g.wire", { onclick }, title, svg("path.line", { d: line }), svg("path.arrow", { d: arrow })),
+    line: svg(
+      "g.wire",
+      { onclick },
+      title,
+      svg("path.line", { d: line }),
+      svg("path.arrow", { d: arrow }),
+    ),
     label: svg("text.bytes", { ...label, onclick }, size),
   };
 }

@@ -33,23 +33,60 @@ export async function livePlan({ id, since }, leaving) {
     // Jobs take turns, and this is the one that the reader waits for.
     for (const each of [advising, tracing]) each.cancel();
     const { shapes, hints } = plan.model;
-    const request = { ...view.origin, ...plan.options, shapes, hints, objective: plan.objective, strategy: plan.strategy, ...changes };
-    planning.run("Planning", async (progress) => (location.hash = planAddress((await job("plans", request, progress)).id, view.id)));
+    const request = {
+      ...view.origin,
+      ...plan.options,
+      shapes,
+      hints,
+      objective: plan.objective,
+      strategy: plan.strategy,
+      ...changes,
+    };
+    planning.run(
+      "Planning",
+      async (progress) =>
+        (location.hash = planAddress((await job("plans", request, progress)).id, view.id)),
+    );
   };
   const analysis = (activity, route, body, labels, draw) =>
-    onDemand(activity, `plans/${view.id}/${route}`, body, labels, draw, model.operations.size <= MOST_OPERATIONS_UNASKED);
-  const planPoint = (point) => replan({ strategy: "search", objective: point.objective, deadline_us: point.deadline_us ?? null });
+    onDemand(
+      activity,
+      `plans/${view.id}/${route}`,
+      body,
+      labels,
+      draw,
+      model.operations.size <= MOST_OPERATIONS_UNASKED,
+    );
+  const planPoint = (point) =>
+    replan({
+      strategy: "search",
+      objective: point.objective,
+      deadline_us: point.deadline_us ?? null,
+    });
   const pins = new Pins(model, planning, (chosen) => replan({ pins: chosen }));
 
   document.title = `${plan.model.name} on ${plan.system.name} · hetplan`;
   const content = planView(model, {
     signal: leaving,
     tools: [pins.clearButton(), button("Delete", () => remove(view.id, planning))],
-    difference: before?.model.sha256 === plan.model.sha256 ? (list) => difference(model, before, list) : null,
+    difference:
+      before?.model.sha256 === plan.model.sha256 ? (list) => difference(model, before, list) : null,
     pinButton: (op, device) => pins.button(op, device),
     stepper: new Stepper(model, view.id, leaving).element,
-    advice: analysis(advising, "advise", { effort: plan.options.effort }, ["Find what to change", "Trying changes"], adviceTable),
-    frontier: analysis(tracing, "compare", { strategies: ["search"] }, ["Trace the frontier", "Planning under deadlines"], (comparison) => frontier(comparison, plan, planPoint)),
+    advice: analysis(
+      advising,
+      "advise",
+      { effort: plan.options.effort },
+      ["Find what to change", "Trying changes"],
+      adviceTable,
+    ),
+    frontier: analysis(
+      tracing,
+      "compare",
+      { strategies: ["search"] },
+      ["Trace the frontier", "Planning under deadlines"],
+      (comparison) => frontier(comparison, plan, planPoint),
+    ),
   });
   return [content, pins.tray];
 }
@@ -65,14 +102,26 @@ function remove(id, activity) {
 /** If `isCheap`, it starts once it is scrolled into sight. */
 function onDemand(activity, path, body, [invitation, label], draw, isCheap) {
   const holder = h("div.on-demand");
-  const sight = new IntersectionObserver((entries) => entries.some((entry) => entry.isIntersecting) && start());
+  const sight = new IntersectionObserver(
+    (entries) => entries.some((entry) => entry.isIntersecting) && start(),
+  );
   const start = async () => {
     sight.disconnect();
-    if (await activity.run(label, async (progress) => analyses.set(path, await job(path, body, progress)), { retry: start })) {
+    if (
+      await activity.run(
+        label,
+        async (progress) => analyses.set(path, await job(path, body, progress)),
+        { retry: start },
+      )
+    ) {
       fill(holder, draw(analyses.get(path)));
     }
   };
   if (analyses.has(path)) return draw(analyses.get(path));
   if (isCheap) sight.observe(holder);
-  return fill(holder, activity.element, empty("This plans the model several more times.", button(invitation, start)));
+  return fill(
+    holder,
+    activity.element,
+    empty("This plans the model several more times.", button(invitation, start)),
+  );
 }

@@ -7,14 +7,16 @@ export class PlanModel {
 
   constructor(view) {
     this.plan = view.plan;
+    this.hopsUs = view.hops_us;
     this.onHost = view.on_host;
     this.devices = coloured(view.devices, view.plan.system.host);
-    this.graphs = view.graphs.map((graph) => ({
-      ...graph,
-      parent: null,
-      tensors: new Map(graph.tensors.map((tensor) => [tensor.name, { ...tensor, readers: [] }])),
-    }));
-    this.graphs.forEach((graph, i) => (graph.parent = this.graphs[view.graphs[i].parent] ?? null));
+    this.graphs = view.graphs.map(({ operation, attribute, tensors }) => {
+      const graph = { operation, attribute };
+      graph.tensors = new Map(
+        tensors.map((tensor) => [tensor.name, { ...tensor, graph, readers: [] }]),
+      );
+      return graph;
+    });
     this.operations = new Map(view.operations.map((op) => [op.name, this.#resolved(op)]));
     this.top = this.#scope(view.plan, this.graphs[0], null);
     for (const op of this.operations.values()) this.#place(op);
@@ -44,11 +46,6 @@ export class PlanModel {
     this.#tell("measured");
   }
 
-  /** The step that a run's report is about, unless a device failed and another plan ran instead. */
-  stepOf(report) {
-    return this.measured.fallbacks.some((event) => event.scope === "replanned") ? undefined : this.top.steps[report.index];
-  }
-
   /** The steps that write or read what is selected, if that is a tensor or an edge. */
   relatedSteps() {
     const { tensor, edge } = this.selection;
@@ -58,7 +55,9 @@ export class PlanModel {
 
   search(query) {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = [...this.operations.values()].filter((op) => words.every((word) => op.words.includes(word)));
+    const found = [...this.operations.values()].filter((op) =>
+      words.every((word) => op.words.includes(word)),
+    );
     const rank = (op) => (op.step ? 0 : 2) + (words.includes(op.type.toLowerCase()) ? 0 : 1);
     return found.sort((a, b) => rank(a) - rank(b));
   }
@@ -83,7 +82,6 @@ export class PlanModel {
     };
     for (const tensor of op.inputs) tensor.readers.push(op);
     for (const tensor of op.outputs) tensor.writer = op;
-    for (const tensor of [...op.inputs, ...op.outputs]) tensor.graph = graph;
     return op;
   }
 
@@ -113,7 +111,8 @@ export class PlanModel {
       };
       for (const op of step.operations) op.step = step;
       step.bodies = Object.entries(record.bodies ?? {}).map(([attribute, body]) => {
-        const isIt = (each) => each.operation === record.operations[0] && each.attribute === attribute;
+        const isIt = (each) =>
+          each.operation === record.operations[0] && each.attribute === attribute;
         return this.#scope(body, this.graphs.find(isIt), step);
       });
       return step;
@@ -143,7 +142,14 @@ function edgesOf(scope) {
   const edges = [];
   const add = (from, to, tensors) => {
     const bytes = tensors.reduce((sum, tensor) => sum + tensor.bytes, 0);
-    edges.push({ scope, from, to, tensors, bytes, assumed: tensors.some((tensor) => tensor.assumed) });
+    edges.push({
+      scope,
+      from,
+      to,
+      tensors,
+      bytes,
+      assumed: tensors.some((tensor) => tensor.assumed),
+    });
   };
   for (const step of scope.steps) {
     const byWriter = new Map();

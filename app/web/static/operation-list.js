@@ -7,7 +7,14 @@ import { name } from "./parts.js";
 const ROW = 28;
 const MOST_ROWS_SHOWN = 14;
 const SPARE_ROWS = 6;
-const MOVES = { ArrowDown: 1, ArrowUp: -1, PageDown: 12, PageUp: -12, End: Infinity, Home: -Infinity };
+const MOVES = {
+  ArrowDown: 1,
+  ArrowUp: -1,
+  PageDown: 12,
+  PageUp: -12,
+  End: Infinity,
+  Home: -Infinity,
+};
 
 // Where the reader left each list, for when they come back to it.
 const places = new WeakMap();
@@ -17,7 +24,11 @@ export function operationList(model, operations, label) {
   const dearest = operations.reduce((most, op) => Math.max(most, op.time_us ?? 0), 0) || 1;
   const rows = h("div", { style: { height: `${operations.length * ROW}px` } });
   const style = { maxHeight: `${MOST_ROWS_SHOWN * ROW}px` };
-  const list = h("div.operations", { role: "listbox", "aria-label": label, tabindex: 0, style }, rows);
+  const list = h(
+    "div.operations",
+    { role: "listbox", "aria-label": label, tabindex: 0, style },
+    rows,
+  );
   let active = places.get(operations) ?? 0;
 
   const open = (index) => {
@@ -40,23 +51,34 @@ export function operationList(model, operations, label) {
       h("i", { title: op.device?.name }),
       h("span.type", { title: op.type }, op.type),
       name(op.name),
-      h("span.cost", h("u", { style: { width: `${((op.time_us ?? 0) / dearest) * 100}%` } }), costOf(op)),
+      h(
+        "span.cost",
+        h("u", { style: { width: `${((op.time_us ?? 0) / dearest) * 100}%` } }),
+        costOf(op),
+      ),
     );
   const draw = () => {
     const first = Math.max(Math.floor(list.scrollTop / ROW) - SPARE_ROWS, 0);
     const shown = operations.slice(first, first + MOST_ROWS_SHOWN + 2 * SPARE_ROWS);
-    fill(rows, shown.map((op, i) => row(op, first + i)));
+    fill(
+      rows,
+      shown.map((op, i) => row(op, first + i)),
+    );
     list.setAttribute("aria-activedescendant", `${id}-${active}`);
   };
   const reveal = () => {
-    list.scrollTop = Math.min(Math.max(list.scrollTop, (active + 1) * ROW - list.clientHeight), active * ROW);
+    list.scrollTop = Math.min(
+      Math.max(list.scrollTop, (active + 1) * ROW - list.clientHeight),
+      active * ROW,
+    );
     draw();
   };
   list.addEventListener("scroll", draw);
   list.addEventListener("keydown", (event) => {
-    if (event.key === "Enter") open(active);
-    if (!Object.hasOwn(MOVES, event.key)) return;
+    if (event.key !== "Enter" && !Object.hasOwn(MOVES, event.key)) return;
+    // Otherwise Enter would go on to press the button that takes the focus.
     event.preventDefault();
+    if (event.key === "Enter") return open(active);
     active = Math.min(Math.max(active + MOVES[event.key], 0), operations.length - 1);
     reveal();
   });

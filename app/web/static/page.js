@@ -14,9 +14,18 @@ let visit = new AbortController();
 
 async function startPage(signal) {
   const paths = ["examples", "models?limit=50", "systems?limit=1000"];
-  const [examples, models, systems] = await Promise.all(paths.map(async (path) => (await call("GET", path, { signal })).items));
+  const [examples, models, systems] = await Promise.all(
+    paths.map(async (path) => (await call("GET", path, { signal })).items),
+  );
   return [
-    h("div.heading", h("div", h("h1", "Plan a model"), h("p", "Split a neural network across devices, see how good the split is, and run it."))),
+    h(
+      "div.heading",
+      h(
+        "div",
+        h("h1", "Plan a model"),
+        h("p", "Split a neural network across devices, see how good the split is, and run it."),
+      ),
+    ),
     h("div.start", planForm({ examples, models, systems }, signal), earlierPlans(signal)),
   ];
 }
@@ -37,7 +46,12 @@ function show() {
   activity.run(plan ? "Opening the plan" : "Loading", work, { retry: show, cancellable: false });
 }
 
-const links = h("nav", { "aria-label": "Site" }, h("a", { href: "#/" }, "Plans"), h("a", { href: "docs" }, "API"));
+const links = h(
+  "nav",
+  { "aria-label": "Site" },
+  h("a", { href: "#/" }, "Plans"),
+  h("a", { href: "docs" }, "API"),
+);
 document.body.append(masthead("#/", links), main);
 addEventListener("hashchange", show);
 addEventListener("pagehide", () => visit.abort());

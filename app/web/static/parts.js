@@ -15,7 +15,12 @@ export function source(kind, title = SOURCES[kind]) {
 }
 
 export function deviceChip(device) {
-  return h("span.device", { class: device.colour, title: device.name }, h("i"), h("span", device.name));
+  return h(
+    "span.device",
+    { class: device.colour, title: device.name },
+    h("i"),
+    h("span", device.name),
+  );
 }
 
 /** A name from a model, on one line. Its start is cut if need be. */
@@ -36,13 +41,23 @@ export function panel(title, { tags = [], tools = [] }, ...content) {
 /** A header that starts with ">" makes a column of numbers. */
 export function table(headers, rows) {
   const kind = (column) => (headers[column].startsWith(">") ? "number" : null);
-  const head = headers.map((text, i) => h("th", { class: kind(i), scope: "col" }, text.replace(">", "")));
-  const body = rows.map((row) => h("tr", row.map((cell, i) => h("td", { class: kind(i) }, cell))));
+  const head = headers.map((text, i) =>
+    h("th", { class: kind(i), scope: "col" }, text.replace(">", "")),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      row.map((cell, i) => h("td", { class: kind(i) }, cell)),
+    ),
+  );
   return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 export function facts(pairs) {
-  return h("dl.facts", pairs.filter(Boolean).map(([term, ...value]) => [h("dt", term), h("dd", value)]));
+  return h(
+    "dl.facts",
+    pairs.filter(Boolean).map(([term, ...value]) => [h("dt", term), h("dd", value)]),
+  );
 }
 
 export function meter(share, colour = "") {
@@ -65,21 +80,37 @@ export function firstFew(items, most, draw) {
   const show = (limit) => {
     const left = items.length - limit;
     const label = left > 200 ? `Show 200 more of ${left}` : `Show ${left} more`;
-    fill(holder, draw(items.slice(0, limit)), left > 0 && h("p.more", link(label, () => show(limit + 200))));
+    fill(
+      holder,
+      draw(items.slice(0, limit)),
+      left > 0 &&
+        h(
+          "p.more",
+          link(label, () => show(limit + 200)),
+        ),
+    );
   };
   show(items.length <= most + 1 ? items.length : most);
   return holder;
 }
 
 function logo() {
-  const bars = [[0, 0, 6, "host"], [4, 5.75, 9, "d0"], [10, 11.5, 6, "d1"]];
-  const rects = bars.map(([x, y, width, colour]) => svg("rect", { x, y, width, height: 4.5, rx: 1, class: colour }));
+  const bars = [
+    [0, 0, 6, "host"],
+    [4, 5.75, 9, "d0"],
+    [10, 11.5, 6, "d1"],
+  ];
+  const rects = bars.map(([x, y, width, colour]) =>
+    svg("rect", { x, y, width, height: 4.5, rx: 1, class: colour }),
+  );
   return svg("svg.logo", { viewBox: "0 0 16 16", "aria-hidden": "true" }, rects);
 }
 
 function themeSwitch() {
   const root = document.documentElement;
-  const isDark = () => (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  const isDark = () =>
+    (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) ===
+    "dark";
   const remembered = (use) => {
     try {
       use(localStorage);
@@ -93,8 +124,16 @@ function themeSwitch() {
     remembered((store) => (store.hetplanTheme = root.dataset.theme));
   };
   const icon = svg(
-    "svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" },
-    svg("circle", { cx: 8, cy: 8, r: 6, fill: "none", stroke: "currentColor", "stroke-width": 1.4 }),
+    "svg.icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true" },
+    svg("circle", {
+      cx: 8,
+      cy: 8,
+      r: 6,
+      fill: "none",
+      stroke: "currentColor",
+      "stroke-width": 1.4,
+    }),
     svg("path", { d: "M8 2a6 6 0 0 1 0 12z", fill: "currentColor" }),
   );
   const label = "Switch between light and dark";

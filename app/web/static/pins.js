@@ -26,18 +26,34 @@ export class Pins {
       }),
       button("Re-plan", () => replan(Object.fromEntries(this.#draft)), { class: "primary" }),
     );
-    this.tray = h("div.tray.panel", { role: "region", "aria-label": "Re-planning" }, this.#changes, this.#actions, activity.element);
+    this.tray = h(
+      "div.tray.panel",
+      { role: "region", "aria-label": "Re-planning" },
+      this.#changes,
+      this.#actions,
+      activity.element,
+    );
     this.#draw();
   }
 
   button(op, device) {
-    const toggle = () => (this.#draft.get(op.name) === device ? this.#draft.delete(op.name) : this.#draft.set(op.name, device));
-    const attributes = { class: "small pin", "aria-label": `Pin to ${device}`, "data-operation": op.name, "data-device": device };
+    const toggle = () =>
+      this.#draft.get(op.name) === device
+        ? this.#draft.delete(op.name)
+        : this.#draft.set(op.name, device);
+    const attributes = {
+      class: "small pin",
+      "aria-label": `Pin to ${device}`,
+      "data-operation": op.name,
+      "data-device": device,
+    };
     return this.#mark(button("", () => this.#change(toggle), attributes));
   }
 
   clearButton() {
-    return this.#planned.size > 0 && button("Remove pins", () => this.#change(() => this.#draft.clear()));
+    return (
+      this.#planned.size > 0 && button("Remove pins", () => this.#change(() => this.#draft.clear()))
+    );
   }
 
   #mark(pin) {
@@ -58,10 +74,18 @@ export class Pins {
     const item = (each) => {
       const device = this.#model.devices.get(this.#draft.get(each));
       const open = () => this.#model.select({ operation: this.#model.operations.get(each) });
-      return h("span.beside", link(name(each), open), device ? [h("span.soft", "to"), deviceChip(device)] : h("span.soft", "unpinned"));
+      return h(
+        "span.beside",
+        link(name(each), open),
+        device ? [h("span.soft", "to"), deviceChip(device)] : h("span.soft", "unpinned"),
+      );
     };
     const more = changed.length - MOST_LISTED;
-    fill(this.#changes, changed.slice(-MOST_LISTED).map(item), more > 0 && h("span.soft", `and ${counted(more, "other")}`));
+    fill(
+      this.#changes,
+      changed.slice(-MOST_LISTED).map(item),
+      more > 0 && h("span.soft", `and ${counted(more, "other")}`),
+    );
     this.#actions.hidden = this.#changes.hidden = !changed.length;
   }
 }

@@ -19,14 +19,25 @@ export function poolMap(model) {
     const { pool } = model.selection.scope.plan;
     chart.element.hidden = zoom.hidden = !pool.size;
     nothing.hidden = pool.size > 0;
-    const least = pool.size === pool.lower_bound ? "the least that these steps allow" : `at least ${bytes(pool.lower_bound)} are needed`;
+    const least =
+      pool.size === pool.lower_bound
+        ? "the least that these steps allow"
+        : `at least ${bytes(pool.lower_bound)} are needed`;
     fill(
       caption,
-      pool.size > 0 && `${counted(pool.temporaries.length, "tensor")} in ${count(pool.size)} bytes: ${least}. Each has the colour of the device that writes it. `,
-      pool.outside.length > 0 && `Outside the pool: ${counted(pool.outside.length, "tensor")} of unknown size.`,
+      pool.size > 0 &&
+        `${counted(pool.temporaries.length, "tensor")} in ${count(pool.size)} bytes: ${least}. Each has the colour of the device that writes it. `,
+      pool.outside.length > 0 &&
+        `Outside the pool: ${counted(pool.outside.length, "tensor")} of unknown size.`,
     );
   });
-  return panel("Pool", { tools: [h("span.hint", "Offset against step"), zoom] }, chart.element, nothing, caption);
+  return panel(
+    "Pool",
+    { tools: [h("span.hint", "Offset against step"), zoom] },
+    chart.element,
+    nothing,
+    caption,
+  );
 }
 
 function draw(model, width) {
@@ -36,24 +47,43 @@ function draw(model, width) {
   const level = (offset) => floor - (offset / (plan.pool.size || 1)) * HEIGHT;
   const items = pooled.map((tensor) => block(tensor, pitch, level));
   const stride = 2 ** Math.ceil(Math.log2(Math.max(plan.pool.size / 5, 1)));
-  const offsets = Array.from({ length: Math.floor(plan.pool.size / stride) + 1 }, (_, i) => i * stride);
+  const offsets = Array.from(
+    { length: Math.floor(plan.pool.size / stride) + 1 },
+    (_, i) => i * stride,
+  );
   const cursor = svg("rect.cursor", { y: 0, width: Math.max(pitch, 2), height: floor + 4 });
   const update = ({ step, edge }) => {
     cursor.setAttribute("visibility", step ? "visible" : "hidden");
     cursor.setAttribute("x", 1 + (step?.index ?? 0) * pitch);
     const touched = new Set(edge?.tensors ?? (step ? [...step.inputs, ...step.outputs] : []));
-    for (const item of items) item.element.classList.toggle("related", touched.has(item.choice.tensor));
+    for (const item of items)
+      item.element.classList.toggle("related", touched.has(item.choice.tensor));
     return step && (step.index + 0.5) * pitch;
   };
   const strip = steps.map((step) =>
     svg(
       "rect.strip",
-      { class: step.device.colour, x: 1 + step.index * pitch, y: floor + 4, width: pitch - (pitch > 6 ? 1 : 0), height: 5, onclick: () => model.select({ step }) },
+      {
+        class: step.device.colour,
+        x: 1 + step.index * pitch,
+        y: floor + 4,
+        width: pitch - (pitch > 6 ? 1 : 0),
+        height: 5,
+        onclick: () => model.select({ step }),
+      },
       svg("title", `Step ${step.index} on ${step.device.name}`),
     ),
   );
   const numbers = ticks(0, steps.length - 1, width / 44, 1).map((index) =>
-    svg("text.tick", { x: Math.min(Math.max((index + 0.5) * pitch, 4), width - 10), y: floor + 19, "text-anchor": "middle" }, index),
+    svg(
+      "text.tick",
+      {
+        x: Math.min(Math.max((index + 0.5) * pitch, 4), width - 10),
+        y: floor + 19,
+        "text-anchor": "middle",
+      },
+      index,
+    ),
   );
   const grid = offsets.map((offset) => svg("path.grid", { d: `M0 ${level(offset)}H${width}` }));
   const label = (text, top) => h("div.level", { style: { top: `${top}px` } }, text);
@@ -62,8 +92,14 @@ function draw(model, width) {
     height: floor + 28,
     items,
     update,
-    labels: [offsets.map((offset) => label(bytes(offset), level(offset))), label("step", floor + 19)],
-    shapes: [svg("g", { "aria-hidden": "true" }, cursor, grid, strip, numbers), items.map((item) => item.element)],
+    labels: [
+      offsets.map((offset) => label(bytes(offset), level(offset))),
+      label("step", floor + 19),
+    ],
+    shapes: [
+      svg("g", { "aria-hidden": "true" }, cursor, grid, strip, numbers),
+      items.map((item) => item.element),
+    ],
   };
 }
 
@@ -76,9 +112,14 @@ function block(tensor, pitch, level) {
   const element = svg(
     "g.block",
     { class: tensor.writer.device.colour },
-    svg("title", `${tensor.name}: ${slot.dtype} ${shape(slot.shape)}, ${bytes(slot.size)} at offset ${count(slot.offset)}`),
+    svg(
+      "title",
+      `${tensor.name}: ${slot.dtype} ${shape(slot.shape)}, ${bytes(slot.size)} at offset ${count(slot.offset)}`,
+    ),
     svg("rect.box", { x, y, width, height, rx: Math.min(2, height / 3) }),
-    height > 15 && letters > 7 && svg("text.mono", { x: x + 5, y: y + Math.min(height / 2, 11) }, tail(tensor.name, letters)),
+    height > 15 &&
+      letters > 7 &&
+      svg("text.mono", { x: x + 5, y: y + Math.min(height / 2, 11) }, tail(tensor.name, letters)),
     height > 32 && letters > 7 && svg("text.tick", { x: x + 5, y: y + 24 }, bytes(slot.size)),
   );
   return { element, x: x + Math.min(width / 2, 100), choice: { tensor } };

@@ -9,4 +9,7 @@ import { planView } from "./plan-view.js";
 
 const { view, advice, comparison } = JSON.parse(document.getElementById("report-data").textContent);
 const panels = { advice: adviceTable(advice), frontier: frontier(comparison, view.plan) };
-document.body.append(masthead(null, h("span.soft", "Report")), h("main", planView(new PlanModel(view), panels)));
+document.body.append(
+  masthead(null, h("span.soft", "Report")),
+  h("main", planView(new PlanModel(view), panels)),
+);

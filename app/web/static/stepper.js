@@ -17,22 +17,39 @@ export class Stepper {
   #buttons = {
     start: button("Start an execution", () => this.#start()),
     next: button("Next", () => this.#act("next"), { class: "primary" }),
-    fallback: button("Fall back", () => this.#act("fallback"), { title: "Redo the last step on the host" }),
+    fallback: button("Fall back", () => this.#act("fallback"), {
+      title: "Redo the last step on the host",
+    }),
     run: button("Run whole", () => this.#run()),
   };
 
   constructor(model, planId, leaving) {
     [this.#model, this.#planId, this.#activity] = [model, planId, new Activity(leaving)];
     if (!model.plan.runnable) {
-      this.element = panel("Run", {}, empty(`This plan cannot be run: ${model.plan.not_runnable_reason}.`));
+      this.element = panel(
+        "Run",
+        {},
+        empty(`This plan cannot be run: ${model.plan.not_runnable_reason}.`),
+      );
       return;
     }
     leaving.addEventListener("abort", () => this.#close());
     this.#file.addEventListener("change", () => this.#showInputs());
-    this.element = panel("Run", { tags: [this.#inputs, this.#file], tools: Object.values(this.#buttons) }, this.#result, this.#activity.element);
+    this.element = panel(
+      "Run",
+      { tags: [this.#inputs, this.#file], tools: Object.values(this.#buttons) },
+      this.#result,
+      this.#activity.element,
+    );
     this.#showInputs();
     this.#enable();
-    fill(this.#result, h("p.caption", "Run it whole for a measured timeline, or start an execution and watch each step’s temporaries."));
+    fill(
+      this.#result,
+      h(
+        "p.caption",
+        "Run it whole for a measured timeline, or start an execution and watch each step’s temporaries.",
+      ),
+    );
   }
 
   #showInputs() {
@@ -41,7 +58,12 @@ export class Stepper {
       this.#file.value = "";
       this.#showInputs();
     };
-    fill(this.#inputs, file ? ["on ", name(file.name), link("use random inputs", forget)] : ["on random inputs", link("choose an .npz", () => this.#file.click())]);
+    fill(
+      this.#inputs,
+      file
+        ? ["on ", name(file.name), link("use random inputs", forget)]
+        : ["on random inputs", link("choose an .npz", () => this.#file.click())],
+    );
   }
 
   // Not `disabled`, which would take the keyboard's focus away between two steps.
@@ -67,21 +89,31 @@ export class Stepper {
   #begin(route, signal) {
     this.#close();
     fill(this.#result);
-    return call("POST", `plans/${this.#planId}/${route}?values=false`, { body: this.#file.files[0] ?? { seed: 0 }, signal });
+    return call("POST", `plans/${this.#planId}/${route}?values=false`, {
+      body: this.#file.files[0] ?? { seed: 0 },
+      signal,
+    });
   }
 
   #run() {
     return this.#perform("Running", async ({ signal }) => {
       const run = await this.#begin("run", signal);
       this.#model.measure(run);
-      const status = [h("b", `Ran ${counted(run.steps.length, "step")} in ${time(run.wall_us)}`), this.#basis(run.steps), h("span.soft", `estimated ${time(run.estimated_us)}`)];
-      const caution = "This is one run, and a first one is slow. hetplan bench gives figures to rely on.";
+      const status = [
+        h("b", `Ran ${counted(run.steps.length, "step")} in ${time(run.wall_us)}`),
+        this.#basis(run.steps),
+        h("span.soft", `estimated ${time(run.estimated_us)}`),
+      ];
+      const caution =
+        "This is one run, and a first one is slow. hetplan bench gives figures to rely on.";
       this.#show(status, run, [], caution);
     });
   }
 
   async #start() {
-    await this.#perform("Preparing", async ({ signal }) => this.#adopt(await this.#begin("executions", signal)));
+    await this.#perform("Preparing", async ({ signal }) =>
+      this.#adopt(await this.#begin("executions", signal)),
+    );
     if (this.#execution) this.#buttons.next.focus({ preventScroll: true });
   }
 
@@ -104,12 +136,27 @@ export class Stepper {
     const { step } = (this.#execution = state);
     const before = this.element.getBoundingClientRect().top;
     this.#model.measure({ ...state, stepped: true });
-    if (step) this.#model.select({ step: this.#model.stepOf(step) });
-    const ahead = state.done ? "Done." : state.error ? "The next step failed." : `Next is step ${state.next_step}.`;
+    if (step) this.#model.select({ step: this.#model.top.steps[step.index] });
+    const ahead = state.done
+      ? "Done."
+      : state.error
+        ? "The next step failed."
+        : `Next is step ${state.next_step}.`;
     const status = step
-      ? [h("b", `Step ${step.index} ran on`), deviceChip(this.#model.devices.get(step.device)), h("span", `in ${time(step.wall_us)}`), this.#basis([step]), h("span.soft", ahead)]
+      ? [
+          h("b", `Step ${step.index} ran on`),
+          deviceChip(this.#model.devices.get(step.device)),
+          h("span", `in ${time(step.wall_us)}`),
+          this.#basis([step]),
+          h("span.soft", ahead),
+        ]
       : [h("b", "Nothing has run yet."), h("span.soft", ahead)];
-    this.#show(status, state, state.temporaries, step && !state.done && !state.temporaries.length && "No temporary is live.");
+    this.#show(
+      status,
+      state,
+      state.temporaries,
+      step && !state.done && !state.temporaries.length && "No temporary is live.",
+    );
     // The measured timeline grows above; the buttons should stay under the pointer.
     scrollBy(0, this.element.getBoundingClientRect().top - before);
   }
@@ -140,7 +187,12 @@ export class Stepper {
         summary.not_finite ? h("b.alarm", count(summary.not_finite)) : "0",
       ];
     };
-    return summaries.length > 0 && firstFew(summaries, 12, (some) => table([label, "Shape", ">Least", ">Greatest", ">NaN or ∞"], some.map(row)));
+    return (
+      summaries.length > 0 &&
+      firstFew(summaries, 12, (some) =>
+        table([label, "Shape", ">Least", ">Greatest", ">NaN or ∞"], some.map(row)),
+      )
+    );
   }
 }
 
@@ -152,7 +204,8 @@ function value(number) {
 }
 
 function fallbackInWords({ scope, device, step, within, cause }) {
-  if (scope === "replanned") return `A plan without ${device} ran instead, with steps of its own: ${cause}`;
   const which = `Step ${step}${within ? ` inside ${within}` : ""}`;
-  return scope === "step" ? `${which} fell back from ${device} to the host: ${cause}` : `${which} failed, so the host ran the whole model: ${cause}`;
+  return scope === "step"
+    ? `${which} fell back from ${device} to the host: ${cause}`
+    : `${which} failed, so the host ran the whole model: ${cause}`;
 }

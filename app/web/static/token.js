@@ -13,7 +13,9 @@ try {
 
 export function authorization() {
   // A header holds bytes, so a token goes as its UTF-8.
-  return token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
+  return token
+    ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` }
+    : {};
 }
 
 /** Requests that are refused together share one dialog. */
@@ -23,7 +25,12 @@ export function askForToken() {
 }
 
 async function ask() {
-  const field = h("input", { type: "password", required: true, autocomplete: "off", autofocus: true });
+  const field = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    autofocus: true,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     dialog.close("given");
@@ -32,7 +39,10 @@ async function ask() {
     "form",
     { onsubmit },
     h("h2", "This service needs a token"),
-    h("p.soft", "Its operator set one with HETPLAN_TOKEN or --token. It is kept until this tab closes."),
+    h(
+      "p.soft",
+      "Its operator set one with HETPLAN_TOKEN or --token. It is kept until this tab closes.",
+    ),
     token && h("p.problem", { role: "alert" }, "That token was refused."),
     h("label.field", "Token", field),
     h("button.primary", "Continue"),

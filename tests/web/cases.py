@@ -1,0 +1,93 @@
+"""Models whose plans can be worked out by hand, and ways to find things on the page."""
+
+from tests.support import HOST, device
+
+NPU = device(ops=["Relu", "Tanh", "MatMul"], launch_us=100, transfer_gb_s=0.004096)
+BOARD = {"name": "board", "host": "cpu", "devices": [HOST, NPU]}
+HOSTILE = [
+    "</script><script>window.hacked=1</script>",
+    "<!--<script>\"'><img src=x onerror=window.hacked=1>",
+    "__proto__",
+    "\u202e${window.hacked=1}&amp;" + "W" * 3000,
+]
+
+
+def chain(*operations, name="chain", shape=(4, 64), tensors=None):
+    """Each operation is a name, a type and a time on the host. A tensor takes 250 µs to cross."""
+    tensors = tensors or ["x", *(f"t{i}" for i in range(1, len(operations))), "y"]
+    return {
+        "name": name,
+        "operands": [{"name": tensors[0], "dtype": "float32", "shape": list(shape)}],
+        "operations": [
+            {"name": op, "type": kind, "inputs": [source], "outputs": [target], "cost_us": cost}
+            for (op, kind, cost), source, target in zip(
+                operations, tensors, tensors[1:], strict=False
+            )
+        ],
+        "inputs": tensors[:1],
+        "outputs": tensors[-1:],
+    }
+
+
+def sandwich(**fields):
+    """On BOARD: npu 1,600 µs, cpu 60 µs, npu 2,600 µs. On the host alone: 30,060 µs."""
+    operations = ("first", "Relu", 10_000), ("middle", "Neg", 50), ("last", "Tanh", 20_000)
+    return chain(*operations, name="sandwich", **fields)
+
+
+def hostile():
+    """A model and a system with such names for everything."""
+    kinds = ["Relu", "Neg", "Tanh", "Neg"]
+    operations = [(name, kind, 10_000) for name, kind in zip(HOSTILE, kinds, strict=True)]
+    model = chain(*operations, name=f"</title>{HOSTILE[0]}", tensors=[*HOSTILE[::-1], "y"])
+    return model, BOARD | {"name": HOSTILE[1], "devices": [HOST, NPU | {"name": HOSTILE[0]}]}
+
+
+def branching():
+    """An If, which no device but the host takes, around products that the NPU is better at."""
+
+    def op(name, kind, *inputs):
+        return {"name": name, "type": kind, "inputs": inputs, "outputs": [f"{name}_out"]}
+
+    def body(*operations):
+        return {"operations": operations, "outputs": operations[-1]["outputs"]}
+
+    bodies = {
+        "then_branch": body(
+            op("square", "MatMul", "x", "x"),
+            op("negate", "Neg", "square_out"),
+            op("cube", "MatMul", "negate_out", "x"),
+        ),
+        "else_branch": body(op("absolute", "Abs", "x")),
+    }
+    model = {
+        "name": "branching",
+        "operands": [
+            {"name": "x", "dtype": "float32", "shape": [512, 512]},
+            {"name": "c", "dtype": "bool", "shape": []},
+        ],
+        "operations": [op("choice", "If", "c") | {"attributes": bodies}],
+        "inputs": ["x", "c"],
+        "outputs": ["choice_out"],
+    }
+    return model, BOARD | {"devices": [HOST, device(ops=["MatMul"], launch_us=20)]}
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def options(page, name):
+    return page.get_by_role("listbox", name=name, exact=True).get_by_role("option")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def details(page):
+    return page.get_by_role("complementary", name="Details")
+
+
+def overflows(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
