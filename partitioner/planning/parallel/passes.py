@@ -43,6 +43,8 @@ _CLOSE_ENOUGH = 1e-9
 _POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
 _MAKESPAN_SCORERS = (MakespanScorer(0.5, 0.08), MakespanScorer(0.2, 0.3), MakespanScorer(0.8, 0.02))
 _SOFTNESS = (1.0, 1.0, 2.0, 3.0)
+_SOFT_UNITS = 1000
+_MOST_FIRMNESS = 10
 _USUAL_GAP = 1.1
 _HEATS = (0.01, 0.003)
 
@@ -101,7 +103,9 @@ class Passes:
         order, guide = proposal = self._proposals.for_period(turn, best.priced)
         like = best.priced if guide else None
         period = (best.cost if turn and best.priced else min(best.cost, bound * _USUAL_GAP)) or 1.0
-        softness = _SOFTNESS[turn % len(_SOFTNESS)]
+        # A long order has many chances to even out the loads, and rougher prices to go by.
+        firmness = min(max(1, len(order) / _SOFT_UNITS), _MOST_FIRMNESS)
+        softness = _SOFTNESS[turn % len(_SOFTNESS)] / firmness
         scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, like)
         swept = self._sweep(proposal, scorer, prices, share / 2, work)
         if swept is None and best.priced is None:
