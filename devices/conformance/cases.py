@@ -52,6 +52,12 @@ def standard_cases() -> Iterator[Case]:
         "odd names", [_op("Relu", 'é/"x:0', "a,b\\")], {'é/"x:0': noise(2, 8)}, outputs=["a,b\\"]
     )
     yield _case("an operation that does nothing", [_op("Identity", "x")], image)
+    yield _case(
+        "two outputs with one value",
+        [_op("Relu", "x"), _op("Identity", "y", "z")],
+        image,
+        outputs=["y", "z"],
+    )
     yield _case("an unused input", [_op("Relu", "x")], {"unused": noise(2)} | image)
     yield _case("a scalar", [_op("Relu", "x")], {"x": np.array(0.5, np.float32)})
     yield _case("an empty tensor", [_op("Relu", "x")], {"x": noise(0, 4)})

@@ -16,8 +16,8 @@ from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready
 
 _CHANNELS = 4
-# From hardly any data to a mebibyte of float32.
-_SMALL_SIDE, _LARGE_SIDE = 4, 256
+# From hardly any data to a mebibyte of float32, or to less where a device limits its tensors.
+_SMALL_SIDE, _LARGE_SIDES = 4, (256, 32)
 # The least work first, each with the shape of its constant.
 _NEARLY_IDLE = {
     **dict.fromkeys(("Identity", "Relu", "Neg", "Abs")),
@@ -80,10 +80,11 @@ def _crossing_bytes(sub_model: Graph) -> int:
 
 
 def _candidates() -> Iterator[list[Graph]]:
-    for kind, constant in _NEARLY_IDLE.items():
-        yield [_model(kind, constant, "float32", side) for side in (_SMALL_SIDE, _LARGE_SIDE)]
-    for kind in ("Identity", "Abs"):
-        yield [_model(kind, None, "uint8", side) for side in (_SMALL_SIDE, _LARGE_SIDE)]
+    steps = [(kind, constant, "float32") for kind, constant in _NEARLY_IDLE.items()]
+    steps += [(kind, None, "uint8") for kind in ("Identity", "Abs")]
+    for large in _LARGE_SIDES:
+        for step in steps:
+            yield [_model(*step, side) for side in (_SMALL_SIDE, large)]
 
 
 def _model(kind: str, constant: tuple[int, ...] | None, dtype: str, side: int) -> Graph:

@@ -12,6 +12,7 @@ import pytest
 from devices.conformance import check_driver
 from partitioner import PreparedCache, compile_model, load_model
 from partitioner.errors import DeviceFailed, InvalidSystem
+from partitioner.tuning import tune
 from tests.devices.cluster import Cluster, eventually
 from tests.devices.plugins import EXAMPLE, install
 from tests.support import FAST, assert_same, chain, loaded, noise, parse_onnx, system_of, unsplit
@@ -116,6 +117,14 @@ def _weights_held():
         for actor in dask_worker.state.actors.values()
         if actor._driver.spec.ops == ["MatMul"]
     )
+
+
+def test_tuning_measures_the_link_rather_than_trust_the_file(cluster):
+    system = remote(cluster.address, {"ops": ["Relu", "Neg"]}, worker="left")
+    result = tune(loaded(MODEL), system, seconds=0.01)
+    costs = result.costs.devices["far"]
+    assert costs.overhead.launch_us > 0 and costs.operations_us.keys() == {"o0", "o1"}
+    assert {"all on cpu", "most on far"} <= {f.label for f in result.finalists if f.timing}
 
 
 def behind_a_trapdoor(cluster, flag, **options):

@@ -59,6 +59,11 @@ def test_other_commands_take_the_costs(folder, command):
     assert finished.status == 0, finished.err
 
 
+def test_a_bundle_made_with_costs_runs_without_them(folder):
+    assert with_costs("export", "-o", "bundle").status == 0
+    assert hetplan("run", "bundle", "--system", "system.json").status == 0
+
+
 def test_by_default_it_tunes_this_machine_and_the_costs_say_so(folder):
     printed = hetplan("tune", "other.onnx", "--seconds", "0.01").out
     assert "other on local" in printed

@@ -146,6 +146,28 @@ def test_a_period_is_timed_on_a_stream(clock):
     assert result.kept.timing.us == approx(10010)
 
 
+@pytest.mark.parametrize("objective", ["latency", "makespan"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2] x) => (float[2] x) {}",
+        "g (float[0] x) => (float[0] y) { y = Tanh(x) }",
+        "g (float[4] x) => (int64[1,n] y) { t = Tanh(x) y = NonZero(t) }",
+        "g (seq(float[2]) x) => (float[n] y) { t = ConcatFromSequence<axis=0>(x) y = Tanh(t) }",
+        """g (float[2] x, bool c) => (float[2] y) {
+            y = If(c) <then_branch = a () => (float[2] p) { p = Tanh(x) },
+                       else_branch = b () => (float[2] q) { q = Erf(x) }>
+        }""",
+    ],
+)
+def test_unusual_models(clock, text, objective):
+    model = loaded(parse_onnx(text))
+    system = system_with(Profiling("cpu", clock, GOOD_AT_TANH), Clockwork("npu", clock, {}))
+    result = tuned(system, model, objective=objective)
+    assert result.kept.timing.us == approx(result.plan.cost)
+    assert plan_model(model, with_costs(system, result.costs), objective=objective) == result.plan
+
+
 def test_a_simulated_device_is_never_measured(clock):
     simulated = system_of(device(ops=["Erf"])).driver("npu")
     result = tuned(system_with(Profiling("cpu", clock, GOOD_AT_TANH), simulated))
