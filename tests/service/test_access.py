@@ -1,4 +1,6 @@
+import json
 import re
+from contextlib import closing
 
 import pytest
 from starlette.datastructures import Headers
@@ -6,7 +8,11 @@ from starlette.datastructures import Headers
 from app.api.access import SiteCheck
 from app.service.errors import Forbidden
 from app.service.settings import Settings
-from tests.service.serving import TINY, ok, refused
+from app.service.store import Store
+from app.service.systems import Catalogue
+from app.service.workbench import Workbench, WorkerSettings
+from partitioner.errors import InvalidSystem
+from tests.service.serving import TINY, board, ok, refused
 from tests.support import hetplan
 
 
@@ -73,3 +79,19 @@ def test_the_documentation_needs_no_other_host(server):
     for name in re.findall(r'"#/components/schemas/([^"]+)"', schema.text):
         assert name in schema.json()["components"]["schemas"]
     refused(server.get("/absent"), 404, "not_found")
+
+
+def test_real_drivers_run_only_while_the_operator_offers_them(tmp_path):
+    system = board({"name": "second", "driver": "onnxruntime"}, name="lab")
+    (tmp_path / "lab.json").write_text(json.dumps(system))
+    with closing(Store(tmp_path / "data")) as store:
+        offered = Catalogue([str(tmp_path / "lab.json")], store)
+        assert (offered.default, offered.find("lab")) == ("lab", system)
+
+    def built(trusted):
+        settings = WorkerSettings(str(tmp_path), 1 << 30, 1, 1, {}, trusted)
+        return Workbench(settings, print).system(system)
+
+    assert list(built(offered.trusted).device_names) == ["cpu", "second"]
+    with pytest.raises(InvalidSystem, match="--system"):
+        built([])

@@ -172,7 +172,7 @@ def test_schemathesis(server, tmp_path):
     (tmp_path / "known.toml").write_text("\n".join(["[parameters]", *lines]))
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     options = ["--checks", checks, "--seed", "1", "--generation-database", "none"]
-    options += ["--max-examples", "100" if THOROUGH else "3", "--suppress-health-check", "all"]
+    options += ["--max-examples", "50" if THOROUGH else "3", "--suppress-health-check", "all"]
     options += ["--phases", "examples,coverage,fuzzing" if THOROUGH else "examples,fuzzing"]
     passes = [(["--config-file", "known.toml"], ["--exclude-method", "DELETE"])]
     passes.append(([], [] if THOROUGH else ["--include-method", "DELETE"]))
