@@ -45,6 +45,8 @@ def plain_onnxruntime(path: Path, inputs: Inputs) -> Callable[[], object]:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    # Threads that spin on after a run would slow whatever is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, inputs)
 

@@ -9,7 +9,7 @@ import time
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Annotated, Any, Self
 
@@ -26,7 +26,7 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 # How often a call that is waiting looks whether the scheduler has given its worker up.
 _POLL_S = 0.2
 # After a failed attempt to connect, runs fall back at once for this many times its length.
-_PATIENCE = 4
+_PATIENCE, _LONGEST_PAUSE_S = 4, 60
 
 
 class Tls(Schema):
@@ -69,12 +69,14 @@ class Connection:
 
     def __init__(self, options: DaskOptions, spec: Mapping[str, Any]) -> None:
         client = _client(options)
-        workers = _ask_scheduler(client, options)["workers"]
+        workers = _workers(client, options)
         with _lock:
             self.address = _choose(workers, options)
             self._broken = False
             _connections.add(self)
         self._label = f"worker {workers[self.address]['name']!r}"
+        # The scheduler lists a machine that has lost its power for minutes more.
+        _ask(client, client.rpc(self.address).identity, options)
         self._future = client.submit(
             DeviceActor,
             spec,
@@ -83,7 +85,11 @@ class Connection:
             actor=True,
             workers=[self.address],
         )
-        if error := self._future.exception(timeout=options.connect_timeout_s):
+        if error := self._wait(
+            self._future.exception,
+            options.run_timeout_s + options.connect_timeout_s,
+            lambda: self.address in _workers(client, options),
+        ):
             raise DeviceFailed(f"{self._label} cannot start the driver: {describe(error)}")
         # An actor's handle binds to the current client, which may be the application's own.
         with client.as_current():
@@ -97,7 +103,8 @@ class Connection:
     def call(self, timeout_s: float, method: str, *arguments: object) -> Any:
         request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
         try:
-            answer = pickle.loads(self._wait(self._actor.call(request), timeout_s))
+            pending = self._actor.call(request)
+            answer = pickle.loads(self._wait(pending.result, timeout_s, lambda: self.alive))
         except Exception as error:
             self._broken = True
             raise DeviceFailed(f"{self._label} was lost: {describe(error)}") from error
@@ -111,12 +118,13 @@ class Connection:
             if self.alive:
                 self._actor.call(pickle.dumps((method, arguments)))
 
-    def _wait(self, pending: Any, timeout_s: float) -> Any:
+    @staticmethod
+    def _wait(result: Callable[..., Any], timeout_s: float, is_there: Callable[[], bool]) -> Any:
         deadline = time.monotonic() + timeout_s
         while True:
             with contextlib.suppress(TimeoutError):
-                return pending.result(timeout=min(_POLL_S, timeout_s))
-            if not self.alive:
+                return result(timeout=min(_POLL_S, timeout_s))
+            if not is_there():
                 raise DeviceFailed("it has left the cluster")
             if time.monotonic() > deadline:
                 raise DeviceFailed(f"it gave no answer in {timeout_s:g} s")
@@ -150,7 +158,7 @@ class Link:
                 except Exception as error:
                     self._failure = f"at {self.options.scheduler}: {describe(error)}"
                 ended = time.monotonic()
-                self._retry_at = ended + _PATIENCE * (ended - started)
+                self._retry_at = ended + min(_PATIENCE * (ended - started), _LONGEST_PAUSE_S)
             raise DeviceFailed(self._failure)
 
 
@@ -175,11 +183,13 @@ def _client(options: DaskOptions) -> Any:
     return client
 
 
-def _ask_scheduler(client: Any, options: DaskOptions) -> Any:
+def _workers(client: Any, options: DaskOptions) -> Any:
     # Unlike `scheduler_info`, this is neither served from a cache nor willing to wait for ever.
-    return client.sync(
-        client.scheduler.identity, n_workers=-1, callback_timeout=options.connect_timeout_s
-    )
+    return _ask(client, client.scheduler.identity, options, n_workers=-1)["workers"]
+
+
+def _ask(client: Any, question: Any, options: DaskOptions, **arguments: object) -> Any:
+    return client.sync(question, callback_timeout=options.connect_timeout_s, **arguments)
 
 
 def _choose(workers: Mapping[str, Mapping[str, Any]], options: DaskOptions) -> str:
