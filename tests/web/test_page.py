@@ -114,8 +114,11 @@ def test_an_example_comes_with_its_dimensions(page, server, visit):
     press(page, "encoder")
     expect(page.get_by_label("tokens: sequence")).to_have_value("1024")
     page.get_by_label("tokens: sequence").fill("")
+    page.get_by_text("More options").click()
+    page.get_by_label("Likely shapes").fill("\n tokens=1,16\n")
     press(page, "Plan")
-    assert shown_plan(page, server)["model"]["shapes"] == {"tokens": [1, "sequence"]}
+    model = shown_plan(page, server)["model"]
+    assert (model["shapes"], model["hints"]) == ({"tokens": [1, "sequence"]}, {"tokens": [1, 16]})
     expect(region(page, "Summary")).to_contain_text("Some input dimensions are unbound")
 
 

@@ -220,3 +220,19 @@ def test_thousands_of_operations_are_drawn_a_few_at_a_time(page, tmp_path):
     page.locator(".operations").press("End")
     page.keyboard.press("Enter")
     expect(page.locator(".full-name")).to_have_text("op6499")
+
+
+def test_measured_costs_are_marked_as_such(page, report, tmp_path):
+    model, costs = tmp_path / "tuned.json", tmp_path / "costs.json"
+    description = sandwich()
+    for op in description["operations"]:
+        del op["cost_us"]
+    model.write_text(json.dumps(description))
+    (tmp_path / "plain.json").write_text(json.dumps(plain := BOARD | {"devices": [HOST]}))
+    flags = "--system", tmp_path / "plain.json", "--seconds", 0.01, "-o", costs
+    assert hetplan("tune", model, *flags).status == 0
+    report(description, plain, "--costs", costs)
+    summary = region(page, "Summary")
+    expect(summary).to_contain_text("costs that hetplan tune measured for cpu. Timed whole")
+    expect(summary.locator(".source.measured")).to_have_count(1)
+    expect(page.locator(".source.simulated")).to_have_count(0)

@@ -201,6 +201,13 @@ function aboutPool({ size, size_without_reuse: unshared, outside }) {
   return size ? `${bytes(unshared)} without reuse` : "no temporary needs it";
 }
 
+function aboutCosts({ measured, timed_us: timed }) {
+  return [
+    `The estimates rest on costs that hetplan tune measured for ${listed(measured)}. `,
+    timed !== undefined && [`Timed whole, this plan took ${time(timed)} `, source("measured")],
+  ];
+}
+
 function notes(plan) {
   const unbound = Object.values(plan.model.shapes).some((dims) =>
     dims?.some((dim) => typeof dim !== "number"),
@@ -211,6 +218,7 @@ function notes(plan) {
       items.map((item) => h("li", item)),
     );
   return [
+    plan.costs && h("p.note", aboutCosts(plan.costs)),
     !plan.runnable && h("p.note", `This plan cannot be run: ${plan.not_runnable_reason}.`),
     unbound && h("p.note", "Some input dimensions are unbound. Fixing them may open more devices."),
     plan.assumptions.length > 0 &&

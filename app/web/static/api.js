@@ -32,7 +32,7 @@ export async function job(path, body, { signal, onProgress }) {
   signal.addEventListener("abort", cancel);
   try {
     for (let wait = FIRST_POLL_MS; ["queued", "running"].includes(state.state); wait *= 1.3) {
-      onProgress(state.state === "queued" ? null : state.progress);
+      onProgress(state.progress || null);
       await new Promise((resolve) => setTimeout(resolve, Math.min(wait, SLOWEST_POLL_MS)));
       state = await call("GET", address, { signal });
     }

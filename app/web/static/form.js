@@ -35,6 +35,7 @@ export function planForm({ examples, models, systems }, leaving) {
       effort: number("effort"),
       pool_limit: number("pool_limit"),
       deadline_us: number("deadline_ms", 1000),
+      hint: fields.get("hints").match(/\S.*/g) ?? [],
     };
     activity.run(
       "Planning",
@@ -119,6 +120,16 @@ function moreOptions() {
       number("Search effort", "effort", "any", "1"),
       number("Pool limit, in bytes", "pool_limit", 1, "none"),
       number("Least energy within, in ms", "deadline_ms", "any", "no deadline"),
+      h(
+        "label.field.wide",
+        "Likely shapes of tensors whose size depends on values, one a line",
+        h("textarea", {
+          name: "hints",
+          rows: 2,
+          placeholder: "NAME=1,3,224,224",
+          spellcheck: "false",
+        }),
+      ),
       h(
         "label.check",
         h("input", { type: "checkbox", name: "relaxed" }),

@@ -103,7 +103,9 @@ function assignTracks(routes) {
   }
   const clearFrom = [];
   for (const [from, members] of [...buses].sort(([a], [b]) => a.x - b.x)) {
-    let track = clearFrom.findIndex((x) => x <= from.turn);
+    // Nothing lies beyond the outputs, so their labels go before the edge.
+    const start = from.turn - (members.some((route) => route.to.isLast) ? LABEL_WIDTH : 0);
+    let track = clearFrom.findIndex((x) => x <= start);
     if (track < 0 && clearFrom.length < MOST_TRACKS) track = clearFrom.length;
     if (track < 0) track = clearFrom.indexOf(Math.min(...clearFrom));
     const end = members.reduce(
@@ -134,8 +136,6 @@ function traced({ from, to, straight, fromAbove, port, y }) {
       `M${from.right} ${level}H${x - r}q${r} 0 ${r} ${r * first}V${y - r * first}q0 ${r * first} ${r} ${r * first}` +
       `H${port - r}q${r} 0 ${r} ${r * last}V${end - 4 * last}`,
     arrow: `M${port} ${end}l-3 ${-6 * last}h6z`,
-    label: to.isLast
-      ? { x: port - 5, y: y - 7 * last, "text-anchor": "end" }
-      : { x: to.lastPort + 4, y },
+    label: to.isLast ? { x: x - 4, y, "text-anchor": "end" } : { x: to.lastPort + 4, y },
   };
 }

@@ -6,7 +6,7 @@ import { tail } from "./format.js";
 const SOURCES = {
   estimated: "From the cost model. Nothing was run.",
   simulated: "Not real hardware: a simulated device’s speed is stated in the system file.",
-  measured: "Timed on the machine that runs the service.",
+  measured: "Timed in a real run.",
 };
 
 /** Says where a figure comes from: estimated, simulated or measured. */

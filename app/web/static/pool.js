@@ -117,7 +117,7 @@ function block(tensor, pitch, level) {
       `${tensor.name}: ${slot.dtype} ${shape(slot.shape)}, ${bytes(slot.size)} at offset ${count(slot.offset)}`,
     ),
     svg("rect.box", { x, y, width, height, rx: Math.min(2, height / 3) }),
-    height > 15 &&
+    height > 13 &&
       letters > 7 &&
       svg("text.mono", { x: x + 5, y: y + Math.min(height / 2, 11) }, tail(tensor.name, letters)),
     height > 32 && letters > 7 && svg("text.tick", { x: x + 5, y: y + 24 }, bytes(slot.size)),

@@ -83,7 +83,10 @@ function measuredPart(model) {
     );
     fill(
       total,
-      `${time(endOf(bars))}${model.measured.stepped ? ", without the pauses between steps" : ""}`,
+      simulated.length > 0 && [source("simulated"), " "],
+      model.measured.stepped
+        ? `${time(endOf(bars))}, without the pauses between steps`
+        : time(model.measured.wall_us),
     );
     fill(
       caption,

@@ -39,10 +39,7 @@ async function ask() {
     "form",
     { onsubmit },
     h("h2", "This service needs a token"),
-    h(
-      "p.soft",
-      "Its operator set one with HETPLAN_TOKEN or --token. It is kept until this tab closes.",
-    ),
+    h("p.soft", "Ask whoever runs it. The token is kept until this tab closes."),
     token && h("p.problem", { role: "alert" }, "That token was refused."),
     h("label.field", "Token", field),
     h("button.primary", "Continue"),
