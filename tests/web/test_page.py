@@ -177,6 +177,7 @@ def test_advice_and_the_frontier_load_when_seen_and_a_point_can_be_planned(page,
     visit(server.plan(sandwich(), system=BOARD | {"devices": [HOST, NPU, frugal]})["id"])
     region(page, "Advice").scroll_into_view_if_needed()
     expect(region(page, "Advice")).to_contain_text("Support Neg on npu")
+    expect(region(page, "Latency and energy")).to_contain_text("12.00 ms more saves 63.4%")
     page.get_by_role("button", name="Plan it").last.click()
     expect(region(page, "Difference from the earlier plan")).to_be_visible()
     assert [step["device"] for step in shown_plan(page, server)["steps"]] == ["dsp", "cpu", "dsp"]

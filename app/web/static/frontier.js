@@ -2,7 +2,7 @@
 
 import { ticks, timeLabels } from "./chart.js";
 import { button, fill, h, svg } from "./dom.js";
-import { STRATEGIES, count, energy, time } from "./format.js";
+import { STRATEGIES, count, energy, percent, time } from "./format.js";
 import { empty, table } from "./parts.js";
 
 const HEIGHT = 220;
@@ -44,12 +44,16 @@ export function frontier(comparison, plan, replan) {
   return [
     holder,
     table(["Plan", ">Latency", ">Energy", ">Steps", ">"], points.map(row)),
-    h(
-      "p.caption",
-      points.length === 1 && "One plan is both the fastest and the most frugal. ",
-      far,
-    ),
+    h("p.caption", tradeInWords(points), far),
   ];
+}
+
+/** The axes do not start at zero, so this says how much is really at stake. */
+function tradeInWords(points) {
+  if (points.length === 1) return "One plan is both the fastest and the most frugal. ";
+  const [first, last] = [points[0], points.at(-1)];
+  const saved = percent(1 - last.energy / first.energy);
+  return `From the first to the last, ${time(last.latency_us - first.latency_us)} more saves ${saved} of the energy. `;
 }
 
 function isSame(a, b) {
