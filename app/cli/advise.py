@@ -14,10 +14,10 @@ from partitioner.driver import System
 from partitioner.errors import InvalidInput, UserError
 from partitioner.graph import Graph
 from partitioner.planning.explaining.records import Suggestion
-from partitioner.planning.solving import share_of
+from partitioner.planning.options import share_of
 from partitioner.rewriting import nested_graphs
 
-from .explain import figure_of, remedy_for, say_estimated, system_of
+from .explain import figure_of, remedy_for, say_estimated
 from .options import JsonFlag, Planning
 from .terminal import counted, format_cost, print_json, print_table, progress_bar, say
 
@@ -46,7 +46,8 @@ def advise(
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "effort", "costs"))
         plans = [load_plan(path) for path in stored]
-        system, graphs = system_of(plans[0], planning), [load_model(path) for path in models]
+        system = planning.load_system(plans[0].system.name)
+        graphs = [load_model(path) for path in models]
     else:
         system, graphs = planning.load_system(), [load_model(path) for path in models]
         plans = _plans(models, graphs, system, planning)

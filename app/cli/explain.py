@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 import partitioner
-from partitioner import Explanation, Plan, load_model, load_plan, plan_model
-from partitioner.driver import System
+from partitioner import Explanation, load_model, plan_model
 from partitioner.planning.explaining.records import OperationReason
 
+from .compiling import stored_plan
 from .options import JsonFlag, ModelArgument, Planning
 from .terminal import counted, format_cost, format_us, print_json, print_table, progress_bar, say
 
@@ -38,8 +38,8 @@ def explain(
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "costs"))
-        plan = load_plan(stored)
-        system, graph = system_of(plan, planning), load_model(model)
+        plan, system = stored_plan(stored, planning)
+        graph = load_model(model)
     else:
         system, graph = planning.load_system(), load_model(model)
         with progress_bar("Planning") as keywords["progress"]:
@@ -69,10 +69,6 @@ def explain(
                 "Some input dimensions are unbound. Fixing them with --shape may open more devices."
             )
     say_estimated(result.simulated)
-
-
-def system_of(plan: Plan, planning: Planning) -> System:
-    return planning.load_system(plan.system.name)
 
 
 def figure_of(objective: str) -> str:

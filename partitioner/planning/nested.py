@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from partitioner.driver import Ratio
 from partitioner.planning.cost import Priced, PricedStep, Schedule, Step, price
+from partitioner.planning.cost import schedule_of as schedule_of
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.scope import Cost
 
@@ -75,10 +76,6 @@ def price_nested(problem: Problem, schedule: Schedule, nested: Mapping[int, Cost
         ends.append(free_at[step.device])
         load[step.device] += step.time_us
     return Priced(steps, sum(load), max(free_at), max(load), sum(step.energy for step in steps))
-
-
-def schedule_of(priced: Priced) -> list[Step]:
-    return [Step(step.device, step.units) for step in priced.steps]
 
 
 class Usage:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 from partitioner.errors import InvalidInput, suggest
@@ -27,6 +27,11 @@ MAX_EFFORT = 1000.0
 
 # Told the share of the work done, from 0 to 1. It may raise to cancel planning.
 Progress = Callable[[float], None]
+
+
+def share_of(progress: Progress | None, start: float, end: float) -> Progress | None:
+    """For a part of the work, which counts from 0 to 1 on its own."""
+    return progress and (lambda done: progress(start + (end - start) * done))
 
 
 class PlanKeywords(TypedDict, total=False):
@@ -77,3 +82,8 @@ class PlanOptions:
                     f"the objective {self.objective!r}"
                 )
             object.__setattr__(self, "objective", "energy")
+
+
+def during(options: PlanOptions, start: float, end: float) -> PlanOptions:
+    """For one stage, whose progress fills only a part of the bar."""
+    return replace(options, progress=share_of(options.progress, start, end))

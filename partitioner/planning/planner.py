@@ -11,11 +11,11 @@ from partitioner.errors import InvalidInput
 from partitioner.formats.specialise import Shapes, specialise
 from partitioner.graph import Graph
 from partitioner.planning.assemble import assemble
-from partitioner.planning.cost import Priced, crossings, overlap_waits, price
+from partitioner.planning.cost import Priced, crossings, overlap_waits, price, schedule_of
 from partitioner.planning.host_time import control_flow_assumptions
 from partitioner.planning.limits import broken_limit, pool_of
 from partitioner.planning.measured import marked, timed_steps
-from partitioner.planning.nested import price_nested, schedule_of
+from partitioner.planning.nested import price_nested
 from partitioner.planning.options import PlanKeywords, PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.pool import smaller_pool_order

@@ -10,7 +10,7 @@ from partitioner.errors import NoPlan
 from partitioner.planning.bounds import PARALLEL_OBJECTIVES
 from partitioner.planning.cost import Priced, crossings, price, schedule_of
 from partitioner.planning.limits import DEADLINE_SLACK, keeps_limits
-from partitioner.planning.options import PlanOptions
+from partitioner.planning.options import PlanOptions, during
 from partitioner.planning.parallel import search_parallel
 from partitioner.planning.pool import smaller_pool_order
 from partitioner.planning.problem import Problem
@@ -46,7 +46,7 @@ def _best(
     ):
         return search_sequential(problem, options, seeds)
     # The plan of least latency meets a deadline if any does, and overlap can only speed it up.
-    for_latency = replace(_during(options, 0.0, 0.4), objective="latency", deadline_us=None)
+    for_latency = replace(during(options, 0.0, 0.4), objective="latency", deadline_us=None)
     fastest, bound = search_sequential(problem, for_latency, seeds)
     if bound == math.inf or (deadline is not None and bound > deadline * DEADLINE_SLACK):
         return None, math.inf
@@ -55,7 +55,7 @@ def _best(
         if options.objective == "makespan":
             seeds += _reordered_for_pool(problem, fastest)
     second = search_parallel if parallel else search_sequential
-    return second(problem, _during(options, 0.4, 1.0), seeds)
+    return second(problem, during(options, 0.4, 1.0), seeds)
 
 
 def _reordered_for_pool(problem: Problem, priced: Priced) -> list[Priced]:
@@ -64,10 +64,3 @@ def _reordered_for_pool(problem: Problem, priced: Priced) -> list[Priced]:
     order = smaller_pool_order(list(crossings(problem, priced).values()), waits)
     steps = schedule_of(priced)
     return [] if order == sorted(order) else [price(problem, [steps[index] for index in order])]
-
-
-def _during(options: PlanOptions, start: float, end: float) -> PlanOptions:
-    """For one stage, whose progress fills only a part of the bar."""
-    if (report := options.progress) is None:
-        return options
-    return replace(options, progress=lambda share: report(start + share * (end - start)))

@@ -12,17 +12,17 @@ from partitioner.errors import NoPlan
 from partitioner.planning.assemble import estimate_of
 from partitioner.planning.baselines import baseline_steps
 from partitioner.planning.bounds import PARALLEL_OBJECTIVES, lower_bound
-from partitioner.planning.cost import Priced, price
+from partitioner.planning.cost import Priced, price, schedule_of
 from partitioner.planning.limits import broken_limit
 from partitioner.planning.nested import (
     Usage,
     in_steps_of_their_own,
     price_nested,
-    schedule_of,
     with_cheaper_host,
     with_controller,
 )
-from partitioner.planning.options import BASELINES, PlanOptions, Progress
+from partitioner.planning.options import BASELINES, PlanOptions, Progress, during
+from partitioner.planning.options import share_of as share_of
 from partitioner.planning.plan import Baseline
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.scope import Cost, Scope, alone_on_host, host_is_limited, host_overhead
@@ -102,11 +102,6 @@ def solve(
     return Solution(scope, options, outcome.priced, outcome.lower_bound, baselines)
 
 
-def share_of(progress: Progress | None, start: float, end: float) -> Progress | None:
-    """For a part of the work, which counts from 0 to 1 on its own."""
-    return progress and (lambda done: progress(start + (end - start) * done))
-
-
 def baselines_of(
     problem: Problem, options: PlanOptions, stranded: str | None
 ) -> tuple[dict[str, Priced], dict[str, Baseline]]:
@@ -170,7 +165,7 @@ class _Nesting:
         failure, whole_bound = NoPlan(scope.stranded), 0.0
         if not scope.stranded:
             try:
-                outcome = search(self._problem, self._during(0, 0.3), starts)
+                outcome = search(self._problem, during(self._options, 0, 0.3), starts)
                 found.append(Solution(scope, options, outcome.priced, 0.0, self._baselines))
                 starts, whole_bound = [outcome.priced], outcome.lower_bound
             except NoPlan as error:
@@ -249,10 +244,10 @@ class _Nesting:
     ) -> Iterator[Solution]:
         middle = (start + end) / 2 if self._overlaps else end
         with suppress(NoPlan):
-            yield self._with_bodies(bodies, starts, self._during(start, middle))
+            yield self._with_bodies(bodies, starts, during(self._options, start, middle))
         # Only the search for latency knows that a step with nested plans has no launch.
         if self._overlaps:
-            options = replace(self._during(middle, end), objective="latency")
+            options = replace(during(self._options, middle, end), objective="latency")
             with suppress(NoPlan):
                 yield replace(self._with_bodies(bodies, starts, options), lower_bound=0.0)
 
@@ -317,9 +312,6 @@ class _Nesting:
                 searched = costs[unit].under(objective) + overhead
             slack += max(0.0, searched - floor.under(objective))
         return slack
-
-    def _during(self, start: float, end: float) -> PlanOptions:
-        return replace(self._options, progress=share_of(self._options.progress, start, end))
 
 
 def _work(scope: Scope) -> float:

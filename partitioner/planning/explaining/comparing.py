@@ -17,10 +17,10 @@ from partitioner.graph import Graph
 from partitioner.planning.assemble import estimate_of
 from partitioner.planning.explaining.records import Comparison, Contender, FrontierPoint
 from partitioner.planning.explaining.subject import recorded_options
-from partitioner.planning.options import STRATEGIES, PlanKeywords, PlanOptions, Progress
+from partitioner.planning.options import STRATEGIES, PlanKeywords, PlanOptions, Progress, share_of
 from partitioner.planning.plan import Plan
 from partitioner.planning.scope import Scope, survey
-from partitioner.planning.solving import Solution, baselines_of, share_of, solve
+from partitioner.planning.solving import Solution, baselines_of, solve
 from partitioner.planning.verifier import verify_origin
 from partitioner.rewriting import Names, nested_graphs
 

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from partitioner.planning.cost import Priced, Step
-from partitioner.planning.nested import schedule_of
+from partitioner.planning.cost import Priced, Step, schedule_of
 from partitioner.planning.problem import MODEL_INPUT, Problem
 
 
