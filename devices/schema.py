@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from partitioner.errors import suggest
-from partitioner.formats.documents import Dtype, Schema
+from partitioner.formats.documents import Dtype, Schema, only_version
 
 FORMAT_VERSION = 1
 MAX_DEVICES = 256
@@ -84,18 +84,11 @@ class DeviceSpec(Schema):
 
 
 class SystemSpec(Schema):
-    format_version: int = FORMAT_VERSION
+    format_version: Annotated[int, only_version(FORMAT_VERSION)] = FORMAT_VERSION
     name: Name = "system"
     description: str = ""
     host: Name
     devices: Annotated[list[DeviceSpec], Field(min_length=1, max_length=MAX_DEVICES)]
-
-    @field_validator("format_version")
-    @classmethod
-    def _known_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this hetplan reads version {FORMAT_VERSION}, not {version}")
-        return version
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

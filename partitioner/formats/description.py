@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Discriminator, Field, Strict, Tag, field_validator
+from pydantic import AfterValidator, Discriminator, Field, Strict, Tag
 
-from partitioner.formats.documents import Dtype, Schema
+from partitioner.formats.documents import Dtype, Schema, only_version
 from partitioner.formats.onnx_types import normal_dim
 
 FORMAT_VERSION = 1
@@ -60,14 +60,7 @@ class BodySpec(Schema):
 
 
 class Description(BodySpec):
-    format_version: int = FORMAT_VERSION
+    format_version: Annotated[int, only_version(FORMAT_VERSION)] = FORMAT_VERSION
     description: str = ""
     opset: Annotated[int, Strict(), Field(ge=1, le=1000)] | None = None
     device: Name | None = None
-
-    @field_validator("format_version")
-    @classmethod
-    def _known_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this hetplan reads version {FORMAT_VERSION}, not {version}")
-        return version

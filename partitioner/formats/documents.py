@@ -13,9 +13,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from partitioner.dtypes import parse_dtype
-from partitioner.errors import UserError, suggest
+from partitioner.errors import InvalidInput, UserError, suggest
 
 Dtype = Annotated[str, AfterValidator(parse_dtype)]
+DocumentSource = str | os.PathLike[str] | bytes | Mapping[str, Any]
 Error = Callable[[str], UserError]
 
 
@@ -72,6 +73,30 @@ def validate(schema: type[SchemaT], document: Any, error: Error) -> SchemaT:
         # A misspelt key also shows as a missing one; the misspelling says more.
         faults = sorted(cause.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise error(_describe(faults, schema, document)) from cause
+
+
+def load_document(schema: type[SchemaT], source: DocumentSource, what: str) -> SchemaT:
+    """From a JSON file's path or bytes, or from the parsed document. Raises InvalidInput."""
+    label = os.fspath(source) if isinstance(source, str | os.PathLike) else what
+
+    def error(message: str) -> InvalidInput:
+        return InvalidInput(f"{label}: {message}")
+
+    if isinstance(source, str | os.PathLike):
+        source = read_file(source, InvalidInput)
+    document = parse_json(source, error) if isinstance(source, bytes) else source
+    return validate(schema, document, error)
+
+
+def only_version(current: int) -> AfterValidator:
+    """For a `format_version` field."""
+
+    def check(version: int) -> int:
+        if version != current:
+            raise ValueError(f"this hetplan reads version {current}, not {version}")
+        return version
+
+    return AfterValidator(check)
 
 
 def digest_of(document: BaseModel, error: Error) -> str:

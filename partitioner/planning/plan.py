@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-from partitioner.errors import InvalidInput
-from partitioner.formats.documents import parse_json, read_file, validate
+from partitioner.formats.documents import (
+    DocumentSource,
+    load_document,
+    only_version,
+)
 from partitioner.graph import Dim
 from partitioner.planning.options import OBJECTIVES
 
@@ -132,7 +133,7 @@ class Baseline(Record):
 
 
 class Plan(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: Annotated[int, only_version(FORMAT_VERSION)] = FORMAT_VERSION
     kind: Literal["empty", "simple", "compound"]
     objective: Literal["latency", "makespan", "throughput", "energy"]
     strategy: Literal["search", "nnapi", "priority", "host"]
@@ -159,13 +160,6 @@ class Plan(Record):
     runnable: bool = True
     not_runnable_reason: str | None = None
 
-    @field_validator("format_version")
-    @classmethod
-    def _known_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this hetplan reads version {FORMAT_VERSION}, not {version}")
-        return version
-
     @property
     def cost(self) -> float:
         """The estimate that the objective minimises."""
@@ -179,13 +173,6 @@ class Plan(Record):
         return self.model_dump_json(indent=indent, exclude_none=True)
 
 
-def load_plan(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> Plan:
+def load_plan(source: DocumentSource) -> Plan:
     """Take a plan file's path or bytes, or the parsed document."""
-    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "plan"
-
-    def error(message: str) -> InvalidInput:
-        return InvalidInput(f"{label}: {message}")
-
-    if isinstance(source, str | os.PathLike):
-        source = read_file(source, InvalidInput)
-    return validate(Plan, parse_json(source, error) if isinstance(source, bytes) else source, error)
+    return load_document(Plan, source, "plan")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -11,7 +10,12 @@ from pydantic import Field, model_validator
 
 from partitioner.driver import Driver, Measurements, PrepareOptions, Refusal, System, TimedPlan
 from partitioner.errors import InvalidInput
-from partitioner.formats.documents import Schema, digest_of, parse_json, read_file, validate
+from partitioner.formats.documents import (
+    DocumentSource,
+    Schema,
+    digest_of,
+    load_document,
+)
 from partitioner.graph import Dim, Graph
 
 FORMAT_VERSION = 1
@@ -86,17 +90,9 @@ class Costs(Schema):
         return self.model_dump_json(indent=2, exclude_none=True)
 
 
-def load_costs(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> Costs:
+def load_costs(source: DocumentSource) -> Costs:
     """Take a cost file's path or bytes, or the parsed document."""
-    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "costs"
-
-    def error(message: str) -> InvalidInput:
-        return InvalidInput(f"{label}: {message}")
-
-    if isinstance(source, str | os.PathLike):
-        source = read_file(source, InvalidInput)
-    document = parse_json(source, error) if isinstance(source, bytes) else source
-    return validate(Costs, document, error)
+    return load_document(Costs, source, "costs")
 
 
 def with_costs(system: System, costs: Costs) -> System:
