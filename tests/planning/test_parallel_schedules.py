@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from partitioner.planning.cost import Step, price
@@ -18,6 +19,7 @@ from partitioner.planning.parallel import parallel_bound, search_parallel
 from partitioner.planning.parallel.line import Line, Runs, one_run_each
 from partitioner.planning.parallel.listing import earliest_finish_steps, merged_steps
 from partitioner.planning.parallel.orders import branch_order
+from partitioner.planning.parallel.scores import PeriodScorer
 from partitioner.planning.parallel.tables import Tables
 from partitioner.planning.problem import DeviceTerms, Problem
 from tests.planning.brute import assert_runnable, random_problem
@@ -241,3 +243,11 @@ def test_merging_steps_never_costs_more(objective):
         assert merged.cost(objective) <= apart.cost(objective) + 1e-9
         saved += len(apart.steps) - len(merged.steps)
     assert saved > 200
+
+
+@pytest.mark.filterwarnings("error")
+def test_loads_many_orders_over_the_period_are_told_from_small_ones_without_a_warning():
+    tables = Tables(problem_of([(1e-9,)], [(0,)], [DeviceTerms("cpu")]))
+    scorer = PeriodScorer(tables, [0], np.ones(1), 1e-9, 1.0, None)
+    small, huge = scorer.likeness(np.array([[1e-9, 1e15]]), np.array([[1]]))
+    assert 0 < small < huge

@@ -14,6 +14,8 @@ from partitioner.planning.parallel.tables import Floats, Ints, Tables
 
 # Loads that differ by less than this share of the period count as alike.
 _GRAIN = 0.05
+# A hopeless device's load can be more grains than an integer holds.
+_MOST_GRAINS = 1e18
 # No device's time and no unit is quite free, or a sweep would squander it.
 _LEAST_RATE = 0.02
 _LEAST_WORTH = 0.1
@@ -92,7 +94,8 @@ class PeriodScorer:
         return score
 
     def likeness(self, ends: Floats, salts: Ints) -> Ints:
-        likeness: Ints = ((ends / self._grain).astype(np.int64) * salts).sum(axis=0)
+        grains = np.minimum(ends / self._grain, _MOST_GRAINS)
+        likeness: Ints = (grains.astype(np.int64) * salts).sum(axis=0)
         return likeness
 
     def rate(self, devices: Ints) -> Floats:
