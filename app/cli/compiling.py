@@ -68,6 +68,7 @@ def read_inputs(
 
 def check_flags(planning: Planning, running: Running) -> None:
     planning.keywords()
+    RunSettings(step_timeout_s=running.step_timeout)
     if running.plan:
         planning.refuse_beside("--plan")
 

@@ -11,6 +11,7 @@ import typer
 
 import partitioner
 from partitioner import Explanation, load_model, plan_model
+from partitioner.errors import InvalidInput
 from partitioner.planning.explaining.records import OperationReason
 
 from .compiling import stored_plan
@@ -35,6 +36,8 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Say why operations are where they are, and what stayed on the host."""
+    if operations and everything:
+        raise InvalidInput("--all cannot go with the names of operations: give one or the other")
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "costs"))

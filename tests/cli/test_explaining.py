@@ -45,6 +45,11 @@ def test_a_stored_plan_is_explained_as_it_is(model, tmp_path):
     assert (clash.status, "--relaxed cannot go with --plan" in clash.err) == (2, True)
 
 
+def test_all_cannot_go_with_names():
+    result = hetplan("explain", "never-read.onnx", "o0", "--all")
+    assert (result.status, "--all cannot go with" in result.err) == (2, True)
+
+
 def test_an_unknown_operation_is_the_users_error(model):
     result = hetplan("explain", model, "o00")
     assert (result.status, result.out) == (2, "")

@@ -118,3 +118,9 @@ def test_bad_input_gets_one_message_and_status_2(arguments, message):
     status, out, err = hetplan(*arguments.split())
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "verify"])
+def test_a_bad_time_out_is_refused_before_the_model_is_read(command):
+    result = hetplan(command, "never-read.onnx", "--step-timeout", "0")
+    assert (result.status, "time-out must be above 0" in result.err) == (2, True)
