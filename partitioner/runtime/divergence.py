@@ -111,15 +111,20 @@ def verify(
             for name in filter(live.__contains__, steps[report.index].temps_as_outputs):
                 comparisons += compared(report.index, name, controller.read(name), expected[name])
         results, fallbacks = controller.outputs, controller.report.fallbacks
-    for index in ran_on:
-        for name in steps[index].model_outputs:
-            comparisons += compared(index, name, results[name], expected[name])
-    comparisons.sort(key=lambda comparison: comparison.step or 0)
-    if all(comparison.ok for comparison in comparisons):
-        computed = [name for name in results if name in compiled.model.producers]
-        for name, references in _unsplit(compiled, compiled.model, computed, checked, runs).items():
-            found = compared(None, name, results[name], references)
-            comparisons += [each for each in found if not each.ok or name not in expected]
+    # Outputs answer to the model as it was loaded, so that folding is checked too.
+    writer = {name: index for index in ran_on for name in steps[index].model_outputs}
+    computed = [name for name in results if name in compiled.model.producers]
+    for name, references in _unsplit(compiled, compiled.model, computed, checked, runs).items():
+        for found in compared(writer.get(name), name, results[name], references):
+            blameless = (
+                name in writer
+                and not found.ok
+                and all(
+                    each.ok for each in compared(writer[name], name, results[name], expected[name])
+                )
+            )
+            comparisons.append(replace(found, step=None, device=None) if blameless else found)
+    comparisons.sort(key=lambda each: len(steps) if each.step is None else each.step)
     return Verification(comparisons, list(random), fallbacks)
 
 

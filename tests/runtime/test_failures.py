@@ -265,5 +265,5 @@ def test_verify_compares_folded_outputs_and_large_integers():
     for around, ok in ((None, True), (off_by_one, False)):
         system = scripted_system(Scripted("npu", ["Abs"], around))
         result = verify(compile_model(loaded(model), system, strategy="nnapi"), {"x": [2**60]})
-        assert [each.tensor for each in result.comparisons] == (["y", "s"] if ok else ["y"])
+        assert [each.tensor for each in result.comparisons] == ["y", "s"]
         assert result.ok == ok
