@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from partitioner.errors import HetplanError, TooLarge
 
+from ..service.errors import OUR_FAULT
 from ..service.metrics import Metrics
 from .access import SiteCheck
 from .errors import error_response
@@ -52,7 +53,7 @@ class Gate:
                 error = TooLarge("the request is nested too deeply")
             if not isinstance(error, HetplanError):
                 _log.exception("a request failed")
-                error = HetplanError("hetplan has a fault; the service's log has the details")
+                error = HetplanError(OUR_FAULT)
             if not status:
                 await error_response(error)(scope, receive, send_marked)
         finally:

@@ -58,6 +58,8 @@ async def receive_model(request: Request, folder: Path, known: Collection[str]) 
             form.close_file()
     if not form.ended:
         raise InvalidInput("the multipart body is cut short")
+    if not form.upload.has_model:
+        raise InvalidInput("the form has no `model`; with curl, add -F model=@model.onnx")
     return form.upload
 
 

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 
 from partitioner.errors import HetplanError, UserError
 
+# All that a client is told of an unexpected exception.
+OUR_FAULT = "hetplan has a fault; the service's log has the details"
+
 
 class Unauthorized(UserError):
     code = "unauthorized"

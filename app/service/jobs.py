@@ -12,7 +12,7 @@ from typing import Any
 from partitioner.errors import BadState, HetplanError
 from partitioner.planning.options import Progress
 
-from .errors import Busy, StorageFull, error_of
+from .errors import OUR_FAULT, Busy, StorageFull, error_of
 from .layout import new_id
 from .records import Job
 from .settings import Settings
@@ -100,8 +100,7 @@ class Jobs:
             await self._end(job.id, None, state="failed", error=str(error), code=error.code)
         except Exception:
             _log.exception("a job failed", extra={"job": job.id})
-            message = "hetplan has a fault; the service's log has the details"
-            await self._end(job.id, None, state="failed", error=message, code=HetplanError.code)
+            await self._end(job.id, None, state="failed", error=OUR_FAULT, code=HetplanError.code)
         else:
             plan_id = job.id if job.kind == "plan" else None
             await self._end(job.id, result, state="done", progress=1.0, plan_id=plan_id)

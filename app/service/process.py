@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from partitioner.errors import HetplanError, OutOfMemory
 from partitioner.planning.options import Progress
 
-from .errors import Busy, Crashed, TimedOut, error_of
+from .errors import OUR_FAULT, Busy, Crashed, TimedOut, error_of
 from .memory import resident_bytes
 from .wire import LENGTH, Task, decode_header, encode
 from .workbench import Usage, WorkerSettings
@@ -62,7 +62,7 @@ class Worker:
         self._report(usage)
         if outcome == "bug":
             _log.error("a task failed", extra={"task": task.name, "traceback": values[0]})
-            raise HetplanError("hetplan has a fault; the service's log has the details")
+            raise HetplanError(OUR_FAULT)
         if outcome == "error":
             error = error_of(*values)
             if isinstance(error, OutOfMemory):  # the runtime's arena never gives memory back

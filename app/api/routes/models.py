@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from partitioner.errors import InvalidInput, NotFound, suggest
+from partitioner.errors import NotFound, suggest
 from partitioner.formats.description import Description
 
 from ...service.examples import EXAMPLES
@@ -37,8 +37,6 @@ async def upload_model(request: Request, response: Response) -> ModelInfo:
     service.planners.check_capacity()
     async with service.staging() as staged:
         upload = await receive_model(request, staged, ())
-        if not upload.has_model:
-            raise InvalidInput("the form has no `model`; with curl, add -F model=@model.onnx")
         model = await service.add_model(staged, upload.name)
     response.headers["Location"] = f"/models/{model.id}"
     return model

@@ -171,8 +171,6 @@ async def _from_json(service: Service, staged: Path) -> dict[str, Any]:
 
 def _from_form(upload: Upload, staged: Path) -> tuple[dict[str, Any], bytes | None]:
     """The fields, and the system if the form holds one rather than names it."""
-    if not upload.has_model:
-        raise InvalidInput("the form has no `model`; with curl, add -F model=@model.onnx")
     fields: dict[str, Any] = {}
     system = None
     if "model" not in upload.attached and (staged / MODEL_FILE).stat().st_size < 256:
