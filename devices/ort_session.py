@@ -14,7 +14,6 @@ import onnxruntime
 from devices.ort_lending import with_lent_weights
 from devices.ort_prepared import OrtPrepared, to_ort_value
 from partitioner.errors import NotRunnable
-from partitioner.formats.doubtful_shapes import has_doubtful_shape
 from partitioner.formats.evaluation import runtime_message
 from partitioner.formats.onnx_writer import write_onnx
 from partitioner.graph import Graph
@@ -42,13 +41,12 @@ def open_session(
     graph, lent = with_lent_weights(sub_model) if on_cpu else (sub_model, {})
     # Given shapes, the runtime's inference rejects some things that its kernels take, checks every
     # branch, even one that those shapes rule out, and builds on the few shapes that it gets wrong.
-    doubtful = on_cpu and any(
-        has_doubtful_shape(op, inner.operands)
+    misled = on_cpu and any(
+        inner.operands[name].defies_inference
         for inner in nested_graphs(graph)
-        for op in inner.operations
-        if not graph.priced
+        for name in inner.producers
     )
-    for with_shapes in (False,) if doubtful else (True, False):
+    for with_shapes in (False,) if misled else (True, False):
         model = write_onnx(graph, with_shapes=with_shapes)
         options = _session_options(_useful_threads(sub_model, threads))
         if configure:

@@ -41,6 +41,8 @@ class Operand:
     assumed_shape: tuple[int, ...] | None = None
     # The assumed shape follows from the user's hints alone, and so earns a place in the pool.
     hinted: bool = False
+    # Its kernel gives another shape than the format's own inference would.
+    defies_inference: bool = False
     # The format's own record of a type that the fields above cannot express.
     native: Any = field(default=None, compare=False, repr=False)
 

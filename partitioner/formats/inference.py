@@ -55,7 +55,9 @@ def infer_outputs(op: Operation, known: Mapping[str, Operand], graph: Graph) -> 
     if op.type == "Dropout":  # early opsets infer no shape for the mask
         return [replace(operand, shape=outputs[0].shape) for operand in outputs]
     if has_doubtful_shape(op, known):
-        return as_the_kernel_has_them(op, outputs, known, graph)
+        actual = as_the_kernel_has_them(op, outputs, known, graph)
+        pairs = zip(actual, outputs, strict=True)
+        return [replace(new, defies_inference=new.shape != old.shape) for new, old in pairs]
     return outputs
 
 
