@@ -18,6 +18,7 @@ from benchmarks.runtime import unsplit
 from devices import load_system
 from partitioner import compile_model, load_model, verify
 from tests.service.serving import Server, ok
+from tests.support import device, system_of
 
 TARGET = 1e-4
 
@@ -61,6 +62,19 @@ def through_http(server: Server, path: Path, inputs: Inputs) -> dict[str, Inputs
     return {"http": dict(np.load(io.BytesIO(whole.content))), "http stepped": execution["outputs"]}
 
 
+def report_nested(path: Path, inputs: Inputs) -> None:
+    """Nearly all of Silero is inside one If, which the search opens if hops are cheap."""
+    system = system_of(device(ops=["Conv", "Relu"], launch_us=1))
+    with compile_model(
+        load_model(path), system, shapes={n: x.shape for n, x in inputs.items()}, fallback=False
+    ) as compiled:
+        bodies = [body for step in compiled.plan.steps for body in (step.bodies or {}).values()]
+        verdict = "verifies" if verify(compiled, inputs).ok else "DIVERGES"
+    print(
+        f"{path.stem} with nested plans of {[len(body.steps) for body in bodies]} steps {verdict}"
+    )
+
+
 def main(corpus: Path) -> None:
     print(f"Largest difference as a share of the output's peak. Target for float models: {TARGET}")
     with tempfile.TemporaryDirectory() as scratch, Server(Path(scratch)) as server:
@@ -85,6 +99,7 @@ def main(corpus: Path) -> None:
                 *(f" {door} {e:.1e}" for door, e in errors.items()),
                 flush=True,
             )
+    report_nested(*fetch_model("silero", corpus))
 
 
 if __name__ == "__main__":
