@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -113,3 +114,13 @@ def test_cuts_of_any_order_cost_what_they_claim_and_splicing_never_loses():
                 assert_runnable(problem, priced)
                 assert best.costs == pytest.approx([step.time_us for step in priced.steps])
                 assert optimum - 1e-7 <= best.cost <= ceiling + 1e-7
+
+
+def test_cutting_an_order_is_charged_for_devices_that_take_nothing_too():
+    def charged(idle):
+        few = chain_of([(5.0, 1.0, *[NEVER] * idle)] * 10)
+        problem, work = replace(few, devices=[*few.devices, *few.devices[1:] * idle]), ample()
+        cut_order(problem, Tariff.of(problem, "latency"), range(10), work)
+        return work.spent
+
+    assert charged(14) > 2 * charged(0)

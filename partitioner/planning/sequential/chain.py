@@ -46,6 +46,8 @@ def cut_order(problem: Problem, tariff: Tariff, order: Sequence[int], work: Work
     devices = list(enumerate(zip(tariff.launch, tariff.per_byte, strict=True)))
     open_steps: list[list[_Open]] = [[] for _ in devices]
     closed_cost, closed, moves = 0.0, None, 0
+    # Each device takes its turn at every unit, however few steps it has open.
+    work_per_unit = max(4, len(devices))
     cost_before = [0.0]
     for position, unit in enumerate(order):
         reads, gained, owed, returned = [], 0, 0, 0
@@ -100,9 +102,9 @@ def cut_order(problem: Problem, tariff: Tariff, order: Sequence[int], work: Work
         closed_cost, closed = best_cost, best
         cost_before.append(closed_cost)
         if position % _BATCH == _BATCH - 1:
-            work.spend(moves / 5 + 4 * _BATCH)
+            work.spend(moves / 5 + work_per_unit * _BATCH)
             moves = 0
-    work.spend(moves / 5 + 4 * (len(order) % _BATCH))
+    work.spend(moves / 5 + work_per_unit * (len(order) % _BATCH))
     cut, end = Cut([], []), len(order)
     while closed is not None:
         *_, start, device, closed = closed
