@@ -31,10 +31,27 @@ def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ())
     """
     best, bound = _best(problem, options, seeds)
     if best is None:
-        raise NoPlan(why_no_plan(problem, options, bound == math.inf, lambda p, o: _best(p, o)[0]))
+        best = _found_while_relaxing(problem, options, proved=bound == math.inf)
     if options.progress:
         options.progress(1.0)
     return Outcome(best, min(bound, best.cost(options.objective)))
+
+
+def _found_while_relaxing(problem: Problem, options: PlanOptions, proved: bool) -> Priced:
+    """Raises NoPlan, unless a trial with looser limits happens to keep the given ones."""
+    kept: list[Priced] = []
+
+    def trial(looser: Problem, asked: PlanOptions) -> Priced | None:
+        priced, _ = _best(looser, asked)
+        if priced is not None and keeps_limits(problem, priced, options):
+            kept.append(priced)
+        return priced
+
+    reason = why_no_plan(problem, options, proved, trial)
+    if not kept:
+        raise NoPlan(reason)
+    improved, _ = _best(problem, during(options, 1.0, 1.0), kept)
+    return improved or kept[0]
 
 
 def _best(

@@ -26,7 +26,7 @@ from partitioner.planning.limits import (
 from partitioner.planning.options import OBJECTIVES, PlanOptions
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.search import search
-from partitioner.planning.sequential import driver, unlimited
+from partitioner.planning.sequential import driver, search_sequential, unlimited
 from partitioner.planning.sequential.diagnosis import why_no_plan
 from partitioner.planning.sequential.recombination import StepPool
 from partitioner.planning.sequential.resources import resources_of
@@ -331,3 +331,14 @@ def test_the_plan_does_not_depend_on_the_hash_seed():
         for seed in ("1", "2")
     }
     assert len(outputs) == 1
+
+
+def test_a_valid_plan_met_while_looking_for_a_remedy_is_not_thrown_away(monkeypatch):
+    def blind_under_limits(problem, options, seeds):
+        if options.pool_limit is not None and not seeds:
+            return None, 0.0
+        return search_sequential(problem, options, seeds)
+
+    monkeypatch.setattr("partitioner.planning.search.search_sequential", blind_under_limits)
+    outcome = search(chain_of([(50.0, 5.0)] * 3), PlanOptions(pool_limit=0))
+    assert devices_of(outcome.priced) == [1]
