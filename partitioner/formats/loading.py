@@ -55,6 +55,11 @@ def load_model(
     if not isinstance(source, str | os.PathLike):
         return read_description(source, name or "model", limits)
     path = Path(source)
+    if os.path.isdir(path):
+        raise InvalidModel(
+            f"{path} is a folder, not a model file. A bundle is planned already: it goes to "
+            "`run`, `bench` or `verify`"
+        )
     try:
         file = WeightFile(path.open("rb", buffering=0), os.fspath(source))
         if file.size < _STAYS_IN_FILE_FROM_BYTES:

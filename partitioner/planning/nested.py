@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from partitioner.driver import Ratio
 from partitioner.planning.cost import Priced, PricedStep, Schedule, Step, price
-from partitioner.planning.cost import schedule_of as schedule_of
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.scope import Cost
 

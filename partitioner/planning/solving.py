@@ -21,8 +21,7 @@ from partitioner.planning.nested import (
     with_cheaper_host,
     with_controller,
 )
-from partitioner.planning.options import BASELINES, PlanOptions, Progress, during
-from partitioner.planning.options import share_of as share_of
+from partitioner.planning.options import BASELINES, PlanOptions, Progress, during, share_of
 from partitioner.planning.plan import Baseline
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.scope import Cost, Scope, alone_on_host, host_is_limited, host_overhead

@@ -12,9 +12,8 @@ from itertools import repeat
 from partitioner.driver import System, Value
 from partitioner.errors import HetplanError, NoPlan
 from partitioner.graph import Graph
-from partitioner.planning.cost import Schedule, price
+from partitioner.planning.cost import Schedule, price, schedule_of
 from partitioner.planning.limits import broken_limit
-from partitioner.planning.nested import schedule_of
 from partitioner.planning.options import PlanOptions, Progress
 from partitioner.planning.plan import Plan
 from partitioner.planning.planner import plan_of_solution

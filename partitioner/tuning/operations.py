@@ -18,10 +18,9 @@ from dataclasses import dataclass
 from partitioner.driver import Driver, PrepareOptions, System, Value
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us
-from partitioner.planning.options import Progress
+from partitioner.planning.options import Progress, share_of
 from partitioner.planning.plan import Plan
 from partitioner.planning.scope import Scope
-from partitioner.planning.solving import share_of
 from partitioner.runtime.profiling import ProfilesOperations, scaled_to
 from partitioner.runtime.program import describe
 from partitioner.tuning.costs import DeviceCosts, Overhead

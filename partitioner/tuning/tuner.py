@@ -14,11 +14,10 @@ from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NoPlan
 from partitioner.formats.specialise import Shapes, specialise
 from partitioner.graph import Graph
 from partitioner.planning.measured import marked
-from partitioner.planning.options import PlanKeywords, PlanOptions
+from partitioner.planning.options import PlanKeywords, PlanOptions, share_of
 from partitioner.planning.plan import Plan
 from partitioner.planning.planner import plan_graph
 from partitioner.planning.scope import Scope, survey
-from partitioner.planning.solving import share_of
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.tuning.costs import (
