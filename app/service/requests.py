@@ -47,8 +47,18 @@ SystemChoice = Annotated[
 
 def read_request(schema: type[SchemaT], content: bytes) -> SchemaT:
     """No body at all stands for an empty object."""
+    if is_multipart(content):
+        raise request_error(
+            "this route takes no form; send the body itself, with curl as --data-binary @FILE"
+        )
+    if content.startswith(b"\x93NUMPY"):
+        raise request_error("an .npy array has no name; send an .npz, from np.savez(file, NAME=…)")
     document = parse_json(content, request_error) if content.strip() else {}
     return validate(schema, document, request_error)
+
+
+def is_multipart(content: bytes) -> bool:
+    return content.startswith(b"--") and b"form-data" in content[:200]
 
 
 def request_error(message: str) -> InvalidInput:

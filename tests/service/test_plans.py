@@ -94,6 +94,22 @@ def test_files_are_read_however_they_were_saved(server, encoding, media):
     assert load_plan(ok(bare, 201)) == load_plan(ok(form, 201)) == expected
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_form_field_holds_a_system_however_it_was_saved(server, encoding):
+    files = {"model": json.dumps(TINY), "system": (None, json.dumps(board()).encode(encoding))}
+    assert ok(server.post("/plans", files=files), 201)["system"]["name"] == "board"
+
+
+def test_a_systems_name_may_come_as_a_file(server):
+    files = {"model": json.dumps(TINY), "system": "cpu"}
+    assert ok(server.post("/plans", files=files), 201)["system"]["name"] == "cpu"
+
+
+def test_a_url_encoded_form_is_named_as_such(server, tiny):
+    response = server.post("/plans", data={"model": tiny["model_id"]})
+    assert "URL-encoded" in refused(response, 400, "invalid_input")
+
+
 def test_a_bare_or_compressed_or_large_body_is_a_model(server, tiny):
     zipped = {"content-encoding": "gzip"}
     content = gzip.compress(json.dumps(TINY).encode())

@@ -90,6 +90,15 @@ def test_bad_inputs_are_named(server, tiny, content, words):
         assert words in refused(response, 400, "invalid_input")
 
 
+@pytest.mark.parametrize("route", ["run", "executions"])
+def test_inputs_in_the_wrong_wrapping_are_not_called_bad_text(server, tiny, route):
+    place, x, npy = f"/plans/{tiny['id']}/{route}", np.ones((1, 2), np.float32), io.BytesIO()
+    form = server.post(place, files={"inputs": npz(x=x)})
+    assert "--data-binary" in refused(form, 400, "invalid_input")
+    np.save(npy, x)
+    assert ".npz" in refused(server.post(place, content=npy.getvalue()), 400, "invalid_input")
+
+
 def test_a_model_without_weights_is_planned_but_not_run(server):
     sized = {"name": "w2", "dtype": "float32", "shape": [2, 2], "constant": True}
     plan = server.plan(TINY | {"operands": [*TINY["operands"][:2], sized]})

@@ -30,7 +30,7 @@ from ...service.service import Service
 from ...service.tasks.planning import split_request
 from ...service.threads import in_thread
 from ...service.wire import task
-from ..bodies import MAX_DOCUMENT_BYTES, document
+from ..bodies import MAX_DOCUMENT_BYTES, document, head_of
 from ..common import (
     JOB_RESPONSE,
     AsJob,
@@ -164,6 +164,8 @@ async def plan_file(service: Service, plan_id: str, name: str) -> bytes:
 
 
 async def _from_json(service: Service, staged: Path) -> dict[str, Any]:
+    if (await in_thread(head_of, str(staged / MODEL_FILE))).startswith(b"model="):
+        raise InvalidInput("the body is a URL-encoded form; send JSON, or with curl use -F, not -d")
     if (staged / MODEL_FILE).stat().st_size <= MAX_DOCUMENT_BYTES:
         return await in_thread(split_request, None, str(staged)) or {}
     return await service.planners.perform(task(split_request, str(staged))) or {}
@@ -184,12 +186,20 @@ def _from_form(upload: Upload, staged: Path) -> tuple[dict[str, Any], bytes | No
     for name, content in upload.fields:
         if name in fields and name not in REPEATED:
             raise InvalidInput(f"the form gives {name!r} twice")
-        if name == "system" and (name in upload.attached or re.search(rb"^\s*\{|\n.", content)):
+        if name == "system" and _holds_a_system(content, name in upload.attached):
             fields[name], system = None, content
         elif content:  # browsers send the fields that were left blank too
             text = _text(name, content)
             fields[name] = [*fields.get(name, ()), text] if name in REPEATED else text
     return fields, system
+
+
+def _holds_a_system(content: bytes, is_file: bool) -> bool:
+    """Some clients send every field as a file, and others send a file's content as a field."""
+    text = content.decode(json.detect_encoding(content), "replace")
+    if is_file:
+        return not re.fullmatch(r"[\w.-]+", text, re.ASCII)
+    return bool(re.search(r"^\s*\{|\n.", text))
 
 
 def _text(name: str, content: bytes) -> str:

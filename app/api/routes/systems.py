@@ -9,6 +9,7 @@ from fastapi import APIRouter, Path, Request, Response
 from devices.schema import SystemSpec
 from partitioner.errors import BadState, InvalidInput, NotFound
 
+from ...service.requests import is_multipart
 from ...service.results import json_bytes
 from ...service.systems import SystemInfo
 from ...service.threads import in_thread
@@ -46,7 +47,7 @@ async def list_systems(
 async def upload_system(request: Request) -> SystemInfo:
     """Store a system, as JSON or YAML, under its `name`: simulated devices and a plain CPU host."""
     service, content = service_of(request), await document(request)
-    if content.startswith(b"--") and b"form-data" in content[:200]:
+    if is_multipart(content):
         raise InvalidInput("send the system as the body itself; with curl, --data-binary @FILE")
     system = await service.system(content)
     spec = SystemSpec.model_validate(system)
