@@ -33,7 +33,7 @@ TIME_TARGETS = {1: 1.02, 5: 1.05, 20: 1.15}
 MEMORY_TARGET = 1.25
 SLOW_FROM_S = 0.02
 # Long enough for the other contender's threads to stop spinning.
-REST_S = 0.03
+REST_S = 0.1
 
 
 def unsplit(model: Path | bytes, threads: int) -> Any:
@@ -68,7 +68,9 @@ def interleaved(
     order = np.random.default_rng(0)
     for _ in range(rounds):
         for name in map(list(runs).__getitem__, order.permutation(len(runs))):
-            time.sleep(rest_s)
+            if rest_s:
+                time.sleep(rest_s)
+                runs[name]()  # untimed: wakes this contender's own threads
             start = time.perf_counter()
             runs[name]()
             times[name].append(time.perf_counter() - start)

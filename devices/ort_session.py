@@ -24,6 +24,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 # Each session starts threads of its own, so a small step gets only as many as it can use.
 _WORK_PER_THREAD_US = 100
 _MARGIN_FOR_ASSUMED_SHAPES = 10
+_DISABLED_OPTIMISERS = "optimization.disable_specified_optimizers"
 
 _registration = threading.Lock()
 _arena_registered = False
@@ -49,6 +50,9 @@ def open_session(
     for with_shapes in (False,) if misled else (True, False):
         model = write_onnx(graph, with_shapes=with_shapes)
         options = _session_options(_useful_threads(sub_model, threads))
+        if on_cpu:
+            # Static shapes unlock this fusion, whose kernel is slower than the two it replaces.
+            options.add_session_config_entry(_DISABLED_OPTIMISERS, "SkipLayerNormFusion")
         if configure:
             configure(options)
         values = {name: to_ort_value(weights.array()) for name, weights in model.external.items()}
