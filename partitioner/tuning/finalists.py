@@ -124,7 +124,7 @@ def timed(
                     continue
                 compiled = stack.enter_context(CompiledModel(model, program))
                 jobs[index] = _job(compiled, inputs, requests)
-            timings, failures = time_in_turns(jobs, seconds * len(group), progress)
+            timings, failures = time_in_turns(jobs, seconds * len(group), progress, race=True)
         for index, timing in timings.items():
             runs = requests if finalists[index].plan.objective == "throughput" else 1
             results[index] = replace(finalists[index], timing=replace(timing, us=timing.us / runs))

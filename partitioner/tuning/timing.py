@@ -19,11 +19,14 @@ _RUNS_PER_TURN = 3
 _SETTLE_S = 0.002
 # A longer run drowns those effects, and is its own turn.
 _LONG_RUN_S = 0.25
+# A machine's speed drifts over seconds, and not for all runtimes alike, so a brief lead of less
+# than this proves little. Such a race may take this many times as long.
+_CLOSE, _OVERTIME = 0.25, 4
 
 
 @dataclass(frozen=True)
 class Timing:
-    # The median over the turns, of each turn's fastest run.
+    # The median over the turns, of each turn's median run.
     us: float
     # Half the turns' interquartile range, as a share of the median.
     noise: float
@@ -34,11 +37,14 @@ def time_in_turns(
     seconds: float,
     progress: Progress | None = None,
     passes: Iterable[Sequence[Key]] | None = None,
+    *,
+    race: bool = False,
 ) -> tuple[dict[Key, Timing], dict[Key, str]]:
     """The timings, and apart from them the jobs that raised, each with its cause.
 
     Each job has turns of its own, unless `passes` groups those that run one after another. A job
     that is repeated alone finds its data in the caches, as a step of a plan would not.
+    In a `race`, timing goes on for longer while the two fastest are close.
     """
     timer = _Timer(dict(jobs))
     groups = [[key] for key in jobs] if passes is None else list(passes)
@@ -54,7 +60,8 @@ def time_in_turns(
         share = min(done / _LEAST_ROUNDS, (perf_counter() - started) / seconds)
         if progress:
             progress(min(share, 1.0))
-        if share >= 1:
+        overtime = race and share < _OVERTIME and _is_close([samples[key] for key in timer.jobs])
+        if share >= 1 and not overtime:
             break
     return {key: _summary(samples[key]) for key in timer.jobs}, timer.failures
 
@@ -72,7 +79,7 @@ class _Timer(Generic[Key]):
         while perf_counter() < settled and self.run(keys):
             pass
         runs = [self.run(keys) for _ in range(_RUNS_PER_TURN)]
-        return {key: min(run[key] for run in runs) for key in runs[-1]}
+        return {key: statistics.median(run[key] for run in runs) for key in runs[-1]}
 
     def run(self, keys: Sequence[Key]) -> dict[Key, float]:
         """The seconds that each took. One that raises is out from then on."""
@@ -86,6 +93,11 @@ class _Timer(Generic[Key]):
                 self.failures[key] = describe(error)
                 del self.jobs[key]
         return taken
+
+
+def _is_close(samples: Sequence[Sequence[float]]) -> bool:
+    medians = sorted(map(statistics.median, samples))
+    return len(medians) > 1 and medians[1] < medians[0] * (1 + _CLOSE)
 
 
 def _summary(turns: list[float]) -> Timing:
