@@ -1,6 +1,6 @@
 """Fetch the real models that the benchmarks use, with inputs that work.
 
-    python benchmarks/corpus.py FOLDER
+    python -m benchmarks.corpus FOLDER
 
 Writes NAME.onnx and NAME.npz for each. Needs `pip install huggingface_hub`.
 """

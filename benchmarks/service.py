@@ -1,6 +1,6 @@
 """Binary inference through the service, under load, against the same plan in this process.
 
-    python benchmarks/service.py [--corpus FOLDER] [--seconds 60] [--clients 32]
+    python -m benchmarks.service [--corpus FOLDER] [--seconds 60] [--clients 32]
 
 Needs Linux, two cores, and `pip install 'tritonclient[http]' httpx psutil huggingface_hub`. The
 service with its worker, and the in-process runs, take turns on one core; clients use another.
@@ -26,8 +26,8 @@ import numpy as np
 import psutil
 import tritonclient.http as triton
 import yaml
-from corpus import Inputs, fetch_model
 
+from benchmarks.corpus import Inputs, fetch_model
 from devices import load_system
 from partitioner import CompiledModel, compile_model, load_model, load_plan
 

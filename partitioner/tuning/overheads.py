@@ -19,6 +19,8 @@ _CHANNELS = 4
 # From hardly any data to a mebibyte of float32, or to less where a device limits its tensors.
 _SMALL_SIDE, _LARGE_SIDES = 4, (256, 32)
 # The least work first, each with the shape of its constant.
+# Less is the clock's rounding, on a device that reads the pool for free.
+_LEAST_US_PER_BYTE = 1e-9
 _NEARLY_IDLE = {
     **dict.fromkeys(("Identity", "Relu", "Neg", "Abs")),
     **dict.fromkeys(("Add", "Mul"), (1,)),
@@ -47,7 +49,7 @@ def measure_overhead(driver: Driver, options: PrepareOptions, seconds: float) ->
         slope = max(0.0, (timings[1].us - timings[0].us) / (large - small))
         return Overhead(
             launch_us=max(0.0, timings[0].us - slope * small),
-            transfer_gb_s=1 / (slope * 1000) if slope else None,
+            transfer_gb_s=1 / (slope * 1000) if slope > _LEAST_US_PER_BYTE else None,
         )
     return None
 
