@@ -18,9 +18,9 @@ from partitioner.tuning.trials import ready
 _CHANNELS = 4
 # From hardly any data to a mebibyte of float32, or to less where a device limits its tensors.
 _SMALL_SIDE, _LARGE_SIDES = 4, (256, 32)
-# The least work first, each with the shape of its constant.
 # Less is the clock's rounding, on a device that reads the pool for free.
 _LEAST_US_PER_BYTE = 1e-9
+# The least work first, each with the shape of its constant.
 _NEARLY_IDLE = {
     **dict.fromkeys(("Identity", "Relu", "Neg", "Abs")),
     **dict.fromkeys(("Add", "Mul"), (1,)),
