@@ -14,10 +14,10 @@ from partitioner.driver import System
 from partitioner.errors import InvalidInput, UserError
 from partitioner.graph import Graph
 from partitioner.planning.explaining.records import Suggestion
-from partitioner.planning.options import share_of
+from partitioner.planning.options import figure_of, share_of
 from partitioner.rewriting import nested_graphs
 
-from .explain import figure_of, remedy_for, say_estimated
+from .explain import remedy_for, say_estimated
 from .options import JsonFlag, Planning
 from .terminal import counted, format_cost, print_json, print_table, progress_bar, say
 

@@ -30,7 +30,7 @@ from .compiling import (
     stated_shapes,
 )
 from .input_options import Reading
-from .options import JsonFlag, Planning, Running
+from .options import InputFile, JsonFlag, Planning, Running
 from .run import RunnableArgument
 from .run_options import save_trace
 from .terminal import check_writable, print_json, progress_bar
@@ -43,10 +43,7 @@ def bench(
     planning: Planning,
     running: Running,
     reading: Reading,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help=".npz, .npy, JSON or an image. Default: seeded inputs."),
-    ] = None,
+    inputs: InputFile = None,
     runs: Annotated[int, typer.Option(metavar="N", help="Timed runs, over all streams.")] = 50,
     warmup: Annotated[int, typer.Option(metavar="N", help="Runs of each stream before those.")] = 3,
     streams: Annotated[int, typer.Option(metavar="N", help="Threads that run at once.")] = 1,

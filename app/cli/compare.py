@@ -12,9 +12,9 @@ from devices.loading import DEFAULT_SYSTEM
 from partitioner import Comparison, load_model
 from partitioner.planning.explaining.comparing import FRONTIER_POINTS
 from partitioner.planning.explaining.records import Contender, FrontierPoint
-from partitioner.planning.options import STRATEGIES
+from partitioner.planning.options import STRATEGIES, figure_of
 
-from .explain import figure_of, say_estimated
+from .explain import say_estimated
 from .options import JsonFlag, ModelArgument, Planning, _planning
 from .terminal import format_cost, format_us, print_json, print_table, progress_bar, say
 

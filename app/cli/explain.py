@@ -13,6 +13,7 @@ import partitioner
 from partitioner import Explanation, load_model, plan_model
 from partitioner.errors import InvalidInput
 from partitioner.planning.explaining.records import OperationReason
+from partitioner.planning.options import figure_of
 
 from .compiling import stored_plan
 from .options import JsonFlag, ModelArgument, Planning
@@ -72,10 +73,6 @@ def explain(
                 "Some input dimensions are unbound. Fixing them with --shape may open more devices."
             )
     say_estimated(result.simulated)
-
-
-def figure_of(objective: str) -> str:
-    return "period" if objective == "throughput" else objective
 
 
 def remedy_for(strategy: str) -> str:

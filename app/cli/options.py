@@ -25,6 +25,10 @@ from ..assignments import parse_pins, parse_shapes
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file or a JSON description.")
 ]
+InputFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help=".npz, .npy, JSON or an image. Default: seeded inputs."),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from partitioner.planning.options import figure_of
 from partitioner.planning.plan import Plan, PlanStep
 
 from .terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24
 _MAX_ASSUMPTIONS_SHOWN = 5
-_FIGURE = {"throughput": "period"}
 
 
 def print_plan(plan: Plan) -> None:
-    figure = _FIGURE.get(plan.objective, plan.objective)
+    figure = figure_of(plan.objective)
     say(
         f"{plan.model.name} on {plan.system.name}: {counted(len(plan.steps), 'step')}, "
         f"estimated {figure} {format_cost(plan.cost, plan.objective)} ({plan.strategy})",

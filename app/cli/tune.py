@@ -13,7 +13,7 @@ from devices.local import LOCAL_SYSTEM
 from partitioner import load_model
 from partitioner.errors import InvalidInput
 from partitioner.graph import format_shape
-from partitioner.planning.options import PlanOptions
+from partitioner.planning.options import PlanOptions, figure_of
 from partitioner.tuning import Tuning, tuner
 from partitioner.tuning.costs import DeviceCosts
 from partitioner.tuning.finalists import Finalist
@@ -94,7 +94,7 @@ def tune(
 
 def _print_tuning(result: Tuning) -> None:
     plan, kept = result.plan, result.kept
-    figure = "period" if plan.objective == "throughput" else plan.objective
+    figure = figure_of(plan.objective)
     how = f"measured {figure}" if kept.timing else f"estimated {figure}"
     time = format_us(kept.timing.us if kept.timing else plan.cost)
     say(f"{plan.model.name} on {plan.system.name}: {kept.label}, {how} {time}", "bold")

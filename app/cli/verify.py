@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,7 +19,7 @@ from .compiling import (
     stated_shapes,
 )
 from .input_options import Reading
-from .options import JsonFlag, ModelArgument, Planning, Running
+from .options import InputFile, JsonFlag, ModelArgument, Planning, Running
 from .terminal import counted, print_json, say
 
 
@@ -29,10 +28,7 @@ def verify(
     planning: Planning,
     running: Running,
     reading: Reading,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help=".npz, .npy, JSON or an image. Default: seeded inputs."),
-    ] = None,
+    inputs: InputFile = None,
     tolerance: Annotated[
         float | None,
         typer.Option(min=0, help="As a share of each tensor's peak. Default: by dtype."),

@@ -87,3 +87,8 @@ class PlanOptions:
 def during(options: PlanOptions, start: float, end: float) -> PlanOptions:
     """For one stage, whose progress fills only a part of the bar."""
     return replace(options, progress=share_of(options.progress, start, end))
+
+
+def figure_of(objective: str) -> str:
+    """What the objective minimises, as a report names it."""
+    return OBJECTIVES[objective].removesuffix("_us")

@@ -10,6 +10,7 @@ from partitioner.planning.explaining.moves import Move, Moves
 from partitioner.planning.explaining.records import Alternative, Rule, Verdict
 from partitioner.planning.limits import pool_of
 from partitioner.planning.nested import Usage, price_nested
+from partitioner.planning.options import figure_of
 from partitioner.planning.solving import Solution
 
 # A makespan or a pool needs the whole plan worked out again. This many units take about a second.
@@ -159,7 +160,7 @@ class Judge:
         self, change: float | None, compute: float, hop: float, limit: str | None
     ) -> tuple[Verdict, str]:
         objective = self._options.objective
-        figure = "period" if objective == "throughput" else objective
+        figure = figure_of(objective)
         parts = ", ".join(
             f"{what} {'−' if value < 0 else '+'}{amount(value, objective)}"
             for what, value in (("compute", compute), ("hop", hop))
