@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -84,18 +85,19 @@ class BaseDriver(ABC):
                 yield Refusal("type", f"does not name the vendor type {op.type} in `ops`", op.type)
         elif op.type not in self._named_types:
             yield Refusal("type", f"does not support {op.type}", op.type)
-        rules = self._type_rules.get(op.type, self.spec.constraints)
-        if rules is not None:
-            yield from broken_constraints(op, graph, rules)
-        for attribute, body in op.bodies.items():
-            inner = (
-                (inner_op, refusal)
-                for inner_op in body.operations
-                for refusal in self._profile_refusals(inner_op, body)
-            )
-            for inner_op, refusal in inner:
-                yield Refusal("body", f"{refusal.reason} ({inner_op.name!r} in {attribute})")
-                return
+        yield from broken_constraints(op, graph, self._rules_of)
+        inner = [
+            (refusal, f"{inner_op.name!r} in {attribute}")
+            for attribute, body in op.bodies.items()
+            for inner_op in body.operations
+            for refusal in self._profile_refusals(inner_op, body)
+        ]
+        if inner:
+            first, place = min(inner, key=lambda each: each[0].spares_stored_plans)
+            yield replace(first, rule="body", reason=f"{first.reason} ({place})", subject="")
+
+    def _rules_of(self, op_type: str) -> Constraints | None:
+        return self._type_rules.get(op_type, self.spec.constraints)
 
 
 def _merged_rules(spec: DeviceSpec) -> dict[str, Constraints]:

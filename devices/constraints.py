@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from devices.schema import Constraints
 from partitioner.driver import Refusal
+from partitioner.dtypes import BITS, is_float
 from partitioner.formats.operators import default_attribute
+from partitioner.formats.quantised import dequantizer_of, quantised_dtypes
 from partitioner.graph import Graph, Operand, Operation, format_shape
 
+RulesOf = Callable[[str], Constraints | None]
 
-def broken_constraints(op: Operation, graph: Graph, rules: Constraints) -> Iterator[Refusal]:
+
+def broken_constraints(op: Operation, graph: Graph, rules_of: RulesOf) -> Iterator[Refusal]:
+    """`rules_of` gives the device's constraints for a type."""
+    if (rules := rules_of(op.type)) is None:
+        return
     leading = graph.operands[op.leading_operand]
     touched = [graph.operands[name] for name in op.reads + op.writes]
-    # A quantised group computes in its integer type, although its members pass floats.
-    dtypes = [op.group.dtype, leading.dtype] if op.group else [leading.dtype]
-    if rules.dtypes is not None and not any(dtype in rules.dtypes for dtype in dtypes):
-        reason = f"takes {', '.join(rules.dtypes) or 'no dtype'} for {op.type}, not {dtypes[0]}"
-        yield Refusal("dtypes", reason, dtypes[0] or "unknown")
+    if rules.dtypes is not None:
+        yield from _dtypes(op, graph, rules.dtypes, rules_of)
     yield from _ranks(op, leading, touched, rules)
     yield from _sizes(touched, rules)
     for position in rules.constant_inputs or ():
@@ -34,6 +38,32 @@ def broken_constraints(op: Operation, graph: Graph, rules: Constraints) -> Itera
         if value is not None and not any(_same(value, choice) for choice in allowed):
             wanted = f"in {allowed}" if allowed else "unset"
             yield Refusal("attributes", f"needs {attribute} {wanted}, not {value!r}", attribute)
+
+
+def _dtypes(
+    op: Operation, graph: Graph, listed: Sequence[str], rules_of: RulesOf
+) -> Iterator[Refusal]:
+    leading = graph.operands[op.leading_operand].dtype
+    needed = quantised_dtypes(op, graph) if op.group else [leading or "unknown"]
+    spared = op.group is not None and (op.group.dtype in listed or leading in listed)
+    listed_for = op.type
+    if op.group and leading in listed and is_float(leading) and not any(map(_is_narrow, listed)):
+        # Such a list speaks of the member's float side only. The device's quantised types are
+        # then those that it dequantises, which the group's DequantizeLinears check of themselves.
+        inverse = dequantizer_of(op.type)
+        rules = rules_of(inverse) if inverse else None
+        if inverse is None or rules is None or rules.dtypes is None:
+            return
+        listed, listed_for = rules.dtypes, inverse
+    for dtype in needed:
+        if dtype not in listed:
+            reason = f"takes {', '.join(listed) or 'no dtype'} for {listed_for}, not {dtype}"
+            yield Refusal("dtypes", reason, dtype, spares_stored_plans=spared)
+
+
+def _is_narrow(dtype: str) -> bool:
+    """Whether tensors are quantised to this type."""
+    return BITS[dtype] <= 16 and dtype not in ("bool", "float16", "bfloat16")
 
 
 def _ranks(

@@ -23,6 +23,8 @@ class Refusal:
     reason: str
     # What would have to be allowed: the type, the dtype, the attribute's name...
     subject: str = ""
+    # Version 0.1 did not apply the rule here, so a stored plan that breaks it must still open.
+    spares_stored_plans: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,8 @@ class PlanOptions:
     pool_limit: int | None = None
     deadline_us: float | None = None
     progress: Progress | None = field(default=None, compare=False)
+    # When a stored plan is reopened: its device for each operation, in bodies too.
+    stored_placement: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", PREFERENCES.get(self.objective, self.objective))

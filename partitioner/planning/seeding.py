@@ -30,6 +30,11 @@ def seed_steps(plan: Plan) -> Iterator[SeedStep]:
             yield from seed_steps(body)
 
 
+def placement_of(plan: Plan) -> dict[str, str]:
+    """The device of each operation in a step, those of nested plans included."""
+    return {name: step.device for step in seed_steps(plan) for name in step.operations}
+
+
 def seeded_schedule(problem: Problem, seed: Seed, driver_of_bodies: int) -> list[Step]:
     """The seed's own steps if they can run here; if not, its placement as far as allowed."""
     unit_of = {name: unit for unit, names in enumerate(problem.members) for name in names}

@@ -20,12 +20,20 @@ def performance_class(op: Operation, graph: Graph, device: Performance, relaxed:
     return "relaxed" if relaxed and "relaxed" in (device.classes or ()) else "float32"
 
 
+def binds_stored_plans(rules: Sequence[Refusal]) -> bool:
+    return not all(rule.spares_stored_plans for rule in rules)
+
+
 def ask_drivers(graph: Graph, system: System, options: PlanOptions) -> Refusals:
     pins = _pins(graph, system, options)
     preparing = PrepareOptions(options.objective, options.relaxed)
     table = []
     for driver in system.drivers:
-        refused = {name: list(rules) for name, rules in driver.refusals(graph, preparing).items()}
+        refused = {
+            name: list(rules)
+            for name, rules in driver.refusals(graph, preparing).items()
+            if options.stored_placement.get(name) != driver.name or binds_stored_plans(rules)
+        }
         performance = driver.performance
         if performance.classes is not None:
             for op in graph.operations:

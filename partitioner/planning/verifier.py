@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from partitioner.driver import Refusal, System
 from partitioner.errors import BrokenPlan, InvalidInput
@@ -17,12 +17,21 @@ from partitioner.planning.options import PlanOptions
 from partitioner.planning.plan import Plan, PlanStep
 from partitioner.planning.pool_verifier import verify_pool
 from partitioner.planning.scope import why_whole
-from partitioner.planning.support import Refusals, ask_drivers, performance_class
+from partitioner.planning.support import (
+    Refusals,
+    ask_drivers,
+    binds_stored_plans,
+    performance_class,
+)
+
+# Whether a device's refusals of an operation rule out a plan that puts it there.
+Binds = Callable[[Sequence[Refusal]], bool]
 
 
 def verify_plan(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
     """Raises BrokenPlan, naming the first rule that is broken."""
-    verify_structure(plan, graph, system, refusals)
+    _verify_steps(plan, graph, system, refusals, plan, bool)
+    _verify_limits(plan, graph, system)
     _verify_estimate(plan, graph, system)
 
 
@@ -38,13 +47,15 @@ def verify_origin(plan: Plan, model: Graph, system: System | None = None) -> Non
 
 def verify_structure(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
     """All that running the plan relies on. A stored plan may rest on other costs than today's."""
-    _verify_steps(plan, graph, system, refusals, plan)
+    _verify_steps(plan, graph, system, refusals, plan, binds_stored_plans)
     _verify_limits(plan, graph, system)
 
 
-def _verify_steps(plan: Plan, graph: Graph, system: System, refusals: Refusals, top: Plan) -> None:
+def _verify_steps(
+    plan: Plan, graph: Graph, system: System, refusals: Refusals, top: Plan, binds: Binds
+) -> None:
     by_device = dict(zip(system.device_names, refusals, strict=True))
-    step_of = _verify_placement(plan, graph, by_device)
+    step_of = _verify_placement(plan, graph, by_device, binds)
     outputs = set(graph.outputs)
     for step in plan.steps:
         _verify_boundary(step, graph, outputs, step_of)
@@ -55,7 +66,7 @@ def _verify_steps(plan: Plan, graph: Graph, system: System, refusals: Refusals, 
         raise BrokenPlan(f"the pool is larger than {top.options.pool_limit} bytes")
     for step in plan.steps:
         if step.bodies is not None:
-            _verify_nested(step, graph, system, by_device[step.device], top)
+            _verify_nested(step, graph, system, by_device[step.device], top, binds)
 
 
 def _verify_nested(
@@ -64,6 +75,7 @@ def _verify_nested(
     system: System,
     refused: Mapping[str, Sequence[Refusal]],
     top: Plan,
+    binds: Binds,
 ) -> None:
     op = graph.by_name[step.operations[0]]
     if step.device != system.host:
@@ -77,13 +89,13 @@ def _verify_nested(
         try:
             if plan.options.relaxed != top.options.relaxed:
                 raise BrokenPlan("it differs from the outer plan in `relaxed`")
-            _verify_steps(plan, body, system, ask_drivers(body, system, options), top)
+            _verify_steps(plan, body, system, ask_drivers(body, system, options), top, binds)
         except BrokenPlan as cause:
             raise BrokenPlan(f"in {attribute} of {op.name!r}: {cause}") from cause
 
 
 def _verify_placement(
-    plan: Plan, graph: Graph, refusals: Mapping[str, Mapping[str, object]]
+    plan: Plan, graph: Graph, refusals: Mapping[str, Mapping[str, Sequence[Refusal]]], binds: Binds
 ) -> dict[str, int]:
     step_of: dict[str, int] = {}
     for index, step in enumerate(plan.steps):
@@ -92,7 +104,7 @@ def _verify_placement(
         for name in step.operations:
             if name not in graph.by_name or name in step_of:
                 raise BrokenPlan(f"operation {name!r} is unknown or placed twice")
-            if name in refusals[step.device] and step.bodies is None:
+            if binds(refusals[step.device].get(name, ())) and step.bodies is None:
                 raise BrokenPlan(f"{step.device} refuses operation {name!r}")
             for operand in graph.by_name[name].reads:
                 if operand in graph.producers and graph.producers[operand].name not in step_of:

@@ -11,7 +11,7 @@ from partitioner.errors import BrokenPlan, NoPlan
 from partitioner.formats.specialise import specialise
 from partitioner.planning.options import OBJECTIVES, STRATEGIES, PlanOptions
 from partitioner.planning.planner import plan_graph
-from partitioner.planning.seeding import seed_steps
+from partitioner.planning.seeding import placement_of
 from partitioner.planning.support import ask_drivers
 from partitioner.planning.verifier import verify_plan
 from tests.support import HOST, assert_same, device, loaded, noise, parse_onnx, system_of, unsplit
@@ -86,15 +86,11 @@ def one_if(**fields):
     return model_of(branch("if", then, body(op("e", "Tanh", "x", 500)), **fields))
 
 
-def placement(plan):
-    return {name: step.device for step in seed_steps(plan) for name in step.operations}
-
-
 def test_an_if_costs_what_its_dearer_plan_costs():
     plan = plan_model(one_if(), system_of(NPU))
     (step,) = plan.steps
     assert (step.device, list(step.bodies)) == ("cpu", ["then_branch", "else_branch"])
-    assert placement(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "npu"}
+    assert placement_of(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "npu"}
     assert plan.cost == plan.lower_bound == pytest.approx(20 + 100 + 10 + 100)
     assert plan.baselines["host"].cost == pytest.approx(10 + 1 + 1100)
     assert load_plan(plan.to_dict()) == plan
@@ -129,13 +125,13 @@ def test_baselines_split_nothing_and_their_bound_allows_for_it(strategy):
 def test_devices_left_out_are_left_out_of_bodies():
     system = system_of(NPU, device("gpu", ["Relu"], launch_us=50))
     plan = plan_graph(specialise(one_if()), system, PlanOptions(), without=["npu"])
-    assert set(placement(plan).values()) == {"cpu", "gpu"}
+    assert set(placement_of(plan).values()) == {"cpu", "gpu"}
 
 
 def test_a_pin_within_a_body_is_kept_even_at_a_loss():
     system = system_of(NPU | {"launch_us": 5000})
     plan = plan_model(one_if(), system, pins={"e": "npu"})
-    assert placement(plan) == {"if": "cpu", "a": "cpu", "b": "cpu", "e": "npu"}
+    assert placement_of(plan) == {"if": "cpu", "a": "cpu", "b": "cpu", "e": "npu"}
     assert "'e', within it, is pinned to npu" in plan.baselines["host"].reason
     with pytest.raises(NoPlan):
         plan_model(one_if(), system, pins={"b": "npu"})
@@ -143,7 +139,7 @@ def test_a_pin_within_a_body_is_kept_even_at_a_loss():
 
 def test_the_dearer_branch_has_first_call_on_the_limits():
     plan = plan_model(one_if(), system_of(NPU | {"max_steps": 1}))
-    assert placement(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "cpu"}
+    assert placement_of(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "cpu"}
 
 
 def test_constants_in_bodies_count_against_memory():
@@ -154,7 +150,7 @@ def test_constants_in_bodies_count_against_memory():
     model = model_of(product("m", "x", "w"), inner)
     for memory, on_npu in ((64, 1), (128, 2)):
         plan = plan_model(model, system_of(NPU | {"memory_bytes": memory}))
-        assert list(placement(plan).values()).count("npu") == on_npu
+        assert list(placement_of(plan).values()).count("npu") == on_npu
 
 
 def test_a_deadline_is_met_by_bodies_planned_for_speed():
@@ -165,8 +161,8 @@ def test_a_deadline_is_met_by_bodies_planned_for_speed():
         device("quick", ["Relu", "Tanh"], performance=speeds(0.1, 2)),
         device("frugal", ["Relu", "Tanh"], performance=speeds(2, 0.1)),
     )
-    assert placement(plan_model(one_if(), system, objective="energy"))["a"] == "frugal"
-    assert placement(plan_model(one_if(), system, deadline_us=300))["a"] == "quick"
+    assert placement_of(plan_model(one_if(), system, objective="energy"))["a"] == "frugal"
+    assert placement_of(plan_model(one_if(), system, deadline_us=300))["a"] == "quick"
 
 
 def test_assumptions_of_inner_bodies_reach_the_plan():

@@ -14,6 +14,7 @@ from partitioner.planning.nested import price_nested
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.scope import Scope, survey
+from partitioner.planning.seeding import placement_of
 from partitioner.planning.solving import Solution, nested_cost
 from partitioner.planning.verifier import verify_origin, verify_structure
 
@@ -30,7 +31,7 @@ def solution_of(plan: Plan, model: Graph, system: System, limits: ModelLimits) -
     if plan.costs and system.measurements is None:
         raise InvalidInput("the plan rests on measured costs; give them too, with --costs")
     graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
-    options = recorded_options(plan)
+    options = replace(recorded_options(plan), stored_placement=placement_of(plan))
     scope = survey(graph, system, options)
     try:
         verify_structure(plan, graph, system, scope.refusals)
