@@ -29,7 +29,7 @@ def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ())
 
     Raises NoPlan, saying which limit to relax, if it finds none.
     """
-    best, bound = _best(problem, options, seeds)
+    best, bound = best_schedule(problem, options, seeds)
     if best is None:
         best = _found_while_relaxing(problem, options, proved=bound == math.inf)
     if options.progress:
@@ -42,7 +42,7 @@ def _found_while_relaxing(problem: Problem, options: PlanOptions, proved: bool) 
     kept: list[Priced] = []
 
     def trial(looser: Problem, asked: PlanOptions) -> Priced | None:
-        priced, _ = _best(looser, asked)
+        priced, _ = best_schedule(looser, asked)
         if priced is not None and keeps_limits(problem, priced, options):
             kept.append(priced)
         return priced
@@ -50,13 +50,14 @@ def _found_while_relaxing(problem: Problem, options: PlanOptions, proved: bool) 
     reason = why_no_plan(problem, options, proved, trial)
     if not kept:
         raise NoPlan(reason)
-    improved, _ = _best(problem, during(options, 1.0, 1.0), kept)
+    improved, _ = best_schedule(problem, during(options, 1.0, 1.0), kept)
     return improved or kept[0]
 
 
-def _best(
+def best_schedule(
     problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()
 ) -> tuple[Priced | None, float]:
+    """With a lower bound. Unlike `search`, it does not look into why there is none."""
     deadline, parallel = options.deadline_us, options.objective in PARALLEL_OBJECTIVES
     if not parallel and (
         deadline is None or any(keeps_limits(problem, seed, options) for seed in seeds)

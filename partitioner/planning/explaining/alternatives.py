@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from partitioner.planning.cost import Priced
+from partitioner.planning.explaining.move_limits import MoveLimits
 from partitioner.planning.explaining.moves import Move, Moves
 from partitioner.planning.explaining.records import Alternative, Rule, Verdict
-from partitioner.planning.limits import pool_of
-from partitioner.planning.nested import Usage, price_nested
+from partitioner.planning.explaining.surroundings import Surroundings
+from partitioner.planning.nested import price_nested
 from partitioner.planning.options import figure_of
+from partitioner.planning.search import best_schedule
 from partitioner.planning.solving import Solution
 
 # A makespan or a pool needs the whole plan worked out again. This many units take about a second.
 _UNITS_TO_PRICE_AGAIN = 400_000
-_UNITS_FOR_A_POOL = 20_000
+# Up to this size, a move that breaks a limit is tried again with all the steps formed anew.
+_MOST_UNITS_TO_REGROUP = 32
+_REGROUPING_EFFORT = 0.01
 
 
 def amount(value: float, objective: str) -> str:
@@ -25,15 +31,12 @@ def amount(value: float, objective: str) -> str:
 
 
 class Judge:
-    """`usage` is what the outermost plan, with all within it, takes of the devices' limits."""
-
-    def __init__(self, solution: Solution, usage: Usage, in_body: bool) -> None:
-        self._solution, self._usage = solution, usage
+    def __init__(self, solution: Solution, around: Surroundings) -> None:
+        self._solution, self._around = solution, around
         self._problem, self._options = solution.scope.problem, solution.options
         self._moves = Moves(self._problem, solution.priced, solution.bodies)
-        self._each_run = " each time the body runs" if in_body else ""
+        self._limits = MoveLimits(solution, around)
         self._units_left = _UNITS_TO_PRICE_AGAIN
-        self._held = [usage.held_bytes(device) for device in range(len(self._problem.devices))]
         self._loads = [0.0] * len(self._problem.devices)
         for step in solution.priced.steps:
             self._loads[step.device] += step.time_us
@@ -49,10 +52,10 @@ class Judge:
                 if rules := self._rules(unit, device):
                     found[unit][device] = _refused(terms.name, rules, self._core(unit))
                 else:
-                    moves.append(min(self._moves.of(unit, device), key=self._merit))
+                    moves.append(sorted(self._moves.of(unit, device), key=self._merit))
         # The most promising have the first call on the work of pricing again.
-        for move in sorted(moves, key=lambda move: self._compute(move, False) + _hop(move)):
-            found[move.unit][move.device] = self._judged(move)
+        for ways in sorted(moves, key=lambda ways: self._compute(ways[0], False) + _hop(ways[0])):
+            found[ways[0].unit][ways[0].device] = self._judged(ways)
         return {unit: [each[device] for device in sorted(each)] for unit, each in found.items()}
 
     def _device_of(self, unit: int) -> int:
@@ -89,67 +92,85 @@ class Judge:
         loads[move.device] += move.target_us + self._problem.time[move.unit][move.device]
         return max(loads) - max(self._loads)
 
-    @cached_property
-    def _constant_names(self) -> list[str]:
-        return [name for name, o in self._solution.scope.graph.operands.items() if o.constant]
-
     def _broken_limit(self, move: Move) -> str | None:
-        problem, usage = self._problem, self._usage
-        added_steps = {
-            self._device_of(move.unit): move.source_steps,
-            move.device: move.target_steps,
-        }
+        """Apart from the pool's, which takes longer to tell."""
+        added_steps = Counter({move.device: move.target_steps})
         if bodies := self._solution.bodies.get(move.unit):
-            freed = sum(body.usage.steps[move.device] for body in bodies.values())
-            added_steps = {move.device: move.target_steps - freed}
-        for device, added in added_steps.items():
-            terms, steps = problem.devices[device], usage.steps[device] + added
-            if terms.max_steps is not None and steps > terms.max_steps:
-                return (
-                    f"{terms.name} would run {steps} steps, over its max_steps of {terms.max_steps}"
-                )
-        terms = problem.devices[move.device]
-        if terms.memory_bytes is not None:
-            held = self._held[move.device] + sum(
-                problem.weight_bytes[weight]
-                for weight in problem.weights[move.unit]
-                if self._constant_names[weight] not in usage.constants[move.device]
-            )
-            if held > terms.memory_bytes:
-                return (
-                    f"{terms.name} would hold {held:,} bytes of constants, "
-                    f"over its memory_bytes of {terms.memory_bytes:,}"
-                )
-        if (deadline := self._options.deadline_us) is not None:
-            latency = self._solution.priced.latency_us + self._compute(move, False) + _hop(move)
-            if latency > deadline * (1 + 1e-9):
-                return f"the plan would take {latency:,.1f} µs, over the deadline of {deadline:,g}"
-        return None
+            for body in bodies.values():
+                added_steps.subtract(dict(enumerate(body.usage.steps)))
+        else:
+            added_steps[self._device_of(move.unit)] += move.source_steps
+        return (
+            self._limits.steps(added_steps)
+            or self._limits.memory(move.unit, move.device)
+            or self._limits.deadline(self._compute(move, False) + _hop(move))
+            or self._around.broken_limit
+        )
 
-    def _priced_again(self, move: Move, extra_units: int = 0) -> Priced | None:
+    def _priced_again(self, move: Move) -> Priced | None:
         if self._units_left <= 0:
             return None
-        self._units_left -= self._problem.unit_count + extra_units
+        self._units_left -= self._problem.unit_count
         nested = {u: cost for u, cost in self._solution.nested_costs.items() if u != move.unit}
         return price_nested(self._problem, self._moves.schedule(move), nested)
 
-    def _judged(self, move: Move) -> Alternative:
-        objective, pool_limit = self._options.objective, self._options.pool_limit
-        compute, hop = self._compute(move, objective == "energy"), _hop(move)
-        change: float | None = compute + hop
+    def _judged(self, ways: Sequence[Move]) -> Alternative:
+        """By the best of the ways to make one move that keeps every limit, if any does."""
+        limits = []
+        for move in ways:
+            limit = self._broken_limit(move)
+            if limit is None and self._limits.pool_can_break:
+                if (priced := self._priced_again(move)) is None:
+                    return self._alternative(move, None, _hop(move), None)
+                limit, work = self._limits.pool(priced)
+                self._units_left -= work
+            if limit is None:
+                return self._alternative(move, self._change(move), _hop(move), None)
+            limits.append(limit)
+        move, before = ways[0], self._solution.priced
+        if (after := self._regrouped(move)) is None:
+            return self._alternative(move, self._change(move), _hop(move), limits[0])
+        hop = after.latency_us - before.latency_us - self._compute(move, False)
+        change = after.cost(self._options.objective) - self._solution.cost
+        return self._alternative(move, change, hop, None)
+
+    def _regrouped(self, move: Move) -> Priced | None:
+        """The best steps within the limits for the devices that the units have after the move."""
+        problem = self._problem
+        if (
+            problem.unit_count > _MOST_UNITS_TO_REGROUP
+            or self._around.in_body
+            or self._solution.bodies.keys() - {move.unit}
+            or self._limits.memory(move.unit, move.device)
+        ):
+            return None
+        placement = [self._device_of(unit) for unit in range(problem.unit_count)]
+        placement[move.unit] = move.device
+
+        def pinned(costs: Sequence[tuple[float, ...]]) -> list[tuple[float, ...]]:
+            return [
+                tuple(cost if device == pin else math.inf for device, cost in enumerate(row))
+                for row, pin in zip(costs, placement, strict=True)
+            ]
+
+        fixed = replace(problem, time=pinned(problem.time), energy=pinned(problem.energy))
+        return best_schedule(fixed, replace(self._options, effort=_REGROUPING_EFFORT))[0]
+
+    def _change(self, move: Move) -> float | None:
+        objective = self._options.objective
         if objective == "throughput":
-            change = self._period_change(move)
-        elif objective == "makespan":
+            return self._period_change(move)
+        if objective == "makespan":
             priced = self._priced_again(move)
-            change = priced.makespan_us - self._solution.priced.makespan_us if priced else None
+            return priced.makespan_us - self._solution.priced.makespan_us if priced else None
+        return self._compute(move, objective == "energy") + _hop(move)
+
+    def _alternative(
+        self, move: Move, change: float | None, hop: float, limit: str | None
+    ) -> Alternative:
         if change is not None and abs(change) <= 1e-9 * self._solution.cost:
             change = 0.0
-        limit = self._broken_limit(move)
-        if limit is None and pool_limit is not None and change is not None and change <= 0:
-            if (priced := self._priced_again(move, _UNITS_FOR_A_POOL)) is None:
-                change = None
-            elif (size := pool_of(self._problem, priced, objective).size) > pool_limit:
-                limit = f"the pool would take {size:,} bytes, over its limit of {pool_limit:,}"
+        compute = self._compute(move, self._options.objective == "energy")
         verdict, reason = self._in_words(change, compute, hop, limit)
         device = self._problem.devices[move.device].name
         return Alternative(
@@ -168,10 +189,11 @@ class Judge:
         if change is None:
             verdict: Verdict = "not_timed"
             outcome = f"{parts}; explain this operation alone for the effect on the {figure}"
+            outcome += " and the pool" * self._limits.pool_can_break
         elif change:
             verdict, verb = ("costlier", "add") if change > 0 else ("cheaper", "save")
             outcome = f"would {verb} {amount(change, objective)} of {figure}"
-            outcome += f"{self._each_run} ({parts})"
+            outcome += f"{' each time the body runs' * self._around.in_body} ({parts})"
         else:
             verdict, outcome = "equal", f"would leave the {figure} as it is ({parts})"
         return ("over_limit", f"{limit}; otherwise {outcome}") if limit else (verdict, outcome)

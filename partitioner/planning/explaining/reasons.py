@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, suggest
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operation
-from partitioner.planning.cost import Step, price
 from partitioner.planning.explaining.alternatives import Judge, amount
 from partitioner.planning.explaining.records import (
     Alternative,
@@ -19,7 +17,12 @@ from partitioner.planning.explaining.records import (
     OperationReason,
     Status,
 )
-from partitioner.planning.explaining.subject import body_options, solution_of
+from partitioner.planning.explaining.subject import solution_of
+from partitioner.planning.explaining.surroundings import (
+    Surroundings,
+    last_off_the_host,
+    split_on_host,
+)
 from partitioner.planning.plan import Plan
 from partitioner.planning.scope import Scope
 from partitioner.planning.solving import Solution
@@ -54,7 +57,8 @@ def explain(
     for name in wanted or ():
         if name not in known:
             raise InvalidInput(f"the model has no operation {name!r}{suggest(name, known)}")
-    reasons = [*_Explainer(solution, wanted).planned(solution, [], None), *absent]
+    explainer = _Explainer(solution, wanted)
+    reasons = [*explainer.planned(solution, Surroundings.of(solution), [], None), *absent]
     if wanted is not None:
         by_name = {each.name: each for each in reasons}
         reasons = [by_name[name] for name in wanted]
@@ -80,24 +84,32 @@ def explain(
 class _Explainer:
     def __init__(self, top: Solution, wanted: Collection[str] | None) -> None:
         self._top, self._wanted = top, wanted
+        # By operation: the outermost If or Loop that has nothing else off the host.
+        self._split_only_for: dict[str, OperationReason] = {}
 
     def planned(
-        self, solution: Solution, within: list[Body], whole: OperationReason | None
+        self,
+        solution: Solution,
+        around: Surroundings,
+        within: list[Body],
+        whole: OperationReason | None,
     ) -> Iterator[OperationReason]:
         """`whole` is the operation around this body, if that runs whole."""
         scope, problem = solution.scope, solution.scope.problem
         units = [unit for unit in range(problem.unit_count) if self._is_wanted(scope, unit)]
-        judged = Judge(solution, self._top.usage, bool(within)).alternatives(units)
+        judged = Judge(solution, around).alternatives(units)
         for index, step in enumerate(solution.priced.steps):
             device = problem.devices[step.device].name
             for unit in filter(judged.__contains__, step.units):
-                is_split = unit in solution.bodies
+                is_split, others = unit in solution.bodies, judged[unit]
+                if outer := self._split_only_for.get(problem.members[unit][0]):
+                    others = _rejoining(others, outer, problem.devices[problem.host].name)
                 status: Status = "inside" if whole else "split" if is_split else "placed"
                 for op in map(scope.graph.by_name.__getitem__, problem.members[unit]):
                     sentences = [
                         f"It is in {within[-1].operation!r}, which runs whole." if whole else "",
                         self._about_group(op, scope.graph),
-                        self._about_place(device, judged[unit], solution) if not is_split else "",
+                        self._about_place(device, others, solution) if not is_split else "",
                         self._about_bodies(solution, unit) if op.bodies else "",
                     ]
                     reason = OperationReason(
@@ -110,10 +122,11 @@ class _Explainer:
                         within=within,
                         group=op.group.name if op.group else None,
                         time_us=step.compute_us if is_split else problem.time[unit][step.device],
-                        alternatives=judged[unit],
+                        alternatives=others,
                     )
                     yield reason
-                    yield from self._in_bodies(solution, unit, reason)
+                    if op.bodies:
+                        yield from self._in_bodies(solution, around, unit, reason)
 
     def _is_wanted(self, scope: Scope, unit: int) -> bool:
         if self._wanted is None or scope.operation(unit).bodies:
@@ -121,19 +134,23 @@ class _Explainer:
         return any(name in self._wanted for name in scope.problem.members[unit])
 
     def _in_bodies(
-        self, solution: Solution, unit: int, outer: OperationReason
+        self, solution: Solution, around: Surroundings, unit: int, outer: OperationReason
     ) -> Iterator[OperationReason]:
-        scope, host = solution.scope, solution.scope.problem.host
+        scope, problem = solution.scope, solution.scope.problem
+        split = solution if unit in solution.bodies else None
+        host = problem.devices[problem.host].name
+        for name in last_off_the_host(solution, unit):
+            self._split_only_for.setdefault(name, outer)
+        may_split = split is None and outer.device == host and unit not in scope.obstacles
+        if may_split and (split := split_on_host(solution, unit)):
+            around = around.after_splitting(solution, split)
         for key, body in scope.graph.by_name[outer.name].bodies.items():
             within = [*outer.within, Body(operation=outer.name, attribute=key)]
-            if unit in solution.bodies:
-                yield from self.planned(solution.bodies[unit][key], within, None)
-            elif unit in scope.obstacles or outer.device != scope.problem.devices[host].name:
+            if split is None:
                 yield from _bound_to(outer, body, within)
-            elif (on_host := _all_on_host(scope.bodies[unit][key], solution)) is not None:
-                yield from self.planned(on_host, within, outer)
             else:
-                yield from _bound_to(outer, body, within)
+                inside, whole = around.inside(split, unit, key), outer if may_split else None
+                yield from self.planned(split.bodies[unit][key], inside, within, whole)
 
     def _about_group(self, op: Operation, graph: Graph) -> str:
         if op.group is None:
@@ -194,13 +211,11 @@ def _in_short(other: Alternative, objective: str) -> str:
     return f"{other.device} {outcome[other.verdict]}"
 
 
-def _all_on_host(body: Scope, outer: Solution) -> Solution | None:
-    """The plan that a body would start from, were it split."""
-    problem = body.problem
-    if any(row[problem.host] == math.inf for row in problem.time):
-        return None
-    steps = [Step(problem.host, range(problem.unit_count))] if problem.unit_count else []
-    return Solution(body, body_options(outer.options), price(problem, steps), 0.0, {})
+def _rejoining(others: list[Alternative], outer: OperationReason, host: str) -> list[Alternative]:
+    """Bodies with nothing off the host are not split, so that move is to run them whole."""
+    whole = next(each for each in outer.alternatives if each.device == host)
+    whole = whole.model_copy(update={"reason": f"{outer.name!r} would run whole: {whole.reason}"})
+    return [whole if each.device == host and not each.refusals else each for each in others]
 
 
 def _bound_to(outer: OperationReason, body: Graph, within: list[Body]) -> Iterator[OperationReason]:
