@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from devices.doubts import doubts_about
 from devices.local import LOCAL_SYSTEM, local_system
 from devices.registry import create_driver
 from devices.schema import SystemSpec
@@ -20,6 +22,8 @@ DEFAULT_SYSTEM = "phone"
 _BUILT_IN_FOLDER = Path(__file__).parent / "systems"
 # Aliases let a few lines of YAML stand for billions of values.
 _MAX_YAML_VALUES = 1_000_000
+
+_log = logging.getLogger("hetplan")
 
 SystemSource = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
@@ -40,11 +44,13 @@ def build_system(spec: SystemSpec) -> System:
         drivers=tuple(create_driver(device) for device in spec.devices),
         sha256=digest_of(spec, InvalidSystem),
         document=spec.model_dump(mode="json", exclude_unset=True),
+        doubts=doubts_about(spec),
     )
 
 
 def read_system(source: SystemSource) -> SystemSpec:
-    """Check a system without starting any of its drivers."""
+    """Check a system without starting any of its drivers. A file's warnings are logged."""
+    is_named = isinstance(source, str | os.PathLike)
     label = os.fspath(source) if isinstance(source, str | os.PathLike) else "system"
 
     def error(message: str) -> InvalidSystem:
@@ -54,9 +60,12 @@ def read_system(source: SystemSource) -> SystemSpec:
         source = local_system()
     elif isinstance(source, str | os.PathLike):
         source = read_file(_locate(source), InvalidSystem)
-    return validate(
-        SystemSpec, _parse(source, error) if isinstance(source, bytes) else source, error
-    )
+    document = _parse(source, error) if isinstance(source, bytes) else source
+    spec = validate(SystemSpec, document, error)
+    # Not a document's, or any client of the service could fill its log.
+    for doubt in doubts_about(spec) if is_named else ():
+        _log.warning("warning: %s: %s", label, doubt.warning)
+    return spec
 
 
 def _locate(source: str | os.PathLike[str]) -> str | os.PathLike[str]:

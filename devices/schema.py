@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Discriminator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from partitioner.errors import suggest
 from partitioner.formats.documents import Dtype, Schema, only_version
@@ -17,6 +29,8 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Count = Annotated[int, Field(ge=0, le=2**62)]
 # Capped so that no sum of products of them overflows.
 Figure = Annotated[float, Field(ge=0, le=1e15)]
+# Keys and indices, from the top of the document down.
+Location = tuple[str | int, ...]
 
 
 class Constraints(Schema):
@@ -89,6 +103,27 @@ class SystemSpec(Schema):
     description: str = ""
     host: Name
     devices: Annotated[list[DeviceSpec], Field(min_length=1, max_length=MAX_DEVICES)]
+    _booleans: dict[Location, bool] = PrivateAttr(default_factory=dict)
+
+    @property
+    def booleans(self) -> Mapping[Location, bool]:
+        """Those that were written where a number belongs, and that count as 0 or 1."""
+        return self._booleans
+
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        """With `exclude_unset` it is the file as written, so a copy earns the same warnings."""
+        document: Any = super().model_dump(**options)
+        if options.get("exclude_unset"):
+            for (*parents, last), value in self._booleans.items():
+                reduce(getitem, parents, document)[last] = value
+        return dict(document)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_booleans(cls, written: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
+        spec = read(written)
+        spec._booleans.update(_booleans_read_as_numbers(written, spec, ()))
+        return spec
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -101,3 +136,20 @@ class SystemSpec(Schema):
                 f"the host {self.host!r} is not among the devices{suggest(self.host, names)}"
             )
         return self
+
+
+def _booleans_read_as_numbers(
+    written: Any, read: Any, location: Location
+) -> Iterator[tuple[Location, bool]]:
+    if written is read:
+        return
+    if isinstance(read, list):
+        items = written if isinstance(written, list | tuple) else [written]
+        for index, pair in enumerate(zip(items, read, strict=False)):
+            yield from _booleans_read_as_numbers(*pair, (*location, index))
+    elif isinstance(written, Mapping):
+        fields = dict(read) if isinstance(read, BaseModel) else read
+        for key in filter(written.__contains__, fields):
+            yield from _booleans_read_as_numbers(written[key], fields[key], (*location, key))
+    elif isinstance(written, bool):
+        yield location, written

@@ -130,6 +130,15 @@ class Measurements:
     timed: TimedPlan | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Something legal in a system file that is probably a slip."""
+
+    warning: str
+    # The type that looks misspelt, if that is the doubt.
+    op_type: str | None = None
+
+
 @dataclass(frozen=True)
 class System:
     name: str
@@ -139,6 +148,11 @@ class System:
     # The system file that it was built from, normalised.
     document: Mapping[str, Any] = field(default_factory=dict, repr=False)
     measurements: Measurements | None = field(default=None, repr=False)
+    doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [doubt.warning for doubt in self.doubts]
 
     @property
     def device_names(self) -> list[str]:

@@ -11,6 +11,8 @@ from .terminal import counted, format_bytes, format_cost, format_us, print_table
 
 _MAX_STEPS_SHOWN = 24
 _MAX_ASSUMPTIONS_SHOWN = 5
+# Standard error has them all.
+_MAX_WARNINGS_SHOWN = 5
 
 
 def print_plan(plan: Plan) -> None:
@@ -27,6 +29,8 @@ def print_plan(plan: Plan) -> None:
             f"No plan is below {format_cost(plan.lower_bound, plan.objective)} under the cost "
             f"model: a gap of at most {plan.gap:.2%}."
         )
+    for warning in (plan.warnings or [])[:_MAX_WARNINGS_SHOWN]:
+        say(f"Check the system file: {warning}", "yellow")
     if plan.steps:
         say()
         _print_steps(plan.steps)

@@ -122,11 +122,11 @@ def _describe(faults: list[ErrorDetails], schema: type[BaseModel], document: Any
     else:
         expected = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
         message = f"{expected.replace('Input should be', 'expected')}, not {fault['input']!r:.60}"
-    place = _place(document, location)
+    place = place_of(document, location)
     return f"{place}: {message}" if place else message
 
 
-def _place(document: Any, location: Sequence[int | str]) -> str:
+def place_of(document: Any, location: Sequence[int | str]) -> str:
     """`operations[3] ('conv').inputs`, leaving out the names that pydantic gives union members."""
     place = ""
     for key in location:

@@ -22,6 +22,7 @@ from partitioner.planning.plan import (
 )
 from partitioner.planning.pool import ALIGNMENT
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.rewriting import nested_graphs
 
 
 def assemble(
@@ -72,10 +73,17 @@ def assemble(
         "dropped": graph.dropped,
         "copies": graph.copies,
         "assumptions": [*graph.assumptions, *control_flow_assumptions(graph)],
+        "warnings": _warnings(graph, system) or None,
         "runnable": obstacle is None,
         "not_runnable_reason": obstacle,
     }
     return Plan(**fields)
+
+
+def _warnings(graph: Graph, system: System) -> list[str]:
+    """A type that the model has is a vendor's, however it is spelt."""
+    types = {op.type for inner in nested_graphs(graph) for op in inner.operations}
+    return [doubt.warning for doubt in system.doubts if doubt.op_type not in types]
 
 
 def estimate_of(priced: Priced) -> Estimate:

@@ -157,6 +157,9 @@ class Plan(Record):
         default=[], description="Copies of shared DequantizeLinear operations."
     )
     assumptions: list[str] = []
+    warnings: list[str] | None = Field(
+        default=None, description="Likely slips in the system file, if there are any."
+    )
     runnable: bool = True
     not_runnable_reason: str | None = None
 

@@ -95,7 +95,9 @@ def _written_out(solution: Solution, system: System) -> Plan:
     steps, obstacle = list(plan.steps), plan.not_runnable_reason
     for index, step in enumerate(priced.steps):
         if solved := solution.bodies.get(step.units[0]):
-            bodies = {key: _written_out(body, system) for key, body in solved.items()}
+            # The outermost plan carries the warnings.
+            quiet = replace(system, doubts=())
+            bodies = {key: _written_out(body, quiet) for key, body in solved.items()}
             steps[index] = steps[index].model_copy(update={"bodies": bodies})
             for body in bodies.values():
                 obstacle = obstacle or body.not_runnable_reason

@@ -61,6 +61,17 @@ def open_operation(page, words):
     page.keyboard.press("Enter")
 
 
+def test_slips_in_a_system_reach_the_plan_and_its_page(page, server, visit):
+    system = {"name": "slips", "host": "cpu", "devices": [HOST, NPU | {"launch_us": True}]}
+    ok(server.post("/systems", json=system), 201)
+    for choice in (system, "slips"):
+        plan = server.plan(sandwich(), system=choice)
+        (warning,) = plan["warnings"]
+        assert "launch_us: a boolean" in warning
+    visit(plan["id"])
+    expect(region(page, "Summary").locator(".warnings li")).to_have_text(warning)
+
+
 def test_the_page_needs_no_token_but_its_data_does(server):
     plan = server.plan(sandwich(), system=BOARD)
     with httpx.Client(base_url=server.url, trust_env=False) as stranger:

@@ -50,6 +50,13 @@ def boxes(locator):
     return locator.evaluate_all("all => all.map((each) => each.getBoundingClientRect().toJSON())")
 
 
+def test_a_slip_in_the_system_is_shown_with_the_answer(page, report):
+    report(sandwich(), BOARD | {"devices": [HOST, device(ops=["Matmul"])]})
+    expect(region(page, "Summary").locator(".warnings li").first).to_contain_text(
+        "did you mean 'MatMul'?"
+    )
+
+
 def test_the_answer_comes_first_and_nothing_is_fetched(page, report):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))

@@ -218,6 +218,12 @@ function notes(plan) {
       items.map((item) => h("li", item)),
     );
   return [
+    plan.warnings?.length > 0 &&
+      h(
+        "div.note.warnings",
+        h("b", "Check the system file. This plan takes it as written."),
+        firstFew(plan.warnings, 5, list),
+      ),
     plan.costs && h("p.note", aboutCosts(plan.costs)),
     !plan.runnable && h("p.note", `This plan cannot be run: ${plan.not_runnable_reason}.`),
     unbound && h("p.note", "Some input dimensions are unbound. Fixing them may open more devices."),
