@@ -12,12 +12,12 @@ from pydantic import (
     BaseModel,
     Discriminator,
     Field,
-    ModelWrapValidatorHandler,
     PrivateAttr,
     Tag,
     field_validator,
     model_validator,
 )
+from pydantic.functional_validators import ModelWrapValidatorHandler
 
 from partitioner.errors import suggest
 from partitioner.formats.documents import Dtype, Schema, only_version
