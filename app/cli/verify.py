@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated
 
 import typer
 
 import partitioner
+from partitioner.runtime.divergence import Verification
+from partitioner.runtime.reference import Comparison
+from partitioner.runtime.sensitivity import Sensitivity
 
 from .compiling import (
     check_flags,
@@ -45,26 +49,66 @@ def verify(
         values = made_up_inputs(compiled, running) if given is None else given
         result = partitioner.verify(compiled, values, tolerance=tolerance)
     note_fallbacks(result.fallbacks)
-    first, compared = result.first_divergence, counted(len(result.comparisons), "tensor")
     if as_json:
         print_json(result.to_dict())
-    elif first is None and result.gave_up:
-        say("The split model failed, and the host ran it whole: nothing is verified.", "bold")
-    elif first is None:
-        worst = max((comparison.error or 0 for comparison in result.comparisons), default=0)
-        steps = counted(len(compiled.plan.steps), "step")
-        say(f"Split into {steps}, it matches the unsplit model on {compared}.", "bold")
-        say(f"The largest difference is {worst:.1e} of a tensor's peak.")
     else:
-        how = first.note or f"by {first.error:.1e} of its peak, over {first.tolerance:.1e}"
-        where = f"Step {first.step} on {first.device} first diverges"
-        if first.step is None:
-            where = "Every step agrees, but folding or binding the shapes changes the model"
-        say(f"{where}, at {first.tensor!r}: {how}.", "bold")
-        say(f"{sum(not comparison.ok for comparison in result.comparisons)} of {compared} differ.")
-    if result.random and not as_json:
-        say(f"Not compared: {counted(len(result.random), 'tensor')} that are random.")
-    if result.fallbacks and not as_json:
-        say("What fell back ran on the host, and says nothing of the device that it was meant for.")
+        _print_verdict(result, len(compiled.plan.steps))
     if not result.ok:
         raise typer.Exit(1)
+
+
+def _print_verdict(result: Verification, step_count: int) -> None:
+    first, compared = result.first_divergence, counted(len(result.comparisons), "tensor")
+    steps = counted(step_count, "step")
+    if first is not None:
+        say(f"{_blame(first)}, at {first.tensor!r}: {_how_far(first)}.", "bold")
+        if first.sensitivity:
+            say(_movement(first, first.sensitivity))
+        say(f"{sum(not comparison.ok for comparison in result.comparisons)} of {compared} differ.")
+    elif result.gave_up:
+        say("The split model failed, and the host ran it whole: nothing is verified.", "bold")
+    elif result.sensitive:
+        within = "within the model's own sensitivity"
+        say(f"Split into {steps}, it matches the unsplit model on {compared}, {within}.", "bold")
+    else:
+        worst = max((comparison.error or 0 for comparison in result.comparisons), default=0)
+        say(f"Split into {steps}, it matches the unsplit model on {compared}.", "bold")
+        say(f"The largest difference is {worst:.1e} of a tensor's peak.")
+    if result.sensitive:
+        widest = max(result.sensitive, key=lambda each: each.error or math.inf)
+        assert widest.sensitivity is not None
+        say(f"The model is sensitive to rounding: {widest.tensor!r} differs ({_how_far(widest)}).")
+        say(_movement(widest, widest.sensitivity))
+        say(f"{counted(len(result.sensitive), 'tensor')} cannot be verified closer than that.")
+    if result.random:
+        say(f"Not compared: {counted(len(result.random), 'tensor')} that are random.")
+    if result.fallbacks:
+        say("What fell back ran on the host, and says nothing of the device that it was meant for.")
+
+
+def _blame(first: Comparison) -> str:
+    if first.step is not None:
+        alone = " from the host's run of that step on the same inputs" * first.isolated
+        return f"Step {first.step} on {first.device} first diverges{alone}"
+    if first.sensitivity and first.sensitivity.explains:
+        return "Every step agrees, but the model is too sensitive for this tolerance"
+    return "Every step agrees, but folding or binding the shapes changes the model"
+
+
+def _how_far(found: Comparison) -> str:
+    return found.note or f"by {found.error:.1e} of its peak, over {found.tolerance:.1e}"
+
+
+def _movement(found: Comparison, sensitivity: Sensitivity) -> str:
+    subject = "That step" if found.isolated else "The unsplit model"
+    size = "one ulp" if sensitivity.ulps == 1 else f"up to {sensitivity.ulps} ulps"
+    effect = (
+        "changes its shape"
+        if sensitivity.movement is None
+        else f"moves it by {sensitivity.movement:.1e} of its peak"
+    )
+    verdict = "explains" if sensitivity.explains else "does not explain"
+    return (
+        f"{subject} itself {effect} for {size} of change in its {sensitivity.perturbed}, "
+        f"which {verdict} the difference."
+    )
