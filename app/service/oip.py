@@ -15,6 +15,7 @@ from partitioner.dtypes import Array, dtype_of, numpy_dtype
 from partitioner.errors import InvalidInput, suggest
 from partitioner.formats.documents import Schema
 from partitioner.formats.limits import MAX_RANK
+from partitioner.graph import Graph, format_shape
 from partitioner.planning.plan import Record
 
 from .requests import Size
@@ -51,6 +52,8 @@ class RequestedOutput(Schema):
 
 class InferRequest(Schema):
     id: str | None = None
+    model_name: str | None = Field(default=None, description="Ignored: the path names the model.")
+    model_version: str | None = Field(default=None, description="Ignored likewise.")
     parameters: Parameters = None
     inputs: list[InferInput]
     outputs: list[RequestedOutput] | None = None
@@ -99,6 +102,38 @@ def decode_inputs(request: InferRequest, binary: memoryview) -> dict[str, Value]
     if binary:
         raise InvalidInput(f"the body has {len(binary)} bytes that belong to no input")
     return inputs
+
+
+def decode_raw(model: Graph, planned: Graph, content: bytes) -> dict[str, Value]:
+    """Triton's raw binary request: the one input's bytes, whose number must settle its shape."""
+    if len(model.inputs) != 1:
+        raise _not_raw(f"the model has {len(model.inputs)} inputs, not one")
+    operand = model.operands[model.inputs[0]]
+    name, dtype, shape = operand.name, str(operand.dtype), operand.shape
+    if operand.kind != "tensor" or dtype not in DATATYPES:
+        raise _not_raw(f"this protocol has no datatype for input {name!r}")
+    if shape is None or sum(not isinstance(dim, int) for dim in shape) > 1:
+        shape = planned.operands[name].shape
+    fixed = [dim for dim in shape or () if isinstance(dim, int)]
+    if shape is None or len(shape) - len(fixed) > 1:
+        raise _not_raw(f"input {name!r} has more than one free dimension; plan it with a shape")
+    if dtype == "string":  # one element, without its length before it
+        if math.prod(fixed) != 1:
+            raise _not_raw(f"it holds one text, and input {name!r} is {format_shape(shape)}")
+        content, free = _STRING_LENGTH.pack(len(content)) + content, 1
+    else:
+        slice_bytes = math.prod(fixed) * numpy_dtype(dtype).itemsize
+        free = len(content) // max(slice_bytes, 1)
+        if len(content) != slice_bytes * (1 if len(fixed) == len(shape) else free):
+            wanted = f"{DATATYPES[dtype]} {format_shape(shape)}"
+            raise _not_raw(f"its {len(content)} bytes do not fit input {name!r}, {wanted}")
+    sizes = [dim if isinstance(dim, int) else free for dim in shape]
+    given = InferInput(name=name, shape=sizes, datatype=DATATYPES[dtype])
+    return {name: _from_binary(given, memoryview(content))}
+
+
+def _not_raw(reason: str) -> InvalidInput:
+    return InvalidInput(f"Inference-Header-Content-Length: 0 makes a raw request, but {reason}")
 
 
 def encode_response(

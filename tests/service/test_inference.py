@@ -3,7 +3,7 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.service.serving import identity, ok, refused
+from tests.service.serving import counting_loop, identity, ok, refused
 from tests.support import parse_onnx
 
 X = np.array([[1, 2]], np.float32)
@@ -96,3 +96,68 @@ def test_binary_sizes_must_add_up(server, tiny):
         refused(server.post(place, content=content, headers=headers), 400, "invalid_input")
     nested = {"inputs": [{"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [[1, 2]]}]}
     assert ok(server.post(place, json=nested))["outputs"][0]["data"] == [7, 10]
+
+
+def test_kserves_client_names_the_model_in_the_body(server, tiny):
+    tensor = {"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [1, 2]}
+    request = {"id": "7", "model_name": "any", "model_version": "1", "inputs": [tensor]}
+    answer = ok(server.post(f"/v2/models/{tiny['id']}/infer", json=request))
+    assert (answer["model_name"], answer["outputs"][0]["data"]) == (tiny["id"], [7, 10])
+
+
+def test_the_configuration_is_tritons(server, client):
+    plan = server.plan(identity("string", (None, 3)), system="cpu")
+    config = client.get_model_config(plan["id"])
+    assert config == client.get_model_config(plan["id"], "1")
+    assert (config["name"], config["max_batch_size"]) == (plan["id"], 0)
+    assert config["input"] == [{"name": "x", "data_type": "TYPE_STRING", "dims": [-1, 3]}]
+    assert config["output"] == [{"name": "y", "data_type": "TYPE_STRING", "dims": [-1, 3]}]
+    for place in ("absent/config", f"{plan['id']}/versions/2/config"):
+        refused(server.get(f"/v2/models/{place}"), 404, "not_found")
+
+
+@pytest.mark.parametrize(
+    ("declared", "fields", "shape"),
+    [("float[]", {}, None), ("float[]", {"shape": "x=2,3"}, [-1, -1]), ("float", {}, [])],
+)
+def test_only_a_known_rank_is_reported(server, client, declared, fields, shape):
+    model = parse_onnx(f"g ({declared} x) => ({declared} y) {{y = Relu(x)}}")
+    name = server.plan(model, system="cpu", **fields)["id"]
+    metadata, config = client.get_model_metadata(name), client.get_model_config(name)
+    assert [tensor["shape"] for tensor in metadata["inputs"] + metadata["outputs"]] == [shape] * 2
+    assert [tensor["dims"] for tensor in config["input"] + config["output"]] == [shape] * 2
+
+
+def raw(server, plan, content):
+    headers = {"inference-header-content-length": "0"}
+    return server.post(f"/v2/models/{plan['id']}/infer", content=content, headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "declared", "planned", "values"),
+    [
+        ("float32", (1, 2), None, X),
+        ("int16", (2, None), None, np.arange(6, dtype=np.int16).reshape(2, 3)),
+        ("int16", (None, None), [3, 2], np.arange(6, dtype=np.int16).reshape(3, 2)),
+        ("uint8", (None,), None, np.array([], np.uint8)),
+        ("string", (1,), None, np.array(["é".encode()], object)),
+    ],
+)
+def test_a_raw_request_is_the_one_inputs_bytes(server, dtype, declared, planned, values):
+    shapes = {"x": planned} if planned else {}
+    plan = server.plan(identity(dtype, declared), system="cpu", shapes=shapes)
+    response = raw(server, plan, values[0] if dtype == "string" else values.tobytes())
+    length = int(response.headers["inference-header-content-length"])
+    result = triton.InferResult.from_response_body(response.content, header_length=length)
+    np.testing.assert_array_equal(result.as_numpy("y"), values, strict=True)
+
+
+def test_a_raw_request_must_settle_the_shape(server, tiny):
+    for plan, words in [
+        (tiny, "12 bytes do not fit"),
+        (server.plan(identity("int64"), system="cpu"), "12 bytes do not fit"),
+        (server.plan(identity("int8", (None, None)), system="cpu"), "more than one free"),
+        (server.plan(identity("string", (2,)), system="cpu"), "one text"),
+        (server.plan(counting_loop(), system="cpu"), "2 inputs"),
+    ]:
+        assert words in refused(raw(server, plan, bytes(12)), 400, "invalid_input")

@@ -43,7 +43,9 @@ class ServerMetadata(BaseModel):
 class TensorMetadata(BaseModel):
     name: str
     datatype: str
-    shape: list[int] = Field(description="-1 stands for a dynamic dimension.")
+    shape: list[int] | None = Field(
+        description="-1 stands for a dynamic dimension. Null if even the rank is unknown."
+    )
 
 
 class ModelMetadata(BaseModel):
@@ -54,6 +56,21 @@ class ModelMetadata(BaseModel):
     outputs: list[TensorMetadata]
 
 
+class TensorConfig(BaseModel):
+    name: str
+    data_type: str
+    dims: list[int] | None
+
+
+class ModelConfig(BaseModel):
+    name: str
+    platform: str
+    backend: str
+    max_batch_size: int = Field(description="0: shapes are whole, and requests are not batched.")
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
 class ModelReady(BaseModel):
     name: str
     ready: bool
@@ -61,7 +78,10 @@ class ModelReady(BaseModel):
 
 @router.post("/v2/models/{plan}/infer", **_INFER)
 async def infer(request: Request, plan: PlanKey) -> Response:
-    """JSON, or JSON followed by binary tensors, as `Inference-Header-Content-Length` divides it."""
+    """JSON, or JSON followed by binary tensors, as `Inference-Header-Content-Length` divides it.
+
+    A length of 0 makes a raw request, whose body is the bytes of the model's one input.
+    """
     service, length = service_of(request), request.headers.get(_JSON_LENGTH)
     plan_id, encoding = service.store.plan_id(plan), _accepted_encoding(request)
     if length is not None and not re.fullmatch("[0-9]{1,18}", length):
@@ -86,7 +106,7 @@ async def infer_version(request: Request, plan: PlanKey, version: str) -> Respon
 
 @router.get("/v2")
 async def server_metadata() -> ServerMetadata:
-    extensions = ["binary_tensor_data"]
+    extensions = ["binary_tensor_data", "model_configuration"]
     return ServerMetadata(name="hetplan", version=version("hetplan"), extensions=extensions)
 
 
@@ -109,6 +129,26 @@ async def version_metadata(request: Request, plan: PlanKey, version: str) -> Mod
     return await model_metadata(request, plan)
 
 
+@router.get("/v2/models/{plan}/config")
+async def model_config(request: Request, plan: PlanKey) -> ModelConfig:
+    """The metadata again, as Triton's model configuration."""
+    metadata = await model_metadata(request, plan)
+    return ModelConfig(
+        name=plan,
+        platform=metadata.platform,
+        backend=metadata.platform,
+        max_batch_size=0,
+        input=[_config(tensor) for tensor in metadata.inputs],
+        output=[_config(tensor) for tensor in metadata.outputs],
+    )
+
+
+@router.get("/v2/models/{plan}/versions/{version}/config")
+async def version_config(request: Request, plan: PlanKey, version: str) -> ModelConfig:
+    _check_version(version)
+    return await model_config(request, plan)
+
+
 @router.get("/v2/models/{plan}/ready")
 async def model_ready(request: Request, plan: PlanKey) -> ModelReady:
     store = service_of(request).store
@@ -129,12 +169,17 @@ def _check_version(version: str) -> None:
 
 
 def _metadata(tensor: dict[str, Any]) -> TensorMetadata:
-    shape = [None] if tensor["shape"] is None else tensor["shape"]
+    shape = tensor["shape"]
     return TensorMetadata(
         name=tensor["name"],
         datatype=DATATYPES.get(tensor["dtype"], "UNKNOWN"),
-        shape=[dim if isinstance(dim, int) else -1 for dim in shape],
+        shape=shape and [dim if isinstance(dim, int) else -1 for dim in shape],
     )
+
+
+def _config(tensor: TensorMetadata) -> TensorConfig:
+    kind = {"BYTES": "STRING", "UNKNOWN": "INVALID"}.get(tensor.datatype, tensor.datatype)
+    return TensorConfig(name=tensor.name, data_type=f"TYPE_{kind}", dims=tensor.shape)
 
 
 def _accepted_encoding(request: Request) -> str | None:

@@ -7,11 +7,13 @@ import zlib
 from partitioner.errors import InvalidInput
 
 from ..layout import Payload, content_of
-from ..oip import InferRequest, decode_inputs, encode_response
+from ..oip import InferRequest, decode_inputs, decode_raw, encode_response
 from ..requests import read_request
 from ..workbench import Workbench
 
 WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+# A raw request is answered with every output, as binary.
+_RAW = InferRequest(inputs=[], parameters={"binary_data_output": True})
 
 
 def infer(
@@ -29,10 +31,15 @@ def infer(
         raise InvalidInput(
             f"Inference-Header-Content-Length is {split}, and the body has {len(content)} bytes"
         )
-    request = read_request(InferRequest, content[:split])
-    inputs = decode_inputs(request, memoryview(content)[split:])
+    if json_length == 0:
+        compiled = bench.compiled(plan_id)
+        request, inputs = _RAW, decode_raw(compiled.model, compiled.graph, content)
+    else:
+        request = read_request(InferRequest, content[:split])
+        inputs = decode_inputs(request, memoryview(content)[split:])
+        compiled = bench.compiled(plan_id)
     wanted = [output.name for output in request.outputs or ()] or None
-    result = bench.compiled(plan_id).execute(inputs, outputs=wanted)
+    result = compiled.execute(inputs, outputs=wanted)
     for step in result.report.steps:
         bench.note_step(step)
     response, length = encode_response(model_name, request, result.outputs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from partitioner.graph import Graph, Operand
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.planner import plan_graph
 
+from ..describing import describe_model, describe_plan, describe_tensors, operands_of
 from ..errors import writing
 from ..layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
-from ..records import ModelInfo, PlanSummary, TensorInfo
 from ..requests import PlanChoices, PlanRequest, request_error
 from ..workbench import Workbench
 
@@ -49,15 +48,7 @@ def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None
 
 def inspect(bench: Workbench, staged: str, name: str) -> str:
     folder = Path(staged)
-    graph = bench.load(folder, name)
-    return ModelInfo(
-        id=graph.sha256,
-        name=graph.name,
-        size_bytes=sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()),
-        operations=len(graph.operations),
-        inputs=_described(_operands(graph, graph.inputs)),
-        outputs=_described(_operands(graph, graph.outputs)),
-    ).model_dump_json()
+    return describe_model(bench.load(folder, name), folder).model_dump_json()
 
 
 def plan(
@@ -78,51 +69,30 @@ def plan(
     context = {
         "model_id": model_id,
         "system": choices.system,
-        "inputs": [info.model_dump() for info in _described(_operands(model, model.inputs))],
-        "outputs": [info.model_dump() for info in _described(_outputs(model, graph))],
+        "inputs": [info.model_dump() for info in describe_tensors(_inputs(model, graph))],
+        "outputs": [info.model_dump() for info in describe_tensors(_outputs(model, graph))],
     }
     with writing():
         Path(staged, PLAN_FILE).write_bytes(made.to_json().encode())
         Path(staged, CONTEXT_FILE).write_text(json.dumps(context))
-    return PlanSummary(
-        id=plan_id,
-        name=choices.name,
-        model_id=model_id,
-        model=made.model.name,
-        system=made.system.name,
-        strategy=made.strategy,
-        objective=made.objective,
-        steps=len(made.steps),
-        devices=list(dict.fromkeys(step.device for step in made.steps)),
-        simulated=made.system.simulated,
-        estimate=made.estimate,
-        gap=made.gap,
-        runnable=made.runnable,
-    ).model_dump_json()
+    return describe_plan(made, plan_id, choices.name, model_id).model_dump_json()
+
+
+def _inputs(model: Graph, planned: Graph) -> list[Operand]:
+    return _as_declared(operands_of(planned, model.inputs), model)
 
 
 def _outputs(model: Graph, planned: Graph) -> list[Operand]:
-    """As they are at any shapes that the model takes, since a plan runs at all of those."""
-    inferred = _operands(planned, planned.outputs)
+    inferred = operands_of(planned, planned.outputs)
     if all(model.operands[name].shape == planned.operands[name].shape for name in model.inputs):
         return inferred
+    return _as_declared(inferred, model)
+
+
+def _as_declared(planned: list[Operand], model: Graph) -> list[Operand]:
+    """A plan runs at any shapes that its model takes, so it adds only unknown ranks."""
+    declared = operands_of(model, (operand.name for operand in planned))
     return [
-        replace(known, shape=declared.shape or (known.shape and (None,) * len(known.shape)))
-        for known, declared in zip(inferred, _operands(model, planned.outputs), strict=True)
-    ]
-
-
-def _operands(graph: Graph, names: Iterable[str]) -> list[Operand]:
-    return [graph.operands.get(name) or Operand(name) for name in dict.fromkeys(names)]
-
-
-def _described(operands: Iterable[Operand]) -> list[TensorInfo]:
-    return [
-        TensorInfo(
-            name=operand.name,
-            dtype=operand.dtype,
-            shape=None if operand.shape is None else list(operand.shape),
-            kind=operand.kind,
-        )
-        for operand in operands
+        replace(known, shape=stated.shape or (known.shape and (None,) * len(known.shape)))
+        for known, stated in zip(planned, declared, strict=True)
     ]
