@@ -16,7 +16,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from partitioner.errors import InvalidInput, TooLarge, suggest
 
 from ..service.errors import writing
-from ..service.layout import MODEL_FILE
+from ..service.layout import MODEL_FILE, RECORD_FILE
 from ..service.threads import in_thread
 from .bodies import MAX_DOCUMENT_BYTES, chunks, save
 
@@ -154,7 +154,7 @@ def _create_weight_file(folder: Path, filename: str) -> IO[bytes]:
     # Read the Windows way, which also catches what is absolute or climbs on POSIX.
     path = PureWindowsPath(filename)
     is_plain = 0 < len(path.parts) <= _MAX_FOLDER_DEPTH and not path.anchor and "\0" not in filename
-    if not is_plain or ".." in path.parts or path.parts[0].lower() == MODEL_FILE:
+    if not is_plain or ".." in path.parts or path.parts[0].lower() in (MODEL_FILE, RECORD_FILE):
         raise InvalidInput(
             "a weight file needs the name by which the model refers to it, within the model's "
             f"folder, not {filename!r:.200}"

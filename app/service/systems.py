@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from devices.loading import DEFAULT_SYSTEM, build_system, built_in_systems, read_system
 from devices.schema import DeviceSpec, SystemSpec
@@ -13,7 +13,8 @@ from partitioner.errors import InvalidSystem, suggest
 from partitioner.formats.documents import digest_of
 from partitioner.planning.plan import Record
 
-from .store import Store
+if TYPE_CHECKING:
+    from .store import Store
 
 MAX_THREADS = 16
 # Listed one by one, so that a field or a driver added later is refused until known to be safe.
