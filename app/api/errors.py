@@ -13,6 +13,8 @@ from partitioner.errors import HetplanError, InvalidInput, NotFound
 
 from ..service.results import json_bytes
 
+# The status that nginx logs for this, and that dashboards therefore know.
+CLIENT_GONE = 499
 # Whatever a client's model, system or inputs can cause is a 4xx.
 STATUSES = {
     **dict.fromkeys(("invalid_model", "invalid_system", "invalid_input"), 400),
@@ -24,6 +26,7 @@ STATUSES = {
     **dict.fromkeys(("no_plan", "not_runnable", "device_failed", "out_of_memory"), 422),
     **dict.fromkeys(("crashed", "timed_out"), 422),
     "busy": 429,
+    "abandoned": CLIENT_GONE,
     "storage_full": 507,
 }
 _HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}

@@ -1,4 +1,4 @@
-"""What every request passes through: its id, the site check, the log and the metrics."""
+"""What every request passes through: its id and client, the site check, log and metrics."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from partitioner.errors import HetplanError, TooLarge
 
+from ..service.clients import Client, current_client
 from ..service.errors import OUR_FAULT
 from ..service.metrics import Metrics
 from .access import SiteCheck
-from .errors import error_response
+from .errors import CLIENT_GONE, error_response
 from .logs import request_id
 
 _log = logging.getLogger("hetplan")
@@ -37,10 +38,17 @@ class Gate:
         identity = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
         request_id.set(identity)
 
+        async def disconnection() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        client = Client(disconnection)
+        current_client.set(client)
+
         async def send_marked(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status = message["status"]
+                status = CLIENT_GONE if client.gone else message["status"]
                 own = (b"x-request-id", identity.encode())
                 message["headers"] = [*message.get("headers", ()), own, *_HEADERS]
             await send(message)
@@ -57,6 +65,9 @@ class Gate:
             if not status:
                 await error_response(error)(scope, receive, send_marked)
         finally:
+            client.close()
+            if status == CLIENT_GONE:
+                self._metrics.note_abandoned(client.fate)
             self._record(scope, status, time.perf_counter() - started)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:

@@ -31,6 +31,12 @@ class TimedOut(UserError):
     code = "timed_out"
 
 
+class Abandoned(UserError):
+    """The client has gone, so only the log and the metrics hear of this."""
+
+    code = "abandoned"
+
+
 class Busy(HetplanError):
     code = "busy"
 

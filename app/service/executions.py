@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from partitioner.errors import BadState, HetplanError, NotFound
 
-from .errors import Busy, writing
+from .clients import check_wanted
+from .errors import Abandoned, Busy, writing
 from .layout import Layout, Payload, new_id
 from .pool import Pool
 from .process import Worker
@@ -20,6 +22,8 @@ from .tasks import running
 from .tasks.running import Action, Form
 from .threads import in_thread
 from .wire import Task, task
+
+R = TypeVar("R")
 
 
 @dataclass
@@ -51,7 +55,10 @@ class Executions:
         self._open[execution.id] = execution
         try:
             await in_thread(_keep, body, self._layout.execution_inputs(execution.id))
-            return execution.id, await self.state(execution.id, form)
+            state = await self.state(execution.id, form)
+            # Nobody would know its id, and so nobody would delete it.
+            check_wanted()
+            return execution.id, state
         except BaseException:
             self._drop(execution)
             raise
@@ -61,23 +68,23 @@ class Executions:
         return await self.read(execution_id, task(running.state, execution_id, plan_id, form))
 
     async def read(self, execution_id: str, reading: Task[bytes]) -> bytes:
-        async with self._restored(self._find(execution_id)) as worker:
-            return await worker.perform(reading, self._runners.seconds)
+        execution = self._find(execution_id)
+        async with self._restored(execution) as worker:
+            return await self._perform(worker, execution, reading)
 
     async def act(self, execution_id: str, action: Action, form: Form) -> bytes:
-        execution, seconds = self._find(execution_id), self._runners.seconds
+        execution = self._find(execution_id)
         async with self._restored(execution) as worker:
             try:
-                await worker.perform(task(running.act, execution_id, action), seconds)
+                await self._perform(worker, execution, task(running.act, execution_id, action))
             except HetplanError as error:
                 # A failed step changes the state too. One that took its worker down never happened.
-                if worker.alive and not isinstance(error, BadState):
+                if worker.alive and not isinstance(error, BadState | Abandoned):
                     execution.history.append(action)
                 raise
             execution.history.append(action)
-            return await worker.perform(
-                task(running.state, execution_id, execution.plan_id, form), seconds
-            )
+            reading = task(running.state, execution_id, execution.plan_id, form)
+            return await self._perform(worker, execution, reading)
 
     def close(self, execution_id: str) -> None:
         self._drop(self._find(execution_id))
@@ -101,7 +108,14 @@ class Executions:
 
     def _drop(self, execution: _Open) -> None:
         self._open.pop(execution.id, None)
+        if execution.worker:
+            execution.worker.holds.discard(execution.id)
         remove(self._layout.execution_inputs(execution.id))
+
+    async def _perform(self, worker: Worker, execution: _Open, work: Task[R]) -> R:
+        """Abandoned work goes on if stopping it would change another execution's values."""
+        others = worker.holds - {execution.id}
+        return await worker.perform(work, self._runners.seconds, stop=not others)
 
     @asynccontextmanager
     async def _restored(self, execution: _Open) -> AsyncIterator[Worker]:
@@ -111,13 +125,15 @@ class Executions:
             async with self._runners.lease(execution.plan_id, only=execution.worker) as worker:
                 execution.worker = worker
                 limit = self._settings.max_body_bytes
-                await worker.perform(
-                    task(
-                        running.restore, execution.id, execution.plan_id, execution.history, limit
-                    ),
-                    self._runners.seconds,
-                )
-                yield worker
+                arguments = execution.id, execution.plan_id, execution.history, limit
+                work = task(running.restore, *arguments)
+                is_random = await self._perform(worker, execution, work)
+                try:
+                    yield worker
+                finally:
+                    is_held = worker.alive and execution.id in self._open
+                    if is_held and is_random and execution.history:
+                        worker.holds.add(execution.id)
         finally:
             execution.users -= 1
             execution.used = time.monotonic()

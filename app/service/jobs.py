@@ -12,6 +12,7 @@ from typing import Any
 from partitioner.errors import BadState, HetplanError
 from partitioner.planning.options import Progress
 
+from .clients import current_client
 from .errors import OUR_FAULT, Busy, StorageFull, error_of
 from .layout import new_id
 from .records import Job
@@ -93,6 +94,8 @@ class Jobs:
         def advance(share: float) -> None:
             self._live[job.id] = job.model_copy(update={"state": "running", "progress": share})
 
+        # A task inherits the context of the request that began it.
+        current_client.set(None)
         try:
             async with self._turns:
                 result = await self._perform(job.kind, {**request, "id": job.id}, advance)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from .clients import Fate
 from .workbench import Usage
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
@@ -32,6 +34,11 @@ class Metrics:
             *("device", "simulated"),
         )
         self._fallbacks = counter("fallbacks", "Steps that the host took over.", "device")
+        self._abandoned = counter(
+            "abandoned_requests", "Requests whose client went, by what became of the work.", "work"
+        )
+        for fate in get_args(Fate):
+            self._abandoned.labels(fate)
         self._cache = {
             "hit": counter("cache_hits", "Plans and steps found prepared.", "cache"),
             "miss": counter("cache_misses", "Plans and steps that had to be prepared.", "cache"),
@@ -47,6 +54,9 @@ class Metrics:
     def note_request(self, method: str, route: str, status: int, seconds: float) -> None:
         self._requests.labels(method, route, status).inc()
         self._request_seconds.labels(route).observe(seconds)
+
+    def note_abandoned(self, fate: Fate) -> None:
+        self._abandoned.labels(fate).inc()
 
     def note_usage(self, usage: Usage) -> None:
         for device, simulated, wall_us, left in usage["steps"]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from partitioner.errors import HetplanError
 
+from .clients import watch_client, while_wanted
 from .errors import Busy
 from .process import Worker
 from .settings import Settings
@@ -21,9 +22,16 @@ _TIDY_AFTER_SECONDS = 2.0
 
 
 class Pool:
-    def __init__(self, workers: Sequence[Worker], seconds: float, settings: Settings) -> None:
+    def __init__(
+        self, new_worker: Callable[[], Worker], count: int, seconds: float, settings: Settings
+    ) -> None:
         """`seconds` is how long a task may take."""
-        self.workers, self.seconds, self._settings = workers, seconds, settings
+        self.workers = [new_worker() for _ in range(count)]
+        self.seconds, self._settings = seconds, settings
+        # Stopping a task ends its process. So while a worker holds executions that cannot be
+        # replayed exactly, a stand-in does its other tasks, under the same lease.
+        self._stand_ins = {worker: new_worker() for worker in self.workers}
+        self.processes = [*self.workers, *self._stand_ins.values()]
         # Each waits for one particular worker, or for any.
         self._waiting: dict[asyncio.Future[Worker], Worker | None] = {}
 
@@ -33,7 +41,11 @@ class Pool:
 
     async def perform(self, task: Task[R], about: str | None = None) -> R:
         async with self.lease(about) as worker:
-            return await worker.perform(task, self.seconds)
+            doer = self._stand_ins[worker] if worker.holds else worker
+            try:
+                return await doer.perform(task, self.seconds)
+            finally:
+                doer.last_used = time.monotonic()
 
     def check_capacity(self) -> None:
         if all(worker.busy for worker in self.workers):
@@ -44,6 +56,7 @@ class Pool:
         self, about: str | None = None, *, only: Worker | None = None, patient: bool = False
     ) -> AsyncIterator[Worker]:
         """`about` is a model's or a plan's id: a worker that holds it already is preferred."""
+        watch_client()
         free = [worker for worker in ([only] if only else self.workers) if not worker.busy]
         if free:
             worker = max(free, key=lambda w: (about in w.recent, w.alive, w.last_used))
@@ -61,25 +74,27 @@ class Pool:
 
     async def tidy(self) -> None:
         """Idle workers drop what has expired, and all but one stop once they are long unused."""
-        for worker in self.workers:
-            unused = time.monotonic() - worker.last_used
-            if worker.busy or not worker.alive or unused < _TIDY_AFTER_SECONDS:
+        for worker, process in [*((w, w) for w in self.workers), *self._stand_ins.items()]:
+            unused = time.monotonic() - process.last_used
+            if worker.busy or not process.alive or unused < _TIDY_AFTER_SECONDS:
                 continue
             worker.busy = True
             try:
-                if unused > self._settings.idle_timeout and sum(w.alive for w in self.workers) > 1:
-                    await worker.stop()
+                is_needed = process.holds or sum(each.alive for each in self.processes) == 1
+                if unused > self._settings.idle_timeout and not is_needed:
+                    await process.stop()
                 else:
                     with suppress(HetplanError):
-                        await worker.perform(task(idle), self.seconds)
+                        await process.perform(task(idle), self.seconds)
             finally:
                 self._release(worker)
 
     async def close(self) -> None:
-        await asyncio.gather(*(worker.stop() for worker in self.workers))
+        await asyncio.gather(*(process.stop() for process in self.processes))
 
     def _check_queue(self) -> None:
-        if len(self._waiting) >= self._settings.max_queue:
+        soon_free = sum(process.abandoned for process in self.processes)
+        if len(self._waiting) >= self._settings.max_queue + soon_free:
             raise Busy("every worker is busy, and the queue is full; try again shortly")
 
     async def _wait(self, only: Worker | None, patient: bool) -> Worker:
@@ -89,7 +104,7 @@ class Pool:
         self._waiting[turn] = only
         seconds = self._settings.queue_timeout
         try:
-            async with asyncio.timeout(None if patient else seconds):
+            async with asyncio.timeout(None if patient else seconds), while_wanted("dropped"):
                 return await turn
         except BaseException as error:
             self._waiting.pop(turn, None)

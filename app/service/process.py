@@ -9,15 +9,16 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 from partitioner.errors import HetplanError, OutOfMemory
 from partitioner.planning.options import Progress
 
-from .errors import OUR_FAULT, Busy, Crashed, TimedOut, error_of
+from .clients import Client, check_wanted, client_has_gone, current_client, while_wanted
+from .errors import OUR_FAULT, Abandoned, Busy, Crashed, TimedOut, error_of
 from .memory import resident_bytes
 from .wire import LENGTH, Task, decode_header, encode
 from .workbench import Usage, WorkerSettings
@@ -26,6 +27,8 @@ R = TypeVar("R")
 _log = logging.getLogger("hetplan")
 _START_TIMEOUT_SECONDS = 120
 _BUFFER_BYTES = 1 << 20
+# An abandoned task that ends within this costs less than a new process would.
+_GRACE_SECONDS = 1.0
 
 
 class Worker:
@@ -34,8 +37,12 @@ class Worker:
     def __init__(self, settings: WorkerSettings, report: Callable[[Usage], None]) -> None:
         self._settings, self._report = settings, report
         self._process: asyncio.subprocess.Process | None = None
-        self._over_memory = False
+        self._over_memory = self._preparing = self.working = False
+        self._client: Client | None = None
+        # Leased, be it working or between tasks.
         self.busy = False
+        # The executions in it whose values a replay could change.
+        self.holds: set[str] = set()
         self.last_used = 0.0
         # The models or plans that it is likely to hold, the latest last.
         self.recent: list[str] = []
@@ -49,15 +56,25 @@ class Worker:
     def resident_bytes(self) -> int:
         return resident_bytes(self._process.pid) if self._process and self.alive else 0
 
-    async def perform(self, task: Task[R], seconds: float, progress: Progress | None = None) -> R:
-        try:
+    @property
+    def abandoned(self) -> bool:
+        """Whether it has a task that nobody waits for."""
+        return self._client is not None and self._client.gone
+
+    async def perform(
+        self, task: Task[R], seconds: float, progress: Progress | None = None, stop: bool = True
+    ) -> R:
+        """With `stop`, the task is stopped if its client goes."""
+        check_wanted()
+        async with self._in_use():
             if not self.alive or self._reader.at_eof():
                 await self._start()
+        check_wanted()
+        async with (
+            self._in_use(),
+            while_wanted("stopped", _GRACE_SECONDS, lambda: stop and not self._preparing),
+        ):
             outcome, usage, *values = await self._exchange(task, seconds, progress)
-        except BaseException:
-            # Native code cannot be interrupted, so this is also how a task is cancelled.
-            await self.stop()
-            raise
         self.prepared, self.pool_bytes = usage["prepared"], usage["pool_bytes"]
         self._report(usage)
         if outcome == "bug":
@@ -67,6 +84,8 @@ class Worker:
             error = error_of(*values)
             if isinstance(error, OutOfMemory):  # the runtime's arena never gives memory back
                 await self.stop()
+            if isinstance(error, Abandoned):
+                check_wanted()
             raise error
         result: Any = tuple(values) if outcome == "tuple" else values[0]
         return result  # type: ignore[no-any-return]
@@ -79,11 +98,23 @@ class Worker:
 
     async def stop(self) -> None:
         process, self._process = self._process, None
-        self.recent, self.prepared, self.pool_bytes = [], 0, 0
+        self.recent, self.holds, self.prepared, self.pool_bytes = [], set(), 0, 0
         if process:
             _kill(process)
             self._writer.transport.abort()
             await process.wait()
+
+    @asynccontextmanager
+    async def _in_use(self) -> AsyncIterator[None]:
+        self._client, self._preparing, self.working = current_client.get(), False, True
+        try:
+            yield
+        except BaseException:
+            # Native code cannot be interrupted, so this is also how a task is cancelled.
+            await self.stop()
+            raise
+        finally:
+            self._client, self.working = None, False
 
     async def _start(self) -> None:
         await self.stop()
@@ -115,12 +146,21 @@ class Worker:
     async def _exchange(self, task: Task[R], seconds: float, progress: Progress | None) -> Any:
         try:
             async with asyncio.timeout(seconds):
-                for part in encode([task.name, *task.arguments]):
-                    self._writer.write(part)
-                while (message := await self._receive())[0] == "progress":
-                    if progress:
-                        progress(message[1])
-                return message
+                self._send([task.name, *task.arguments])
+                while True:
+                    match await self._receive():
+                        case ["progress", share]:
+                            if progress:
+                                progress(share)
+                        # Preparing is never stopped. Clients that give up sooner than it takes
+                        # would otherwise keep a plan from ever being ready.
+                        case ["preparing"]:
+                            self._preparing = True
+                        case ["prepared"]:
+                            self._preparing = False
+                            self._send([not client_has_gone()])
+                        case message:
+                            return message
         except TimeoutError:
             raise TimedOut(
                 f"the request was stopped after {seconds:g} s, the limit; the model may loop "
@@ -128,6 +168,10 @@ class Worker:
             ) from None
         except (EOFError, ConnectionError):
             raise await self._cause_of_death() from None
+
+    def _send(self, items: list[Any]) -> None:
+        for part in encode(items):
+            self._writer.write(part)
 
     async def _receive(self) -> list[Any]:
         read = self._reader.readexactly

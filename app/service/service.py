@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from partitioner.errors import HetplanError, InvalidSystem, NotFound
 from partitioner.formats.limits import ModelLimits
 from partitioner.planning.options import Progress
 
+from .clients import check_wanted
 from .errors import writing
 from .examples import EXAMPLES, Example
 from .executions import Executions
@@ -42,7 +44,13 @@ EXAMPLE_PLAN = "example"
 
 class Service:
     def __init__(self, settings: Settings, data_dir: Path) -> None:
-        self.settings, self.store, self.metrics = settings, Store(data_dir), Metrics()
+        limits = {
+            limit.name: getattr(settings, limit.name)
+            for limit in fields(ModelLimits)
+            if hasattr(settings, limit.name)
+        }
+        self.settings, self.metrics = settings, Metrics()
+        self.store = Store(data_dir, ModelLimits(**limits))
         self.layout = self.store.layout
         self.systems = Catalogue(settings.system or (), self.store)
         confinement = WorkerSettings(
@@ -50,23 +58,16 @@ class Service:
             memory_bytes=settings.worker_memory_bytes or machine_bytes() // 2,
             idle_timeout=settings.idle_timeout,
             max_prepared=settings.max_prepared,
-            limits={
-                limit.name: getattr(settings, limit.name)
-                for limit in fields(ModelLimits)
-                if hasattr(settings, limit.name)
-            },
+            limits=limits,
             trusted_systems=self.systems.trusted,
         )
 
-        def pool(count: int, seconds: float) -> Pool:
-            workers = [Worker(confinement, self.metrics.note_usage) for _ in range(count)]
-            return Pool(workers, seconds, settings)
-
-        self.planners = pool(settings.planners, settings.plan_timeout)
-        self.runners = pool(settings.runners, settings.run_timeout)
+        new_worker = partial(Worker, confinement, self.metrics.note_usage)
+        self.planners = Pool(new_worker, settings.planners, settings.plan_timeout, settings)
+        self.runners = Pool(new_worker, settings.runners, settings.run_timeout, settings)
         self.executions = Executions(self.runners, self.layout, settings)
         self.jobs = Jobs(self.store, settings, self._do_job)
-        self._workers = [*self.planners.workers, *self.runners.workers]
+        self._workers = [*self.planners.processes, *self.runners.processes]
         self._add_gauges()
 
     @asynccontextmanager
@@ -132,6 +133,8 @@ class Service:
         async with self.staging() as staged:
             work = task(planning.plan, str(staged), plan_id, model_id, name, choices.model_dump())
             summary = PlanSummary.model_validate_json(await self._think(work, model_id, progress))
+            # Its id would reach nobody, and its name would be taken when the client tries again.
+            check_wanted()
             await in_thread(self.store.add_plan, summary, staged)
 
     async def delete(self, table: Table, key: str, cascade: bool = False) -> None:
@@ -165,7 +168,7 @@ class Service:
 
     async def _watch_memory(self) -> None:
         for worker in self._workers:
-            if worker.busy:
+            if worker.working:
                 worker.enforce_memory_limit()
 
     async def _tidy(self) -> None:

@@ -8,7 +8,8 @@ import math
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
@@ -65,6 +66,7 @@ class StoredPlan:
 @dataclass
 class Stepping:
     controller: Controller
+    is_random: bool
     # How many of the execution's actions this controller has been through.
     actions: int = 0
     error: str | None = None
@@ -113,8 +115,13 @@ class Shelf(Generic[T]):
 
 
 class Workbench:
-    def __init__(self, settings: WorkerSettings, progress: Progress) -> None:
-        self.settings, self.progress = settings, progress
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        progress: Progress,
+        preparing: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.settings, self.progress, self._preparing = settings, progress, preparing
         self.layout, self.limits = Layout(Path(settings.root)), ModelLimits(**settings.limits)
         self.controllers: Shelf[Stepping] = Shelf()
         self._models: Shelf[Graph] = Shelf()
@@ -162,12 +169,13 @@ class Workbench:
         self._count("plan_hit" if compiled else "plan_miss")
         if compiled:
             return compiled
-        self._make_room()
-        stored = self.stored(plan_id)
-        compiled = compile_model(
-            stored.model, stored.system, plan=stored.plan, fallback=fallback, limits=self.limits
-        )
-        return self._compiled.put((plan_id, fallback), compiled, self.layout.plans / plan_id)
+        with self._preparing():
+            self._make_room()
+            stored = self.stored(plan_id)
+            compiled = compile_model(
+                stored.model, stored.system, plan=stored.plan, fallback=fallback, limits=self.limits
+            )
+            return self._compiled.put((plan_id, fallback), compiled, self.layout.plans / plan_id)
 
     def note_step(self, step: StepReport) -> None:
         left = step.planned_device if step.fell_back else None

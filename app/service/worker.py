@@ -12,13 +12,14 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from partitioner.errors import HetplanError, OutOfMemory, TooLarge
 
+from .errors import Abandoned
 from .wire import LENGTH, decode_header, encode
 from .workbench import Workbench, WorkerSettings
 
@@ -53,11 +54,19 @@ class _Channel:
             self._progress_due = time.monotonic() + _PROGRESS_EVERY_SECONDS
             self.send(["progress", float(share)])
 
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        self.send(["preparing"])
+        yield
+        self.send(["prepared"])
+        if self.receive() != [True]:
+            raise Abandoned("the client has gone")
+
 
 def main() -> None:
     channel, settings = _Channel(int(sys.argv[1])), WorkerSettings(**json.loads(sys.argv[2]))
     _confine(settings.memory_bytes)
-    bench = Workbench(settings, channel.progress)
+    bench = Workbench(settings, channel.progress, channel.preparing)
     with suppress(ConnectionError):
         channel.send(["ready"])
         while message := channel.receive():

@@ -14,6 +14,7 @@ from partitioner.errors import InvalidInput, NotFound
 from partitioner.formats.documents import validate
 from partitioner.planning.plan import Plan, PlanStep
 
+from ...service.clients import current_client
 from ...service.examples import EXAMPLES
 from ...service.layout import MODEL_FILE, PLAN_FILE, new_id
 from ...service.records import PlanSummary
@@ -85,6 +86,8 @@ async def create_plan(request: Request, job: AsJob = False) -> Response:
     """Plan a model, and store both. A body that is just a model is planned with the defaults."""
     service = service_of(request)
     service.planners.check_capacity()
+    if wants_job(request, job):  # it is wanted even if the client does not wait for its id
+        current_client.set(None)
     async with service.staging() as staged:
         upload = await receive_model(request, staged, _FIELDS)
         if upload.is_form:

@@ -10,6 +10,7 @@ from typing import Literal
 from partitioner import CompiledModel
 from partitioner.driver import Value
 from partitioner.errors import BadState, HetplanError, NotFound, NotRunnable
+from partitioner.formats.operators import RANDOM_TYPES
 from partitioner.graph import Graph
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.trace import chrome_trace
@@ -54,11 +55,14 @@ def run(bench: Workbench, plan_id: str, body: Payload, max_bytes: int, form: For
 
 def restore(
     bench: Workbench, execution_id: str, plan_id: str, history: list[Action], max_bytes: int
-) -> None:
-    """Have the execution's controller stand where its history leaves it, if it does not already."""
+) -> bool:
+    """Have the execution's controller stand where its history leaves it, if it does not already.
+
+    Gives whether the model may draw random numbers, which a replay draws anew.
+    """
     held = bench.controllers.get(execution_id)
     if held and held.actions == len(history):
-        return
+        return held.is_random
     bench.controllers.drop_stale()
     path = bench.layout.execution_inputs(execution_id)
     try:
@@ -67,12 +71,14 @@ def restore(
         raise NotFound("the execution has been deleted") from None
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = bench.compiled(plan_id, request.fallback)
-    stepping = Stepping(compiled.controller(_inputs(compiled, request, content, max_bytes)))
+    controller = compiled.controller(_inputs(compiled, request, content, max_bytes))
+    stepping = Stepping(controller, _is_random(compiled.graph))
     for action in history:
         with suppress(HetplanError):
             _act(stepping, action, None)
     stepping.actions = len(history)
     bench.controllers.put(execution_id, stepping, path)
+    return stepping.is_random
 
 
 def act(bench: Workbench, execution_id: str, action: Action) -> None:
@@ -110,6 +116,14 @@ def temporary(bench: Workbench, execution_id: str, name: str, form: Form) -> byt
 
 def trace(bench: Workbench, execution_id: str) -> bytes:
     return json_bytes(chrome_trace([_held(bench, execution_id).controller.report]))
+
+
+def _is_random(graph: Graph) -> bool:
+    """What an operation outside ONNX's own set does, a model's function say, is not known."""
+    return any(
+        op.type in RANDOM_TYPES or ":" in op.type or any(map(_is_random, op.bodies.values()))
+        for op in graph.operations
+    )
 
 
 def _held(bench: Workbench, execution_id: str) -> Stepping:
