@@ -18,7 +18,18 @@ from .access import SiteCheck, check_token
 from .common import service_of
 from .errors import handle_errors
 from .gate import Gate
-from .routes import analysis, executions, inference, jobs, models, operation, page, plans, systems
+from .routes import (
+    analysis,
+    backup,
+    executions,
+    inference,
+    jobs,
+    models,
+    operation,
+    page,
+    plans,
+    systems,
+)
 from .schema import add_body_schemas
 
 # All of these need the token.
@@ -31,6 +42,7 @@ ROUTERS = [
     systems.router,
     jobs.router,
     operation.router,
+    backup.router,
     page.router,
 ]
 _PROBLEM = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
