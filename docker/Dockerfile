@@ -11,7 +11,6 @@ COPY --from=build /opt/hetplan /opt/hetplan
 # A container is reached from outside, so the service asks for HETPLAN_TOKEN before it starts.
 ENV PATH="/opt/hetplan/bin:${PATH}" \
     HETPLAN_HOST=0.0.0.0 \
-    HETPLAN_PORT=8000 \
     HETPLAN_DATA_DIR=/data \
     ORT_DISABLE_TELEMETRY=1 \
     OPENVINO_TELEMETRY_OPTOUT=1
@@ -19,5 +18,6 @@ USER 10001
 WORKDIR /home/hetplan
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['HETPLAN_PORT']), timeout=4); c.request('GET', '/v2/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
+# Like `serve`, this passes over the tcp://… that a link named hetplan puts in HETPLAN_PORT.
+HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["python", "-c", "import http.client as h, os; p = os.environ.get('HETPLAN_PORT', ''); c = h.HTTPConnection('127.0.0.1', int(p) if p.isdigit() else 8000, timeout=4); c.request('GET', '/v2/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
 CMD ["hetplan", "serve"]

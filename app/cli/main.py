@@ -13,6 +13,7 @@ import typer
 from partitioner.errors import HetplanError, UserError
 
 from .advise import advise
+from .backup import backup, restore
 from .bench import bench
 from .compare import compare
 from .devices import devices
@@ -22,7 +23,7 @@ from .options import with_option_groups
 from .pack import pack
 from .plan import plan
 from .run import run
-from .serve import serve
+from .serve import forget_service_links, serve
 from .systems import systems
 from .terminal import note
 from .tune import tune
@@ -39,6 +40,8 @@ COMMANDS: list[Callable[..., None]] = [
     export,
     systems,
     serve,
+    backup,
+    restore,
     devices,
     tune,
     pack,
@@ -62,6 +65,7 @@ def _root(
     ] = False,
 ) -> None:
     """Split a neural network across devices, prove how good the split is, and run it."""
+    forget_service_links()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

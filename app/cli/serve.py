@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from partitioner.errors import InvalidInput
 
@@ -12,8 +13,7 @@ from .terminal import say
 
 def serve(settings: Settings) -> None:
     """Serve the HTTP API and the web page."""
-    if os.name != "posix":
-        raise InvalidInput("the service needs Linux or macOS; on Windows, use WSL or Docker")
+    require_posix()
     # Imported here, so that no other command waits for the web framework.
     from ..api.server import run_service
 
@@ -25,3 +25,17 @@ def serve(settings: Settings) -> None:
             say("Models and plans last until it stops; pass --data-dir to keep them.", "dim")
 
     run_service(settings, announce)
+
+
+def require_posix() -> None:
+    if os.name != "posix":
+        raise InvalidInput("the service needs Linux or macOS; on Windows, use WSL or Docker")
+
+
+def forget_service_links() -> None:
+    """Kubernetes and Docker's links set NAME_PORT=tcp://… for each service that can be reached.
+
+    One named hetplan thereby sets a variable of ours, to a port that need not be this process's.
+    """
+    if re.match("(tcp|udp|sctp)://", os.environ.get("HETPLAN_PORT", "")):
+        del os.environ["HETPLAN_PORT"]
