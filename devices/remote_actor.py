@@ -6,10 +6,12 @@ import pickle
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from devices.registry import create_driver
+from devices.remote_lane import lane_of
 from devices.remote_parcel import unpack
 from devices.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value
@@ -31,18 +33,30 @@ class _Step:
 
 
 class DeviceActor:
-    """Dask calls an actor from one thread, so the driver need not be thread-safe."""
+    """The driver is only ever entered from its lane's thread, so it need not be thread-safe."""
 
     def __init__(self, spec: Mapping[str, Any], client_version: str) -> None:
         if client_version != version("hetplan"):
             raise DeviceFailed(
                 f"the worker has hetplan {version('hetplan')}, not {client_version} like its client"
             )
-        self._driver = create_driver(DeviceSpec.model_validate(spec))
+        self._spec = DeviceSpec.model_validate(spec)
+        self._lane = lane_of(self._spec.model_dump_json())
         self._steps: dict[int, _Step] = {}
         self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
 
-    def call(self, request: bytes) -> bytes:
+    # Dask runs a coroutine on the worker's event loop, and not on the thread that all actors share.
+    async def call(self, request: bytes, timeout_s: float) -> bytes:
+        try:
+            answer: bytes = await self._lane.call(partial(self._answer, request), timeout_s)
+        except DeviceFailed as error:
+            return pickle.dumps(error)
+        return answer
+
+    async def tell(self, request: bytes) -> None:
+        self._lane.post(partial(self._answer, request))
+
+    def _answer(self, request: bytes) -> bytes:
         """Pickled by us, since Dask would turn tuples into lists and rebuild arrays by its rules.
 
         An error is an answer like any other, so that the client can tell it from a lost worker.
@@ -52,12 +66,15 @@ class DeviceActor:
             return pickle.dumps(getattr(self, f"_{method}")(*arguments), pickle.HIGHEST_PROTOCOL)
         except HetplanError as error:
             return pickle.dumps(error)
-        except Exception as error:
+        except BaseException as error:  # a driver's `sys.exit` must not end the lane
             return pickle.dumps(DeviceFailed(describe(error)))
 
-    def __del__(self) -> None:
-        for number in list(getattr(self, "_steps", ())):
-            self._close(number)
+    def _start(self) -> None:
+        self._driver = create_driver(self._spec)
+        if not self._driver.thread_safe:
+            # System files that differ in other fields may still describe this one device.
+            self._lane = lane_of(self._driver.identity)
+        weakref.finalize(self, self._lane.post, partial(_close_all, self._steps)).atexit = False
 
     def _refusals(self, graph: bytes, options: PrepareOptions) -> dict[str, Sequence[Refusal]]:
         return dict(self._driver.refusals(unpack(graph, {}), options))
@@ -86,4 +103,10 @@ class DeviceActor:
     def _close(self, number: int) -> None:
         step = self._steps.pop(number, None)
         if step and step.prepared:
+            step.prepared.close()
+
+
+def _close_all(steps: Mapping[int, _Step]) -> None:
+    for step in steps.values():
+        if step.prepared:
             step.prepared.close()

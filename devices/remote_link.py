@@ -17,6 +17,7 @@ import distributed
 from pydantic import Field, model_validator
 
 from devices.remote_actor import DeviceActor
+from devices.remote_lane import STILL_BUSY, no_answer
 from partitioner.errors import DeviceFailed, HetplanError
 from partitioner.formats.documents import Schema
 from partitioner.runtime.program import describe
@@ -64,6 +65,10 @@ _clients: dict[tuple[str, Tls | None], Any] = {}
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
+class _NoAnswer(DeviceFailed):
+    pass
+
+
 class Connection:
     """One actor's life. Dask ends the actor when nothing refers to this any more."""
 
@@ -73,6 +78,8 @@ class Connection:
         with _lock:
             self.address = _choose(workers, options)
             self._broken = False
+            # A call that timed out here. A worker that is frozen cannot say so itself.
+            self._unanswered: Any = None
             _connections.add(self)
         self._label = f"worker {workers[self.address]['name']!r}"
         # The scheduler lists a machine that has lost its power for minutes more.
@@ -85,15 +92,20 @@ class Connection:
             actor=True,
             workers=[self.address],
         )
-        if error := self._wait(
-            self._future.exception,
-            options.run_timeout_s + options.connect_timeout_s,
-            lambda: self.address in _workers(client, options),
-        ):
-            raise DeviceFailed(f"{self._label} cannot start the driver: {describe(error)}")
-        # An actor's handle binds to the current client, which may be the application's own.
-        with client.as_current():
-            self._actor = distributed.Actor(DeviceActor, self.address, self._future.key)
+        starting_s = options.run_timeout_s + options.connect_timeout_s
+        try:
+            if error := self._wait(
+                self._future.exception,
+                starting_s,
+                lambda: self.address in _workers(client, options),
+            ):
+                raise DeviceFailed(describe(error))
+            # An actor's handle binds to the current client, which may be the application's own.
+            with client.as_current():
+                self._actor = distributed.Actor(DeviceActor, self.address, self._future.key)
+            self.call(starting_s, "start")
+        except HetplanError as error:
+            raise DeviceFailed(f"{self._label} cannot start the driver: {error}") from error
 
     @property
     def alive(self) -> bool:
@@ -101,10 +113,16 @@ class Connection:
         return not self._broken and (future.status, future.client.status) == ("finished", "running")
 
     def call(self, timeout_s: float, method: str, *arguments: object) -> Any:
+        """A time-out does not end the connection: the steps are still prepared when it answers."""
+        if (unanswered := self._unanswered) is not None and not unanswered.done():
+            raise DeviceFailed(STILL_BUSY)
         request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
         try:
-            pending = self._actor.call(request)
+            pending = self._actor.call(request, timeout_s)
             answer = pickle.loads(self._wait(pending.result, timeout_s, lambda: self.alive))
+        except _NoAnswer as error:
+            self._unanswered = pending
+            raise DeviceFailed(str(error)) from None
         except Exception as error:
             self._broken = True
             raise DeviceFailed(f"{self._label} was lost: {describe(error)}") from error
@@ -116,7 +134,7 @@ class Connection:
         """Never waits, so that the garbage collector may call it."""
         with contextlib.suppress(Exception):
             if self.alive:
-                self._actor.call(pickle.dumps((method, arguments)))
+                self._actor.tell(pickle.dumps((method, arguments)))
 
     @staticmethod
     def _wait(result: Callable[..., Any], timeout_s: float, is_there: Callable[[], bool]) -> Any:
@@ -127,7 +145,7 @@ class Connection:
             if not is_there():
                 raise DeviceFailed("it has left the cluster")
             if time.monotonic() > deadline:
-                raise DeviceFailed(f"it gave no answer in {timeout_s:g} s")
+                raise _NoAnswer(no_answer(timeout_s))
 
 
 class Link:

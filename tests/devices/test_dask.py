@@ -2,14 +2,17 @@ import gc
 import pickle
 import runpy
 import shutil
+import signal
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from devices.conformance import check_driver
+from devices.remote_lane import STILL_BUSY
 from partitioner import PreparedCache, compile_model, load_model
 from partitioner.errors import DeviceFailed, InvalidSystem
 from partitioner.tuning import tune
@@ -79,7 +82,7 @@ def test_a_resource_chooses_the_worker_whose_driver_runs_vendor_operations(clust
         lambda dask_worker: [
             dask_worker.name
             for actor in dask_worker.state.actors.values()
-            if actor._driver.spec.driver == "acme"
+            if actor._spec.driver == "acme"
         ],
     )
     assert sorted(holders) == [[], ["right"]]
@@ -115,7 +118,7 @@ def _weights_held():
     return lambda dask_worker: sum(
         len(actor._held)
         for actor in dask_worker.state.actors.values()
-        if actor._driver.spec.ops == ["MatMul"]
+        if actor._spec.ops == ["MatMul"]
     )
 
 
@@ -166,6 +169,56 @@ def test_a_worker_that_fails_or_hangs_costs_one_run(cluster, tmp_path):
     assert "no answer in 1 s" in causes(compiled)[0]
     flag.unlink()
     eventually(lambda: not causes(compiled))
+
+
+def test_a_stuck_step_holds_up_neither_its_neighbours_nor_the_next_run(cluster, tmp_path):
+    flag, patient = tmp_path / "wait", {"worker": "left", "run_timeout_s": 600}
+    stuck = behind_a_trapdoor(cluster, flag, worker="left", run_timeout_s=1)
+    # With an actor of its own, as another process would have.
+    same_device = behind_a_trapdoor(cluster, flag, **patient)
+    neighbour = behind_a_trapdoor(cluster, tmp_path / "never", **patient)
+    flag.touch()
+    try:
+        with ThreadPoolExecutor(2) as threads:
+            first = threads.submit(causes, stuck)
+            eventually(flag.read_text)
+            queued = threads.submit(causes, same_device)
+            assert causes(neighbour) == []
+            assert first.result(120) == ["it gave no answer in 1 s"]
+            assert queued.result(120) == [STILL_BUSY]
+        assert causes(stuck) == causes(same_device) == [STILL_BUSY]
+        assert causes(neighbour) == []
+        assert causes(behind_a_trapdoor(cluster, tmp_path / "new", **patient)) == []
+        assert STILL_BUSY in causes(behind_a_trapdoor(cluster, flag, worker="left"))[0]
+    finally:
+        flag.unlink()
+    eventually(lambda: not causes(stuck) and not causes(same_device))
+
+
+def test_a_frozen_worker_costs_one_run_and_keeps_its_steps(cluster, tmp_path, monkeypatch):
+    compiled = behind_a_trapdoor(cluster, tmp_path / "never", worker="left", run_timeout_s=1)
+    monkeypatch.setattr("devices.remote._RemoteStep._prepare", None)
+    cluster.processes["left"].send_signal(signal.SIGSTOP)
+    try:
+        assert causes(compiled) == ["it gave no answer in 1 s"]
+        assert causes(compiled) == [STILL_BUSY]
+    finally:
+        cluster.processes["left"].send_signal(signal.SIGCONT)
+    eventually(lambda: not causes(compiled))
+
+
+def test_a_devices_thread_ends_with_its_last_client(cluster, tmp_path):
+    def lanes():
+        return {each.native_id for each in threading.enumerate() if each.name == "hetplan-lane"}
+
+    before = set().union(*on_workers(cluster, lanes))
+    system = remote(cluster.address, {"description": str(tmp_path)}, worker="left")
+    compiled = far_first(MODEL, system, cache=PreparedCache(max_idle=0), fallback=False)
+    assert causes(compiled) == []
+    (own,) = set().union(*on_workers(cluster, lanes)) - before
+    del compiled, system
+    gc.collect()
+    eventually(lambda: own not in set().union(*on_workers(cluster, lanes)))
 
 
 @pytest.mark.parametrize(
