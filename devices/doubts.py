@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from devices.near_misses import is_known, types_meant
-from devices.schema import DeviceSpec, SystemSpec
+from devices.near_misses import attributes_of, is_known, types_meant
+from devices.schema import Constraints, DeviceSpec, SystemSpec
 from partitioner.driver import Doubt
+from partitioner.errors import suggest
 from partitioner.formats.documents import place_of
 
 _MOST_DOUBTS = 100
@@ -56,6 +58,16 @@ def _about_device(device: DeviceSpec, place: str) -> Iterator[Doubt]:
             f"{place}.ops: it is empty (null), so the device takes every type; list its types, "
             "or leave `ops` out"
         )
+    if device.performance and not device.performance.model_dump(exclude_none=True):
+        yield Doubt(
+            f"{place}.performance: it has no class, so the device takes nothing; give one, "
+            "or leave `performance` out for ratios of 1"
+        )
+    if device.constraints:
+        yield from _about_constraints(device.constraints, None, f"{place}.constraints")
+    for op_type, own in device.ops.items() if isinstance(device.ops, dict) else ():
+        if own:
+            yield from _about_constraints(own, op_type, f"{place}.ops.{op_type}")
     # A `dask` device holds the options of another driver.
     options: Any = device.options
     while isinstance(options, Mapping):
@@ -64,6 +76,28 @@ def _about_device(device: DeviceSpec, place: str) -> Iterator[Doubt]:
             if isinstance(options.get(name), bool):
                 yield _boolean(f"{place}.{name}", options[name])
         options = options.get("options")
+
+
+def _about_constraints(rules: Constraints, op_type: str | None, place: str) -> Iterator[Doubt]:
+    for field in ("dtypes", "spatial_dims"):
+        if getattr(rules, field) == []:
+            yield Doubt(
+                f"{place}.{field}: it is empty, so it allows nothing; leave it out to allow all"
+            )
+    known = attributes_of(op_type) if op_type and rules.attributes else None
+    for name, allowed in (rules.attributes or {}).items():
+        if known is not None and name not in known:
+            yield Doubt(
+                f"{place}.attributes: {op_type} has no attribute {name!r:.200}, so this limits "
+                f"nothing{suggest(name[:200], sorted(known))}"
+            )
+        for choice in allowed:
+            for value in choice if isinstance(choice, list) else [choice]:
+                if isinstance(value, str) and re.fullmatch(r"[\w.-]+( +[\w.-]+)+", value):
+                    yield Doubt(
+                        f"{place}.attributes.{name:.200}: {value!r:.200} counts as one value; "
+                        "is a comma missing?"
+                    )
 
 
 def _boolean(place: str, value: bool) -> Doubt:

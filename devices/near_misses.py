@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from partitioner.formats.operators import find_schema, known_types, split_type
 
@@ -32,9 +32,24 @@ def types_meant(written: str) -> list[str]:
     if same := _by_spelling().get(_spelling(written)):
         return [same]
     pieces = re.findall(r"\w[\w.:]*", written)
-    if len(pieces) > 1 and any(map(is_known, pieces)) and re.search(r"[\s,;]", written):
+    if len(pieces) > 1 and re.search(r"[\s,;]", written):
         return [piece if is_known(piece) else _nearest(piece) or piece for piece in pieces]
+    # Another mark in the comma's place.
+    if len(pieces := re.findall(r"[^\W_]+", written)) > 1 and all(map(is_known, pieces)):
+        return pieces
     return _run_together(written) or list(filter(None, [_nearest(written)]))
+
+
+@lru_cache(maxsize=1024)
+def attributes_of(op_type: str) -> frozenset[str] | None:
+    """Those that it has in any opset. None if ONNX does not define it."""
+    if not is_known(op_type) or split_type(op_type)[0]:
+        return None
+    names: set[str] | None = None
+    version = _NEWEST_OPSET[""]
+    while schema := find_schema(op_type, {"": version}):
+        names, version = {*(names or ()), *schema.attributes}, schema.since_version - 1
+    return None if names is None else frozenset(names)
 
 
 def _spelling(name: str) -> str:
@@ -102,6 +117,7 @@ def _nearest(written: str) -> str | None:
 
 def _goes_on(name: str, position: int) -> bool:
     """Whether its last word spans this position."""
+    name = re.sub(r"[123][dD]$", "", name)
     return name.isalpha() and name[position:].islower()
 
 

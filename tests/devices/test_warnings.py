@@ -18,17 +18,20 @@ from tests.planning.test_nested import NPU, one_if
 from tests.service.serving import TINY, board
 from tests.support import device, hetplan, system_of
 
+JOINED = ("Conv Relu", "ConvRelu", "conv relu", "Conv.Relu", "Conv/Relu", "Conv - Relu")
+
 
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
         *((slip, "'MatMul'?") for slip in ("Matmul", "matmul", "Mat Mul", "MatMul,", "MatMull")),
         *((slip, "'Conv'?") for slip in ("Cnov", "Conv2d", "Convolution", "ai.onnx:Conv")),
-        *((slip, "'Conv' and 'Relu', with a comma") for slip in ("Conv Relu", "ConvRelu")),
+        *((slip, "'Conv' and 'Relu', with a comma") for slip in JOINED),
+        ("acme:Clip acme:Blur", "'acme:Clip' and 'acme:Blur'"),
         ("Conv, Rleu", "'Conv' and 'Relu'"),
         ("MatMulAddRelu", "'MatMul' and 'Add' and 'Relu'"),
         ("AvgPool", "'AveragePool'"),
-        ("MaxPooling", "'MaxPool'"),
+        ("MaxPooling2D", "'MaxPool'"),
         ("LayerNorm", "'LayerNormalization'"),
         ("FusedConv", "'com.microsoft:FusedConv'"),
         ("com.microsft:FusedConv", "'com.microsoft:FusedConv'"),
@@ -58,6 +61,32 @@ def test_an_empty_ops(ops, effect):
     (warning,) = system_of(device() | {"ops": ops}).warnings
     assert "ops: it is empty" in warning
     assert f"takes {effect}" in warning
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ("performance: {}", "performance: it has no class, so the device takes nothing"),
+        ("constraints: {dtypes: []}", "constraints.dtypes: it is empty"),
+        ("ops: {Conv: {spatial_dims: []}}", "ops.Conv.spatial_dims: it is empty"),
+        ("ops: {Conv: {attributes: {stride: [[1, 1]]}}}", "did you mean 'strides'?"),
+        ("ops: {Conv: {attributes: {strides: [[1 1]]}}}", "'1 1' counts as one value"),
+        ("constraints: {attributes: {mode: [linear nearest]}}", "is a comma missing?"),
+    ],
+)
+def test_slips_in_what_a_device_allows(fields, said):
+    text = f"host: d\ndevices: [{{name: d, driver: simulated, {fields}}}]"
+    (warning,) = load_system(text.encode()).warnings
+    assert said in warning
+
+
+def test_attributes_of_older_opsets_and_of_vendors_earn_none():
+    ops = {
+        "Squeeze": {"attributes": {"axes": [[0]]}},
+        "Einsum": {"attributes": {"equation": ["ij, jk -> ik"]}},
+        "acme:Blur": {"attributes": {"radius": [1]}},
+    }
+    assert system_of(device(ops=ops)).warnings == []
 
 
 @pytest.mark.parametrize(
