@@ -217,8 +217,13 @@ def test_a_devices_thread_ends_with_its_last_client(cluster, tmp_path):
     assert causes(compiled) == []
     (own,) = set().union(*on_workers(cluster, lanes)) - before
     del compiled, system
-    gc.collect()
-    eventually(lambda: own not in set().union(*on_workers(cluster, lanes)))
+
+    def has_ended():
+        # Closing the steps leaves garbage of its own, for a later collection.
+        gc.collect()
+        return own not in set().union(*on_workers(cluster, lanes))
+
+    eventually(has_ended)
 
 
 @pytest.mark.parametrize(
