@@ -67,7 +67,7 @@ class InputReader:
         return ImageReader(operand, self._image_options)
 
     def _only_input(self, what: str) -> str:
-        names = self._model.inputs
+        names = [name for name in self._model.inputs if name not in self._model.defaults]
         if len(names) != 1:
             raise InvalidInput(
                 f"{what} holds one tensor, and the model has {len(names)} inputs "
@@ -85,7 +85,8 @@ class InputReader:
         return document
 
     def _typed(self, name: str, array: Value) -> Value:
-        dtype = self._model.operands[name].dtype if name in self._model.inputs else None
+        can_be_fed = name in self._model.inputs or name in self._model.overridable
+        dtype = self._model.operands[name].dtype if can_be_fed else None
         if dtype in (None, "string", dtype_of(array)):
             return array
         if not self._cast:

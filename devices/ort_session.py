@@ -9,16 +9,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from devices.ort_lending import with_lent_weights
 from devices.ort_prepared import OrtPrepared, to_ort_value
+from partitioner.dtypes import fills_whole_bytes
 from partitioner.errors import NotRunnable
+from partitioner.formats.doubtful_shapes import is_safer_without_shapes
 from partitioner.formats.evaluation import runtime_message
-from partitioner.formats.onnx_writer import write_onnx
+from partitioner.formats.onnx_writer import OnnxModel, memory_location, write_onnx
+from partitioner.formats.weights import stored_content
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us
-from partitioner.rewriting import nested_graphs
+from partitioner.rewriting import misleads_inference
 
 CPU_PROVIDER = "CPUExecutionProvider"
 # Each session starts threads of its own, so a small step gets only as many as it can use.
@@ -42,23 +46,19 @@ def open_session(
     graph, lent = with_lent_weights(sub_model) if on_cpu else (sub_model, {})
     # Given shapes, the runtime's inference rejects some things that its kernels take, checks every
     # branch, even one that those shapes rule out, and builds on the few shapes that it gets wrong.
-    misled = on_cpu and any(
-        inner.operands[name].defies_inference
-        for inner in nested_graphs(graph)
-        for name in inner.producers
-    )
-    for with_shapes in (False,) if misled else (True, False):
+    misled = on_cpu and misleads_inference(graph)
+    for with_shapes in (False,) if misled and is_safer_without_shapes(graph) else (True, False):
         model = write_onnx(graph, with_shapes=with_shapes)
         options = _session_options(_useful_threads(sub_model, threads))
         if on_cpu:
             # Static shapes unlock this fusion, whose kernel is slower than the two it replaces.
-            options.add_session_config_entry(_DISABLED_OPTIMISERS, "SkipLayerNormFusion")
+            # The runtime's folding would take a Shape from what it has inferred.
+            disabled = "SkipLayerNormFusion" + ";ConstantFolding" * misled
+            options.add_session_config_entry(_DISABLED_OPTIMISERS, disabled)
         if configure:
             configure(options)
-        values = {name: to_ort_value(weights.array()) for name, weights in model.external.items()}
-        if values:
-            # The session copies them, so ours can go.
-            options.add_external_initializers(list(values), [v.value for v in values.values()])
+        # The session copies them, so ours can go once it is open.
+        _supplied = _supply_weights(options, model, graph)
         try:
             session = onnxruntime.InferenceSession(
                 model.content, options, list(providers), enable_fallback=False
@@ -68,6 +68,24 @@ def open_session(
         else:
             return OrtPrepared(session, sub_model, lent)
     raise NotRunnable(runtime_message(failure)) from failure
+
+
+def _supply_weights(options: Any, model: OnnxModel, graph: Graph) -> object:
+    """Gives what must stay alive while the session opens."""
+    values, packed = {}, {}
+    for position, (name, weights) in enumerate(model.external.items()):
+        if fills_whole_bytes(graph.operands[name].dtype):
+            values[name] = to_ort_value(weights.array())
+        else:  # no array has their layout, so they go as a file's bytes
+            packed[memory_location(position)] = np.frombuffer(stored_content(weights), np.uint8)
+    if values:
+        options.add_external_initializers(list(values), [v.value for v in values.values()])
+    if packed:
+        sizes = [content.size for content in packed.values()]
+        options.add_external_initializers_from_files_in_memory(
+            list(packed), list(packed.values()), sizes
+        )
+    return values, packed
 
 
 def _useful_threads(sub_model: Graph, allowed: int | None) -> int | None:

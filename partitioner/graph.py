@@ -26,6 +26,8 @@ class Weights(Protocol):
 
     def array(self) -> Array: ...
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True, slots=True)
 class Operand:
@@ -125,6 +127,12 @@ class Graph:
     # Operator set versions by domain; "" is ONNX's own.
     opsets: Mapping[str, int] = field(default_factory=dict)
     sha256: str = ""
+    # The model's own keys and values, such as a recogniser's characters.
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The constants that the file lists as inputs too, each as it is declared there.
+    overridable: Mapping[str, Operand] = field(default_factory=dict, repr=False)
+    # For those that were made inputs: the value to take when the caller gives none.
+    defaults: Mapping[str, Weights] = field(default_factory=dict, repr=False)
     # Of a body: the last of its inputs, which come from the enclosing graph by name.
     captured: tuple[str, ...] = ()
     # Of a sub-model: the constants that the rest of the model reads too.
@@ -171,6 +179,7 @@ class Graph:
         return replace(
             self,
             captured=(),
+            defaults={},
             shared_constants=frozenset(
                 name
                 for name, count in read_here.items()

@@ -41,6 +41,15 @@ def nested_graphs(graph: Graph) -> Iterator[Graph]:
             yield from nested_graphs(body)
 
 
+def misleads_inference(graph: Graph) -> bool:
+    """Whether a runtime that is told the inputs' sizes may infer wrong ones from them."""
+    return any(
+        inner.operands[name].defies_inference
+        for inner in nested_graphs(graph)
+        for name in inner.producers
+    )
+
+
 def with_weights(graph: Graph, weights_of: Callable[[Operand], Weights | None]) -> Graph:
     """The graph with each constant's values replaced, in its bodies too."""
     operands = {
@@ -54,6 +63,58 @@ def with_weights(graph: Graph, weights_of: Callable[[Operand], Weights | None]) 
         for op in graph.operations
     )
     return replace(graph, operands=operands, operations=operations)
+
+
+def with_inputs(model: Graph, names: Iterable[str]) -> Graph:
+    """The model with its overridable constants among `names` as inputs that have defaults."""
+    fed = {
+        name: model.overridable[name]
+        for name in names
+        if name in model.overridable and name not in model.inputs
+    }
+    if not fed:
+        return model
+
+    def rewritten(graph: Graph) -> Graph:
+        operations = tuple(
+            with_bodies(op, {key: as_body(rewritten(body)) for key, body in op.bodies.items()})
+            if op.bodies
+            else op
+            for op in graph.operations
+        )
+        operands = {name: fed.get(name, operand) for name, operand in graph.operands.items()}
+        return replace(graph, operands=operands, operations=operations)
+
+    added = [name for name in model.overridable if name in fed]
+    defaults = {name: data for name in added if (data := model.operands[name].data)}
+    return replace(
+        rewritten(model), inputs=(*model.inputs, *added), defaults={**model.defaults, **defaults}
+    )
+
+
+def with_constants_renamed(graph: Graph, renamed: Mapping[str, Operand]) -> Graph:
+    """Operations, in bodies too, read these constants in place of the ones named."""
+
+    def new(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(renamed[name].name if name in renamed else name for name in names)
+
+    def rewritten(graph: Graph, outputs: tuple[str, ...]) -> Graph:
+        if renamed.keys().isdisjoint(graph.operands):
+            return graph
+        operations = []
+        for op in graph.operations:
+            if op.bodies:
+                bodies = {k: rewritten(b, new(b.outputs)) for k, b in op.bodies.items()}
+                op = with_bodies(op, bodies)
+            if not renamed.keys().isdisjoint(op.inputs):
+                op = replace(op, inputs=new(op.inputs))
+            operations.append(op)
+        kept = (renamed.get(name, operand) for name, operand in graph.operands.items())
+        operands = {o.name: o for o in [*kept, *map(graph.operands.get, outputs)] if o}
+        return replace(graph, operands=operands, operations=tuple(operations), outputs=outputs)
+
+    # The model's own outputs keep their names.
+    return rewritten(graph, graph.outputs)
 
 
 def names_in(graph: Graph) -> tuple[Names, Names]:

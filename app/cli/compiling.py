@@ -10,6 +10,7 @@ from partitioner import CompiledModel, Observer, Plan, compile_model, load_model
 from partitioner.driver import System, Value
 from partitioner.errors import InvalidInput, InvalidSystem, TooLarge
 from partitioner.graph import Dim, Graph
+from partitioner.rewriting import with_inputs
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.bundle import manifest
 from partitioner.runtime.bundle.files import bundle_folder
@@ -28,7 +29,7 @@ _HARMLESS_DRIVERS = ("onnxruntime", "simulated")
 
 def open_model(path: Path, planning: Planning, running: Running) -> Graph | Bundle:
     if bundle_folder(path) is None:
-        return load_model(path)
+        return with_inputs(load_model(path), stated_shapes(planning, running))
     if running.plan:
         raise InvalidInput("--plan cannot go with a bundle, which has its own")
     planning.refuse_beside("a bundle")
@@ -61,7 +62,8 @@ def read_inputs(
     if path is None:
         return None
     try:
-        return Request(model, (reader or InputReader(model)).read(path)).inputs
+        given = (reader or InputReader(model)).read(path)
+        return Request(with_inputs(model, given), given).inputs
     except (InvalidInput, TooLarge) as cause:
         raise type(cause)(f"{path}: {cause}") from cause
 

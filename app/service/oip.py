@@ -106,9 +106,10 @@ def decode_inputs(request: InferRequest, binary: memoryview) -> dict[str, Value]
 
 def decode_raw(model: Graph, planned: Graph, content: bytes) -> dict[str, Value]:
     """Triton's raw binary request: the one input's bytes, whose number must settle its shape."""
-    if len(model.inputs) != 1:
-        raise _not_raw(f"the model has {len(model.inputs)} inputs, not one")
-    operand = model.operands[model.inputs[0]]
+    needed = [name for name in model.inputs if name not in model.defaults]
+    if len(needed) != 1:
+        raise _not_raw(f"the model has {len(needed)} inputs, not one")
+    operand = model.operands[needed[0]]
     name, dtype, shape = operand.name, str(operand.dtype), operand.shape
     if operand.kind != "tensor" or dtype not in DATATYPES:
         raise _not_raw(f"this protocol has no datatype for input {name!r}")

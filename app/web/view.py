@@ -11,10 +11,10 @@ from pydantic import Field
 from partitioner import Plan, explain
 from partitioner.driver import System
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.planning.explaining.records import HostGroup, OperationReason, Status, Verdict
 from partitioner.planning.plan import PlanStep, Record
+from partitioner.planning.replay import planned_graph
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]
@@ -83,7 +83,7 @@ class View(Record):
 
 def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
     explanation = explain(model, system, plan, limits=limits)
-    graphs = dict(_graphs(specialise(model, plan.model.shapes, plan.model.hints, limits), ()))
+    graphs = dict(_graphs(planned_graph(plan, model, limits), ()))
     numbers = {path: number for number, path in enumerate(graphs)}
     counts, costed = _operation_counts(plan), list(_costed_steps(plan))
     return View(

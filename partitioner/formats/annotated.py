@@ -8,8 +8,9 @@ from dataclasses import replace
 import onnx
 
 from partitioner.formats.onnx_files import WeightStore, declare_types
-from partitioner.formats.onnx_types import to_bytes
-from partitioner.formats.onnx_writer import model_proto
+from partitioner.formats.onnx_metadata import set_properties
+from partitioner.formats.onnx_types import type_of
+from partitioner.formats.onnx_writer import embed, model_proto
 from partitioner.graph import Graph
 
 # Nodes have had metadata since this version.
@@ -38,28 +39,24 @@ def annotated_model(
     proto, external = model_proto(graph)
     proto.ir_version = max(proto.ir_version, _MIN_IR_VERSION)
     declare_types(proto.graph, graph)
-    for value in [*proto.graph.input, *proto.graph.output]:
-        shape = graph.operands[value.name].shape or ()
+    for name, operand in model.overridable.items():
+        if name not in sized:
+            proto.graph.input.add(name=name, type=type_of(operand))
+    for value in [*proto.graph.input, *proto.graph.output, *proto.graph.value_info]:
+        shape = model.overridable.get(value.name, graph.operands[value.name]).shape or ()
         for dim, size in zip(value.type.tensor_type.shape.dim, shape, strict=False):
             if isinstance(size, str):
                 dim.dim_param = size
-    for key, text in about.items():
-        proto.metadata_props.add(key=key, value=text)
+    model.native.metadata.restore(proto)
+    set_properties(proto, about)
     _annotate(proto.graph, notes)
-    if store is not None:
-        store.take(proto, external)
-    for tensor in proto.graph.initializer if store is None else ():
-        if tensor.name in external:
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
-            tensor.raw_data = to_bytes(external[tensor.name].array())
+    (embed if store is None else store.take)(proto, external)
     return proto.SerializeToString(deterministic=True)
 
 
 def _annotate(proto: onnx.GraphProto, notes: Mapping[str, Mapping[str, str]]) -> None:
     for node in proto.node:
-        for key, text in notes.get(node.name, {}).items():
-            node.metadata_props.add(key=key, value=text)
+        set_properties(node, notes.get(node.name, {}))
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _annotate(attribute.g, notes)

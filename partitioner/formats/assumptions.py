@@ -8,25 +8,27 @@ from dataclasses import replace
 
 from partitioner.errors import InvalidInput, InvalidModel, suggest
 from partitioner.formats.limits import ModelLimits
-from partitioner.formats.propagation import Propagation
+from partitioner.formats.propagation import Evaluator, Propagation
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.rewriting import nested_graphs
 
 ASSUMED_LENGTH = 128
 ASSUMED_IMAGE_SIDE = 224
 # Only shape arithmetic needs its values here.
-_FOLD_BUDGET_BYTES = 64 << 20
+_MAX_FOLDED_BYTES = 8 << 20
 _MAX_LISTED = 20
 
 Hints = Mapping[str, tuple[int, ...]]
 
 
-def with_assumed_shapes(graph: Graph, hints: Hints, limits: ModelLimits) -> Graph:
+def with_assumed_shapes(
+    graph: Graph, hints: Hints, evaluator: Evaluator, limits: ModelLimits
+) -> Graph:
     operands = {name: o for inner in nested_graphs(graph) for name, o in inner.operands.items()}
     _check_hints(hints, operands)
     if all(operand.static_shape is not None for operand in operands.values()):
         return replace(graph, hints=dict(hints))
-    guessing = _Guessing(operands, hints, limits)
+    guessing = _Guessing(operands, hints, evaluator, limits)
     inputs = {name: guessing.settle(graph.operands[name], None) for name in graph.inputs}
     if graph.priced:
         for name, operand in operands.items():
@@ -50,23 +52,46 @@ def _check_hints(hints: Hints, operands: Mapping[str, Operand]) -> None:
             raise InvalidInput(f"operand {name!r} is not a tensor, and takes no shape hint")
 
 
+def _hinted_dims(hints: Hints, operands: Mapping[str, Operand]) -> dict[str, int]:
+    """A dimension's name carries its size to the inputs that have no hint of their own."""
+    return {
+        dim: size
+        for name, sizes in hints.items()
+        if len(dims := operands[name].shape or ()) == len(sizes)
+        for dim, size in zip(dims, sizes, strict=True)
+        if isinstance(dim, str)
+    }
+
+
 class _Guessing(Propagation):
     """The same pass, but wherever a dimension is unknown it takes one and goes on."""
 
-    def __init__(self, certain: Mapping[str, Operand], hints: Hints, limits: ModelLimits) -> None:
+    def __init__(
+        self,
+        certain: Mapping[str, Operand],
+        hints: Hints,
+        evaluator: Evaluator,
+        limits: ModelLimits,
+    ) -> None:
         # A guess that comes out absurdly large is no fault of the model.
-        super().__init__(
-            replace(limits, max_folded_bytes=_FOLD_BUDGET_BYTES, max_tensor_bytes=2**200)
-        )
+        super().__init__(evaluator, replace(limits, max_tensor_bytes=2**200), credulous=True)
         self._certain, self._hints = certain, hints
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._named_dims: dict[str, int] = {}
+        self._hinted_dims = _hinted_dims(hints, certain)
+        self._named_dims = dict(self._hinted_dims)
         # Operands whose shape or value rests on a guess of ours rather than on the user's hints.
         self._guessed: set[str] = set()
         self.notes: dict[str, str] = {}
 
     def branch_taken(self, op: Operation, known: Mapping[str, Operand]) -> Graph | None:
         return None
+
+    def fold(
+        self, op: Operation, outputs: list[Operand], known: Mapping[str, Operand], graph: Graph
+    ) -> list[Operand] | None:
+        if sum(operand.estimated_bytes for operand in outputs) > _MAX_FOLDED_BYTES:
+            return None
+        return super().fold(op, outputs, known, graph)
 
     def visit(
         self, op: Operation, known: Mapping[str, Operand], graph: Graph
@@ -93,8 +118,12 @@ class _Guessing(Propagation):
             shape = self._hints[name]
             self._guessed.discard(name)
             self.notes[name] = f"{name!r} is taken to be {format_shape(shape)}, as hinted"
-        elif shape is None:
-            shape = self._guess(operand, *source) if source else self._guess_input(operand)
+        elif shape is None and not source and self._follows_from_hints(operand):
+            shape = self._guess_input(operand)
+            self.notes[name] = f"{name!r} is taken to be {format_shape(shape)}, as hinted by name"
+        elif shape is None or certain.defies_inference:
+            if shape is None:
+                shape = self._guess(operand, *source) if source else self._guess_input(operand)
             self._guessed.add(name)
             why = "is known only at run time" if source else f"is {format_shape(operand.shape)}"
             self.notes[name] = f"the shape of {name!r} {why}; assumed {format_shape(shape)}"
@@ -123,6 +152,11 @@ class _Guessing(Propagation):
             for op in graph.operations
         )
         return replace(graph, operands=operands, operations=operations)
+
+    def _follows_from_hints(self, operand: Operand) -> bool:
+        return operand.shape is not None and all(
+            isinstance(dim, int) or dim in self._hinted_dims for dim in operand.shape
+        )
 
     def _guess_input(self, operand: Operand) -> tuple[int, ...]:
         shape = (None,) if operand.shape is None else operand.shape

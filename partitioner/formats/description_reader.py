@@ -31,8 +31,6 @@ def read_description(document: Any, default_name: str, limits: ModelLimits) -> G
     spec = validate(Description, document, InvalidModel)
     # First, since it also refuses the broken text that JSON can spell and protobuf cannot hold.
     digest = digest_of(spec, InvalidModel)
-    # First, since it also refuses text that cannot be written out again.
-    digest = digest_of(spec, InvalidModel)
     operands = _operands(spec, limits)
     for name in spec.inputs:
         if name not in operands:
@@ -100,7 +98,9 @@ def _through_onnx(
     proto = _graph_proto(spec, names, operands, opsets, limits)
     proto.input.extend(_value_info(name, operands) for name in sized if name not in spec.inputs)
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    model = onnx.ModelProto(ir_version=_IR_VERSION, graph=proto, opset_import=imports)
+    model = onnx.ModelProto(
+        ir_version=_IR_VERSION, graph=proto, opset_import=imports, doc_string=spec.description
+    )
     graph = read_onnx(model, spec.name, TensorReader(None, limits), limits)
     written = dict(zip(names, spec.operations, strict=True))
     return replace(

@@ -1,7 +1,7 @@
-"""Where ONNX's shape inference and ONNX Runtime's kernels are known to disagree, ask the kernel.
+"""Where ONNX's shape inference is known to match ONNX Runtime's kernels, and where it is not.
 
 Resizing 10 by 0.7 gives 6 by inference and 7 by the kernel, for one. Folding would turn such a
-shape into wrong numbers.
+shape into wrong numbers. tests/formats/shape_trials.py holds every type here to its kernel.
 """
 
 from __future__ import annotations
@@ -9,82 +9,152 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from partitioner.formats.evaluation import evaluate_on_ones
+from partitioner.formats.kernel_cost import POOLS
+from partitioner.formats.operators import find_schema
 from partitioner.graph import Dim, Graph, Operand, Operation
+from partitioner.rewriting import misleads_inference, nested_graphs
 
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
-_MAX_TRIAL_BYTES = 128 << 20
-_STAND_IN_SIZE = 16
+_STANDARD = """
+    Abs Acos Acosh Add Affine AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention
+    AveragePool BatchNormalization Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor BlackmanWindow Cast CastLike Ceil Celu CenterCropPad Clip Col2Im Compress Concat
+    ConstantOfShape Conv ConvInteger ConvTranspose Cos Cosh CumProd CumSum DFT DeformConv
+    DepthToSpace DequantizeLinear Det Div Dropout DynamicQuantizeLinear Einsum Elu Equal Erf Exp
+    Expand EyeLike Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool
+    GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GridSample GroupNormalization HammingWindow
+    HannWindow HardSigmoid HardSwish Hardmax Identity ImageScaler InstanceNormalization IsInf
+    IsNaN LRN LSTM LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization
+    LpPool MatMul MatMulInteger Max MaxPool MaxRoiPool MaxUnpool Mean MeanVarianceNormalization
+    MelWeightMatrix Min Mish Mod Mul Multinomial Neg NegativeLogLikelihoodLoss NonMaxSuppression
+    NonZero Not OneHot OptionalGetElement Or PRelu Pad Pow QLinearConv QLinearMatMul
+    QuantizeLinear RMSNormalization RNN RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare RegexFullMatch Relu Reshape Resize
+    ReverseSequence RoiAlign RotaryEmbedding Round STFT Scatter ScatterElements ScatterND Selu
+    Shape Shrink Sigmoid Sign SimplifiedLayerNormalization Sin Sinh Size Slice Softmax
+    SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth Split SplitToSequence Sqrt Squeeze
+    StringConcat StringNormalizer StringSplit Sub Sum Swish Tan Tanh TensorScatter
+    TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Upsample Where Xor"""
+_MICROSOFT = """
+    Attention BiasGelu DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul
+    EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul GatherBlockQuantized Gelu
+    GridSample GroupQueryAttention MatMulBnb4 MatMulIntegerToFloat MatMulNBits MoE
+    MultiHeadAttention QAttention QGemm QLinearAdd QLinearAveragePool QLinearConcat
+    QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax
+    QLinearWhere QuantizeLinear QuickGelu RotaryEmbedding SkipLayerNormalization
+    SkipSimplifiedLayerNormalization TransposeMatMul"""
+_MACHINE_LEARNING = """
+    ArrayFeatureExtractor Binarizer LabelEncoder Normalizer Scaler TreeEnsemble"""
+TRIED_TYPES = frozenset(
+    [
+        *_STANDARD.split(),
+        *(f"com.microsoft:{name}" for name in _MICROSOFT.split()),
+        *(f"ai.onnx.ml:{name}" for name in _MACHINE_LEARNING.split()),
+    ]
+)
+# Each gives a scalar, whatever it is given.
+_SCALAR_TYPES = ("SequenceLength", "OptionalHasElement")
+# Inference and the kernels read values other than 0 and 1 differently.
+_FLAGS = ("keepdims", "noop_with_empty_axes", "allowzero", "ceil_mode")
 
 
-def has_doubtful_shape(op: Operation, known: Mapping[str, Operand]) -> bool:
+def believed(op: Operation, inferred: list[Operand]) -> list[Operand]:
+    """The outputs, less what inference cannot vouch for and no trial can settle."""
+    if op.type not in TRIED_TYPES and op.type not in _SCALAR_TYPES:
+        return [replace(operand, shape=None) for operand in inferred]
+    first, *others = inferred
+    if op.type == "com.microsoft:GroupQueryAttention":  # the cache's length follows from a value
+        return [first, *(_without(operand, axes=(2, 3)) for operand in others)]
+    if op.type == "SimplifiedLayerNormalization":  # its statistics are inferred for the last axis
+        return [first, *(replace(operand, shape=None) for operand in others)]
+    if op.type == "com.microsoft:MultiHeadAttention" and len(others) > 1:
+        # The values' cache is inferred from the past, and sized by the values.
+        hidden, size = ((o.shape or (None,))[-1] for o in (first, others[1]))
+        if isinstance(size, int) and hidden != size * op.attributes.get("num_heads", 0):
+            inferred = [first, others[0], _without(others[1], axes=(3,)), *others[2:]]
+    if op.type.endswith("Attention"):  # an unknown size counts as 0
+        return [
+            _without(o, axes=[axis for axis, dim in enumerate(o.shape or ()) if dim == 0])
+            for o in inferred
+        ]
+    return inferred
+
+
+def needs_trial(op: Operation, known: Mapping[str, Operand]) -> bool:
+    """Whether this is a form of its type in which the two have been seen to disagree."""
+
     def constant(position: int) -> list[float] | None:
         name = op.inputs[position] if position < len(op.inputs) else ""
-        data = known[name].data if name else None
-        return data.array().reshape(-1).tolist() if data else None
+        operand = known[name] if name else Operand("")
+        # Anything longer is no list of axes, and is not worth reading.
+        if (
+            operand.data is None
+            or len(operand.estimated_shape) > 1
+            or operand.estimated_bytes > 512
+        ):
+            return None
+        values: list[float] = operand.data.array().reshape(-1).tolist()
+        return values
 
-    pads_itself = str(op.attributes.get("auto_pad")).startswith("SAME")
-    if op.type in _POOLS:
-        return bool(op.attributes.get("ceil_mode")) or (
-            pads_itself and "dilations" in op.attributes
-        )
-    if op.type == "ConvTranspose":
-        return pads_itself
-    if op.type in ("Resize", "Upsample"):
-        scales = op.attributes.get("scales") or constant(min(2, len(op.inputs) - 1)) or ()
-        # Products with these few binary digits are exact at any precision.
-        return any(scale * 16 % 1 for scale in scales)
-    if op.type == "Slice":
-        return any(step < 0 for step in constant(4) or ())
-    if op.type == "Squeeze":
-        return constant(1) == [] or op.attributes.get("axes") == []
-    return op.type == "Einsum" and _broadcasts_a_label(op, known)
-
-
-def as_the_kernel_has_them(
-    op: Operation, inferred: list[Operand], known: Mapping[str, Operand], graph: Graph
-) -> list[Operand]:
-    inputs = {name: known[name] for name in op.reads}
-    if any(operand.shape is None for operand in [*inputs.values(), *inferred]):
-        return inferred
-    # Only the spatial sizes are in doubt here, so one item of the batch tells all.
-    skipped = int(op.type in (*_POOLS, "ConvTranspose"))
-    certain = True
-    for name, operand in inputs.items():
-        dims = list(operand.shape or ())
-        if skipped and name == op.inputs[0] and dims and not operand.constant:
-            dims[0] = 1
-        certain &= all(isinstance(dim, int) for dim in dims)
-        sizes = tuple(dim if isinstance(dim, int) else _STAND_IN_SIZE for dim in dims)
-        inputs[name] = replace(operand, shape=sizes)
-    largest = max(operand.estimated_bytes for operand in inputs.values())
-    if largest > _MAX_TRIAL_BYTES or (
-        not skipped and inferred[0].estimated_bytes > 8 * _MAX_TRIAL_BYTES
-    ):
-        return [replace(o, shape=(None,) * len(o.shape or ())) for o in inferred]
-    values = evaluate_on_ones(op, inputs, graph)
-    if values is None:  # no kernel here, so nothing to disagree with
-        return inferred
-    return [
-        replace(operand, shape=_corrected(operand.shape or (), value.shape, skipped, certain))
-        for operand, value in zip(inferred, values, strict=True)
-    ]
+    attributes = op.attributes
+    if any(attributes.get(flag, 0) not in (0, 1) for flag in _FLAGS):
+        return True
+    padding = attributes.get("auto_pad") or "NOTSET"
+    if padding != "NOTSET" and any(attributes.get("pads", ())):
+        return True
+    pads_itself = str(padding).startswith("SAME")
+    if op.type in (*POOLS, "com.microsoft:QLinearAveragePool"):
+        return bool(attributes.get("ceil_mode")) or (pads_itself and "dilations" in attributes)
+    match op.type:
+        case "ConvTranspose":
+            return pads_itself or "output_shape" in attributes
+        case "Resize" | "Upsample":
+            scales = attributes.get("scales") or constant(min(2, len(op.inputs) - 1)) or ()
+            # Products with these few binary digits are exact at any precision.
+            return any(scale * 16 % 1 for scale in scales)
+        case "Slice":
+            return any(step < 0 for step in constant(4) or ())
+        case "Squeeze":
+            return constant(1) == [] or attributes.get("axes") == []
+        case "NonZero":
+            return known[op.inputs[0]].shape == ()
+        case "Concat":  # the kernel passes over an empty input, whatever its other sizes
+            parts = [known[name] for name in op.reads]
+            return any(0 in (o.shape or ()) for o in parts) and not all(
+                o.static_shape for o in parts
+            )
+        case "PRelu":
+            return _broadcasts_its_input(*(known[name].shape for name in op.inputs))
+        case "Einsum":
+            return _broadcasts_a_label(op, known)
+    return False
 
 
-def _corrected(
-    inferred: Sequence[Dim], actual: tuple[int, ...], skipped: int, certain: bool
-) -> tuple[Dim, ...] | None:
-    """`certain` is false if the trial ran on stand-ins for unknown sizes."""
-    if len(inferred) != len(actual):
-        return actual if certain else None
-    return tuple(
-        dim
-        if axis < skipped or not isinstance(dim, int) or dim == size
-        else size
-        if certain
-        else None
-        for axis, (dim, size) in enumerate(zip(inferred, actual, strict=True))
+def is_safer_without_shapes(graph: Graph) -> bool:
+    """Whether to keep the inputs' sizes from a runtime, which would infer wrong ones from them."""
+    return misleads_inference(graph) and not any(
+        _needs_shapes(op, inner) for inner in nested_graphs(graph) for op in inner.operations
     )
+
+
+def _needs_shapes(op: Operation, graph: Graph) -> bool:
+    """Scan allocates by its body's inferred ranks, and some operators expand by their shapes."""
+    if op.type == "Scan":
+        return any(b.operands[name].shape is None for b in op.bodies.values() for name in b.outputs)
+    schema = None if op.type in TRIED_TYPES else find_schema(op.type, graph.opsets)
+    return getattr(schema, "has_context_dependent_function", False)
+
+
+def _without(operand: Operand, axes: Sequence[int]) -> Operand:
+    dims = (None if axis in axes else dim for axis, dim in enumerate(operand.shape or ()))
+    return replace(operand, shape=operand.shape and tuple(dims))
+
+
+def _broadcasts_its_input(shape: Sequence[Dim] | None, slope: Sequence[Dim] | None) -> bool:
+    if shape is None or slope is None:
+        return shape is not None
+    pairs = zip(reversed(shape), reversed(slope), strict=False)
+    return len(slope) > len(shape) or any(size == 1 and other != 1 for size, other in pairs)
 
 
 def _broadcasts_a_label(op: Operation, known: Mapping[str, Operand]) -> bool:

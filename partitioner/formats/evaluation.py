@@ -26,10 +26,30 @@ def runtime_message(error: BaseException) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:1000]
 
 
+def signature(op: Operation, inputs: Sequence[Operand], graph: Graph) -> object:
+    """Equal for operations that give the same results. Constants go by identity."""
+    return (
+        op.type,
+        op.native.SerializeToString() if op.native is not None else repr(op.attributes),
+        tuple(graph.opsets.items()),
+        tuple(map(bool, op.inputs)),
+        tuple(map(bool, op.outputs)),
+        tuple((o.dtype, o.shape, o.kind, o.data) for o in inputs),
+    )
+
+
 def runtime_types(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
-    """Infers what ONNX itself cannot: the runtime's own operators and model-local functions."""
+    """Infers what ONNX itself cannot, such as the runtime's own operators."""
+    try:
+        session = _session(op, known, graph, embed=True)
+    except Exception:  # the runtime's errors have no common base
+        # It infers no type for some optional outputs, and takes the file's word for them.
+        declared = [replace(graph.operands[name], shape=None) for name in op.writes]
+        if not any(operand.dtype for operand in declared):
+            raise
+        session = _session(op, known, graph, embed=True, outputs=declared)
     operands = []
-    for output in _session(op, known, graph, embed=True).get_outputs():
+    for output in session.get_outputs():
         operand = operand_from_type(output.name, parse_type(output.type))
         # The runtime reports a scalar and an unknown rank alike.
         if operand.kind == "tensor" and output.shape:
@@ -65,10 +85,17 @@ def evaluate_on_ones(
         return None
 
 
-def _session(op: Operation, known: Mapping[str, Operand], graph: Graph, *, embed: bool) -> Any:
+def _session(
+    op: Operation,
+    known: Mapping[str, Operand],
+    graph: Graph,
+    *,
+    embed: bool,
+    outputs: Sequence[Operand] = (),
+) -> Any:
     import onnxruntime
 
-    operands = {name: Operand(name) for name in op.writes}
+    operands = {operand.name: operand for operand in outputs or map(Operand, op.writes)}
     for name in op.reads:
         operand = known[name]
         stays = embed and operand.data and operand.estimated_bytes < LARGE_BYTES

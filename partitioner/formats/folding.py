@@ -9,88 +9,95 @@ from dataclasses import replace
 import numpy as np
 
 from partitioner.dtypes import Array, dtype_of
-from partitioner.formats.evaluation import evaluate
-from partitioner.formats.operators import RANDOM_TYPES, known_types
-from partitioner.formats.weights import LARGE_BYTES, Spill
+from partitioner.formats.budget import SESSION_VISITS, Budget
+from partitioner.formats.constants import Interner
+from partitioner.formats.evaluation import evaluate, signature
+from partitioner.formats.kernel_cost import Cost, cost_of, result_bytes
+from partitioner.formats.weights import MemoryWeights, Spill
 from partitioner.graph import Graph, Operand, Operation
-
-# Folding a DequantizeLinear would turn quantised weights into floats.
-_NEVER_FOLDED = {*RANDOM_TYPES, "DequantizeLinear", "com.microsoft:DequantizeLinear"}
-# Their size is unknown until they run, but is bounded by their input's.
-_BOUNDED_BY_INPUT = {"NonZero", "Unique", "Compress"}
-_LARGEST_ITEM_BYTES = 8
 
 
 class Folder:
-    def __init__(self, budget_bytes: int) -> None:
-        self._budget_bytes = budget_bytes
-        self._spill = Spill()
+    """Only the types whose cost is known are folded.
+
+    That leaves out those that draw random numbers, and DequantizeLinear, which would turn quantised
+    weights into floats.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._spill = budget, Spill()
+        self.intern = Interner().intern
         # Exporters repeat the same arithmetic in every layer.
-        self._results: dict[object, Sequence[Array]] = {}
+        self._results: dict[object, Sequence[Operand] | None] = {}
 
     def fold(
-        self, op: Operation, outputs: Sequence[Operand], known: Mapping[str, Operand], graph: Graph
+        self,
+        op: Operation,
+        outputs: Sequence[Operand],
+        known: Mapping[str, Operand],
+        graph: Graph,
+        *,
+        forced: bool = False,
     ) -> list[Operand] | None:
-        """The outputs as constants, or None if the operation has to run with the model."""
+        """The outputs as constants, or None if the operation has to run with the model.
+
+        A forced operation is folded whatever the work.
+        """
+        results: Sequence[Operand] | None
         if op.type == "Identity" and op.reads and known[op.reads[0]].constant:
-            return [replace(known[op.reads[0]], name=outputs[0].name)]
-        values = _from_shape(op, known) or self._from_values(op, outputs, known, graph)
-        if values is None:
+            results = [known[op.reads[0]]]
+        elif (sizes := _from_shape(op, known)) is not None:
+            results = [self.intern(Operand("", "int64", sizes.shape, True, MemoryWeights(sizes)))]
+        else:
+            results = self._from_values(op, outputs, known, graph, forced)
+        if results is None:
             return None
-        return [
-            Operand(name, dtype_of(array), array.shape, True, self._spill.keep(array))
-            for name, array in zip(op.writes, values, strict=True)
-        ]
+        return [replace(o, name=name) for name, o in zip(op.writes, results, strict=True)]
 
     def _from_values(
-        self, op: Operation, outputs: Sequence[Operand], known: Mapping[str, Operand], graph: Graph
-    ) -> Sequence[Array] | None:
-        # A body or a model-local function may loop for ever, or draw random numbers.
-        if op.bodies or op.type in _NEVER_FOLDED or op.type not in known_types():
-            return None
+        self,
+        op: Operation,
+        outputs: Sequence[Operand],
+        known: Mapping[str, Operand],
+        graph: Graph,
+        forced: bool,
+    ) -> Sequence[Operand] | None:
         inputs = [known[name] for name in op.inputs if name]
-        if not all(o.data for o in inputs) or any(o.kind != "tensor" for o in outputs):
+        if not (inputs and all(o.data for o in inputs)) or any(o.kind != "tensor" for o in outputs):
             return None
-        if all(operand.static_shape is not None for operand in outputs):
-            size = sum(operand.estimated_bytes for operand in outputs)
-        elif op.type in _BOUNDED_BY_INPUT:
-            shape = inputs[0].estimated_shape
-            size = math.prod(shape) * (len(shape) + len(outputs)) * _LARGEST_ITEM_BYTES
-        else:
-            return None
-        if size > self._budget_bytes:
-            return None
-        self._budget_bytes -= size
-        small = size + sum(operand.estimated_bytes for operand in inputs) < LARGE_BYTES
-        key = _key(op, inputs) if small else None
+        key = signature(op, inputs, graph)
         if key not in self._results:
-            try:
-                values = evaluate(op, known, graph)
-            except Exception:  # left in the model, it fails or succeeds just as it would have
+            if forced:
+                size = result_bytes(op, inputs, outputs)
+                cost = None if size is None else Cost(size, 0, 0)
+            else:
+                cost = cost_of(op, inputs, outputs)
+            if cost is None or not self._budget.grants_fold(cost):
                 return None
-            if any(dtype_of(v) != o.dtype for v, o in zip(values, outputs, strict=True)):
-                return None
-            if key is None:
-                return values
-            self._results[key] = values
+            self._budget.visit(SESSION_VISITS)
+            self._results[key] = self._evaluated(op, outputs, known, graph)
         return self._results[key]
 
+    def _evaluated(
+        self, op: Operation, outputs: Sequence[Operand], known: Mapping[str, Operand], graph: Graph
+    ) -> list[Operand] | None:
+        try:
+            values = evaluate(op, known, graph)
+        except Exception:  # left in the model, it fails or succeeds just as it would have
+            return None
+        if any(dtype_of(v) != o.dtype for v, o in zip(values, outputs, strict=True)):
+            return None
+        return [
+            self.intern(Operand("", dtype_of(array), array.shape, True, self._spill.keep(array)))
+            for array in values
+        ]
 
-def _key(op: Operation, inputs: Sequence[Operand]) -> object:
-    return (
-        op.type,
-        op.native.SerializeToString() if op.native is not None else repr(op.attributes),
-        tuple(map(bool, op.inputs)),
-        tuple(map(bool, op.outputs)),
-        tuple((o.dtype, o.shape, o.data and o.data.digest) for o in inputs),
-    )
 
-
-def _from_shape(op: Operation, known: Mapping[str, Operand]) -> list[Array] | None:
+def _from_shape(op: Operation, known: Mapping[str, Operand]) -> Array | None:
     if op.type not in ("Shape", "Size") or (shape := known[op.inputs[0]].shape) is None:
         return None
     dims = shape[op.attributes.get("start", 0) : op.attributes.get("end")]
     numbers = [dim for dim in dims if isinstance(dim, int)]
     if len(numbers) < len(dims):
         return None
-    return [np.array(numbers if op.type == "Shape" else math.prod(numbers), np.int64)]
+    return np.array(numbers if op.type == "Shape" else math.prod(numbers), np.int64)

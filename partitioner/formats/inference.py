@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,101 +12,133 @@ from onnx import helper, numpy_helper
 
 from partitioner.dtypes import dtype_of
 from partitioner.errors import InvalidModel, suggest
-from partitioner.formats.doubtful_shapes import as_the_kernel_has_them, has_doubtful_shape
+from partitioner.formats.budget import SESSION_VISITS, Budget
+from partitioner.formats.doubtful_shapes import TRIED_TYPES, believed, needs_trial
 from partitioner.formats.evaluation import evaluate_on_ones, runtime_message, runtime_types
+from partitioner.formats.kernel_cost import blind_cost_of
 from partitioner.formats.onnx_types import operand_from_type, type_of
 from partitioner.formats.onnx_writer import node_proto
 from partitioner.formats.operators import find_schema, known_types
+from partitioner.formats.shape_trial import Trials, without_trial
 from partitioner.graph import Graph, Operand, Operation, format_shape
 
 # Shapes, axes and pads are short. Longer constants only lend their type.
 _MAX_TELLING_ELEMENTS = 256
-_MAX_TRIAL_BYTES = 16 << 20
 # Before opset 16, ONNX infers no shape for these; the strict comparisons broadcast alike.
 _INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 
-
-def infer_outputs(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
-    """One operand for each of `op.writes`. Raises InvalidModel if the inputs do not suit it.
-
-    A shape that the file declares is believed only of a vendor operation: they go stale.
-    """
-    declared = [graph.operands[name] for name in op.writes]
-    if op.vendor:
-        for operand in declared:
-            if operand.dtype is None:
-                raise InvalidModel(
-                    f"operation {op.name!r} has the unknown type {op.type!r}. If it is a vendor "
-                    f"operation, declare its output {operand.name!r}"
-                    f"{suggest(op.type, known_types())}"
-                )
-        return declared
-    inferred = {}
-    if all(known[name].dtype for name in op.reads):
-        inferred = {operand.name: operand for operand in _infer(op, known, graph) if operand.dtype}
-    for operand in declared:
-        found = inferred.setdefault(operand.name, replace(operand, shape=None))
-        if operand.dtype not in (None, found.dtype):
-            raise InvalidModel(
-                f"operand {operand.name!r} is declared as {operand.dtype}, but operation "
-                f"{op.name!r} ({op.type}) gives {found.dtype}"
-            )
-    outputs = [inferred[name] for name in op.writes]
-    if op.type == "Dropout":  # early opsets infer no shape for the mask
-        return [replace(operand, shape=outputs[0].shape) for operand in outputs]
-    if has_doubtful_shape(op, known):
-        actual = as_the_kernel_has_them(op, outputs, known, graph)
-        pairs = zip(actual, outputs, strict=True)
-        return [replace(new, defies_inference=new.shape != old.shape) for new, old in pairs]
-    return outputs
+# Their kernels end the process on inputs that inference rejects.
+_ABORT_ON_A_WRONG_RANK = (
+    *("GridSample", "MaxRoiPool", "Multinomial", "QLinearWhere"),
+    *("ReverseSequence", "RoiAlign", "Upsample"),
+)
 
 
-def _infer(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
-    if op.type in _INFERRED_AS and find_schema(op.type, graph.opsets):
-        return _infer(replace(op, type=_INFERRED_AS[op.type]), known, graph)
-    schema, complaint = find_schema(op.type, graph.opsets), None
-    if schema is not None and schema.has_type_and_shape_inference_function:
+class Inference:
+    """A credulous one believes the shapes that can be neither vouched for nor tried."""
+
+    def __init__(self, budget: Budget, trials: Trials, *, credulous: bool = False) -> None:
+        self._budget, self._trials, self._credulous = budget, trials, credulous
+
+    def outputs(self, op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
+        """One operand for each of `op.writes`. Raises InvalidModel if the inputs do not suit it.
+
+        A shape that the file declares is believed only of a vendor operation: they go stale.
+        """
+        if op.vendor:
+            return _as_declared(op, graph)
+        inferred = []
+        if all(known[name].dtype for name in op.reads):
+            inferred = self._infer(op, known, graph)
+        outputs = with_declared_types(op, inferred, graph)
+        if op.type == "Dropout":  # early opsets infer no shape for the mask
+            return [replace(operand, shape=outputs[0].shape) for operand in outputs]
+        shapes = [o.shape for o in (outputs if self._credulous else believed(op, outputs))]
+        if inferred and op.type in TRIED_TYPES and needs_trial(op, known):
+            tried = self._trials.shapes(op, outputs, known, graph, self._infer)
+            if tried or not self._credulous:
+                shapes = tried or [without_trial(op, o, known[op.inputs[0]]) for o in outputs]
+        return [
+            operand
+            if shape == operand.shape
+            else replace(operand, shape=shape, defies_inference=True)
+            for operand, shape in zip(outputs, shapes, strict=True)
+        ]
+
+    def _infer(self, op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
+        if op.type in _INFERRED_AS and find_schema(op.type, graph.opsets):
+            return self._infer(replace(op, type=_INFERRED_AS[op.type]), known, graph)
+        schema, complaint = find_schema(op.type, graph.opsets), None
+        if schema is not None and schema.has_type_and_shape_inference_function:
+            try:
+                operands = _by_onnx(schema, op, known, graph)
+                if all(operand.dtype for operand in operands):
+                    return operands
+            # Both libraries raise many kinds of error from native code, with no common base.
+            except Exception as error:
+                complaint = error
+        self._budget.visit(SESSION_VISITS)
         try:
-            operands = _by_onnx(schema, op, known, graph)
-            if all(operand.dtype for operand in operands):
-                return operands
-        # Both libraries raise many kinds of error from native code, with no common base.
+            return runtime_types(op, known, graph)
         except Exception as error:
-            complaint = error
-    try:
-        return runtime_types(op, known, graph)
-    except Exception as error:
-        # Without a kernel on this processor, another device may still take the operation.
-        if complaint is None and "NOT_IMPLEMENTED" in str(error):
+            # Without a kernel on this processor, another device may still take the operation.
+            if complaint is None and "NOT_IMPLEMENTED" in str(error):
+                return []
+            if operands := self._in_spite_of_inference(op, known, graph):
+                return operands
+            inputs = ", ".join(
+                f"{name!r} {known[name].dtype} {format_shape(known[name].shape)}"
+                for name in filter(None, op.inputs)
+            )
+            raise InvalidModel(
+                f"operation {op.name!r} ({op.type}) is invalid with {inputs or 'no inputs'}: "
+                f"{runtime_message(complaint or error)}"
+            ) from error
+
+    def _in_spite_of_inference(
+        self, op: Operation, known: Mapping[str, Operand], graph: Graph
+    ) -> list[Operand]:
+        """Some kernels take what inference rejects, such as Range's bounds as vectors of one."""
+        inputs = [known[name] for name in op.reads]
+        if op.bodies or op.type.rpartition(":")[2] in _ABORT_ON_A_WRONG_RANK:
             return []
-        if not op.bodies and (operands := _by_trial(op, known, graph)):
-            return operands
-        inputs = ", ".join(
-            f"{name!r} {known[name].dtype} {format_shape(known[name].shape)}"
-            for name in filter(None, op.inputs)
-        )
-        raise InvalidModel(
-            f"operation {op.name!r} ({op.type}) is invalid with {inputs or 'no inputs'}: "
-            f"{runtime_message(complaint or error)}"
-        ) from error
+        if any(o.static_shape is None or o.dtype == "string" for o in inputs):
+            return []
+        cost = blind_cost_of(op, inputs)
+        if op.type not in known_types() or cost is None or not self._budget.grants_trial(cost):
+            return []
+        self._budget.visit(SESSION_VISITS)
+        values = evaluate_on_ones(op, known, graph)
+        constant = all(operand.data for operand in inputs)
+        return [
+            Operand(name, dtype_of(value), value.shape if constant else None)
+            for name, value in zip(op.writes, values or (), strict=False)
+            if isinstance(value, np.ndarray)
+        ]
 
 
-def _by_trial(op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
-    """Some kernels take what inference rejects, such as Range's bounds as one-element vectors."""
-    inputs = [known[name] for name in op.reads]
-    if (
-        op.type not in known_types()
-        or any(operand.static_shape is None or operand.dtype == "string" for operand in inputs)
-        or sum(operand.estimated_bytes for operand in inputs) > _MAX_TRIAL_BYTES
-    ):
-        return []
-    values = evaluate_on_ones(op, known, graph)
-    constant = all(operand.data for operand in inputs)
-    return [
-        Operand(name, dtype_of(value), value.shape if constant else None)
-        for name, value in zip(op.writes, values or (), strict=False)
-        if isinstance(value, np.ndarray)
-    ]
+def with_declared_types(op: Operation, found: Iterable[Operand], graph: Graph) -> list[Operand]:
+    """One for each of `op.writes`: the one found, if the file agrees, or else the file's."""
+    typed = {operand.name: operand for operand in found if operand.dtype}
+    for declared in (graph.operands[name] for name in op.writes):
+        operand = typed.setdefault(declared.name, replace(declared, shape=None))
+        if declared.dtype not in (None, operand.dtype):
+            raise InvalidModel(
+                f"operand {declared.name!r} is declared as {declared.dtype}, but operation "
+                f"{op.name!r} ({op.type}) gives {operand.dtype}"
+            )
+    return [typed[name] for name in op.writes]
+
+
+def _as_declared(op: Operation, graph: Graph) -> list[Operand]:
+    declared = [graph.operands[name] for name in op.writes]
+    for operand in declared:
+        if operand.dtype is None:
+            raise InvalidModel(
+                f"operation {op.name!r} has the unknown type {op.type!r}. If it is a vendor "
+                f"operation, declare its output {operand.name!r}{suggest(op.type, known_types())}"
+            )
+    return declared
 
 
 def _by_onnx(

@@ -63,9 +63,9 @@ def load_model(
     try:
         file = WeightFile(path.open("rb", buffering=0), os.fspath(source))
         if file.size < _STAYS_IN_FILE_FROM_BYTES:
-            return _read(file.file.read(), name or path.stem, path.parent, None, limits)
+            return _read(file.file.read(), name or path.stem, path, None, limits)
         with mmap.mmap(file.file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return _read(content, name or path.stem, path.parent, file, limits)
+            return _read(content, name or path.stem, path, file, limits)
     except OSError as cause:
         raise InvalidModel(f"cannot read {path}: {cause.strerror}") from cause
     except InvalidModel as cause:
@@ -75,7 +75,7 @@ def load_model(
 def _read(
     content: Content,
     name: str | None,
-    folder: Path | None,
+    path: Path | None,
     file: WeightFile | None,
     limits: ModelLimits,
 ) -> Graph:
@@ -95,7 +95,7 @@ def _read(
         raise InvalidModel(
             f"the file is truncated, or is neither ONNX nor a JSON description ({cause})"
         ) from cause
-    tensors, in_file = TensorReader(folder, limits), {}
+    tensors, in_file = TensorReader(path, limits), {}
     if file:
         for position, (offset, length) in spans.items():
             tensor = model.graph.initializer[position]

@@ -8,18 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Literal
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
 from partitioner.errors import InvalidModel, NotRunnable
+from partitioner.formats.doubtful_shapes import is_safer_without_shapes
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx_reader import read_onnx
 from partitioner.formats.onnx_tensors import TensorReader
 from partitioner.formats.onnx_types import operand_from_type, parse_type, type_of
 from partitioner.formats.onnx_writer import model_proto
-from partitioner.formats.weights import WeightFile
+from partitioner.formats.weights import WeightFile, stored_content
 from partitioner.graph import Graph, Operand, Shape, Weights
 
 # How much a file declares of its tensors' shapes.
@@ -44,8 +44,7 @@ class WeightStore:
             if tensor.name in external:
                 weights = external[tensor.name]
                 span = self._spans.get(weights.digest) or self._append(
-                    weights.digest,
-                    np.ascontiguousarray(weights.array()).reshape(-1).view("u1").data,
+                    weights.digest, stored_content(weights)
                 )
             elif len(content := tensor.raw_data) >= _EXTERNAL_FROM_BYTES:
                 digest = hashlib.sha256(content).hexdigest()
@@ -74,12 +73,15 @@ def write_model(graph: Graph, path: Path, store: WeightStore) -> None:
     has_bodies = any(op.bodies for op in graph.operations)
     vendor = any(op.vendor for op in graph.operations)
     # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
-    details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies and not vendor else []
-    for detail in details:
+    details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies else ["sizes"]
+    # They also build on the sizes that their inference gets wrong.
+    if is_safer_without_shapes(graph):
+        details = details[1:] or ["ranks"]
+    for detail in details if len(details) > 1 and not vendor else ():
         path.write_bytes(_serialised(graph, store, detail))
         if _opens(path):
             return
-    path.write_bytes(_serialised(graph, store, "sizes"))
+    path.write_bytes(_serialised(graph, store, details[0]))
 
 
 def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
@@ -95,18 +97,23 @@ def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
     graph = replace(graph, operands=operands)
     model, external = model_proto(graph)
     declare_types(model.graph, graph)
+    graph.native.metadata.restore(model)
     store.take(model, external)
     return model.SerializeToString(deterministic=True)
 
 
 def declare_types(proto: onnx.GraphProto, graph: Graph, *, with_shapes: bool = True) -> None:
     """Record what is known of the inner tensors, so that a reader need infer nothing."""
-    listed = {value.name for value in [*proto.output, *proto.value_info]}
+    outputs = {value.name for value in proto.output}
+    listed = {value.name: value for value in proto.value_info}
     for node, op in zip(proto.node, graph.operations, strict=False):
-        for operand in map(graph.operands.__getitem__, op.writes):
-            if operand.name not in listed and operand.dtype is not None:
-                known = operand if with_shapes else replace(operand, shape=None)
-                proto.value_info.add(name=operand.name, type=type_of(known))
+        for name, written in zip(op.outputs, node.output, strict=True):
+            if name and written not in outputs and graph.operands[name].dtype is not None:
+                operand = graph.operands[name]
+                value = listed.get(written) or proto.value_info.add(name=written)
+                value.type.CopyFrom(
+                    type_of(operand if with_shapes else replace(operand, shape=None))
+                )
         for attribute in node.attribute:
             if attribute.name in op.bodies:
                 declare_types(attribute.g, op.bodies[attribute.name], with_shapes=False)

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 
 from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx_functions import check_expansion
+from partitioner.formats.onnx_metadata import Metadata
 from partitioner.formats.onnx_tensors import TensorReader
 from partitioner.formats.onnx_types import operand_from_type, text
 from partitioner.formats.operators import join_type, known_types, plain_value
@@ -23,6 +25,8 @@ from partitioner.rewriting import Names, as_body, body_constants, with_bodies
 
 # Older versions make every initializer an input too.
 _MIN_IR_VERSION = 4
+# These bind a body's inputs and outputs by position, and ask nothing of their declarations.
+_POSITIONAL = ("If", "Loop", "Scan", "SequenceMap")
 _CONSTANT_DTYPES = {
     **dict.fromkeys((onnx.AttributeProto.INT, onnx.AttributeProto.INTS), "int64"),
     **dict.fromkeys((onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS), "float32"),
@@ -36,6 +40,11 @@ class OnnxContext:
 
     ir_version: int
     functions: tuple[onnx.FunctionProto, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
+    # The size of the constants as the file holds them.
+    stored_bytes: int = 0
+    # Of a body whose inputs and outputs its kernel goes by: those, as the file declares them.
+    interface: onnx.GraphProto | None = None
 
 
 def read_onnx(
@@ -57,13 +66,42 @@ def read_onnx(
         for node in function.node:
             tensors.embed(node.attribute)
         functions.append(function)
-    opsets = {
-        "" if entry.domain == "ai.onnx" else text(entry.domain): entry.version
-        for entry in model.opset_import
-    }
-    context = OnnxContext(max(model.ir_version, _MIN_IR_VERSION), tuple(functions))
+    opsets = _opsets(model.opset_import)
+    check_expansion(model, limits)
+    metadata = Metadata.of(model)
+    context = OnnxContext(max(model.ir_version, _MIN_IR_VERSION), tuple(functions), metadata)
     reader = _Reader(Graph(name, {}, (), (), (), opsets, native=context), tensors, limits)
-    return reader.graph(model.graph, ChainMap(), 0, initializers or {})
+    graph = reader.graph(model.graph, ChainMap(), 0, initializers or {})
+    return replace(
+        graph,
+        metadata=metadata.properties,
+        overridable=_overridable(model.graph, graph),
+        native=replace(context, stored_bytes=tensors.stored_bytes),
+    )
+
+
+def read_call(
+    proto: onnx.GraphProto, function: onnx.FunctionProto, caller: Graph, limits: ModelLimits
+) -> Graph:
+    """The graph that a call to one of the model's functions stands for."""
+    # The runtime inlines the call, and so goes by the model's versions where it has them.
+    opsets = {**_opsets(function.opset_import), **caller.opsets}
+    context = replace(caller.native, metadata=Metadata(), interface=None)
+    template = Graph(caller.name, {}, (), (), (), opsets, native=context)
+    return _Reader(template, TensorReader(None, limits), limits).graph(proto, ChainMap(), 0, {})
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if each.domain == "ai.onnx" else text(each.domain): each.version for each in imports}
+
+
+def _overridable(proto: onnx.GraphProto, graph: Graph) -> dict[str, Operand]:
+    declared = {}
+    for value in proto.input:
+        if (constant := graph.operands.get(text(value.name))) and constant.constant:
+            shape = operand_from_type(constant.name, value.type).shape
+            declared[constant.name] = Operand(constant.name, constant.dtype, shape)
+    return declared
 
 
 class _Reader:
@@ -74,6 +112,7 @@ class _Reader:
         }
         self._operand_names, self._operation_names = Names(), Names()
         self._operation_count = 0
+        self._metadata: Metadata = template.native.metadata
 
     def graph(
         self,
@@ -92,6 +131,7 @@ class _Reader:
         )
         local, inputs = self._operands(proto, node_names, initializers)
         scope = outer.new_child(local)
+        self._keep_metadata(proto, node_names, local)
         operations = [
             self._operation(node, name, scope, depth)
             for node, name in zip(proto.node, node_names, strict=True)
@@ -115,6 +155,20 @@ class _Reader:
             ),
         )
         return as_body(graph) if depth else graph
+
+    def _keep_metadata(
+        self, proto: onnx.GraphProto, node_names: list[str], local: Mapping[str, Operand]
+    ) -> None:
+        for tensor in proto.initializer:
+            self._metadata.keep_constant(local[text(tensor.name)].name, tensor)
+        for value in [*proto.value_info, *proto.output, *proto.input]:
+            if operand := local.get(text(value.name)):
+                self._metadata.keep_value(operand.name, value)
+        for node, name in zip(proto.node, node_names, strict=True):
+            if _is_constant(node):
+                self._metadata.keep_constant(local[text(node.output[0])].name, node)
+            else:
+                self._metadata.keep_node(name, node)
 
     def _operands(
         self, proto: onnx.GraphProto, node_names: list[str], initializers: Mapping[int, Operand]
@@ -153,9 +207,9 @@ class _Reader:
     def _constant(self, node: onnx.NodeProto, node_name: str) -> Operand:
         if len(node.attribute) == 1 and len(node.output) == 1:
             attribute, name = node.attribute[0], text(node.output[0])
-            if attribute.name == "value":
+            if attribute.HasField("t"):
                 return self._tensors.constant(name, attribute.t)
-            if attribute.name == "sparse_value":
+            if attribute.HasField("sparse_tensor"):
                 return self._tensors.sparse_constant(name, attribute.sparse_tensor)
             if attribute.type in _CONSTANT_DTYPES:
                 values = np.array(plain_value(attribute), _CONSTANT_DTYPES[attribute.type])
@@ -172,9 +226,13 @@ class _Reader:
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
                 try:
-                    bodies[text(attribute.name)] = self.graph(attribute.g, scope, depth + 1, {})
+                    body = self.graph(attribute.g, scope, depth + 1, {})
                 except InvalidModel as cause:
                     raise InvalidModel(f"in {text(attribute.name)} of {name!r}: {cause}") from cause
+                positional = op_type in _POSITIONAL
+                bodies[text(attribute.name)] = (
+                    body if positional else _as_declared(body, attribute.g)
+                )
             else:
                 native.attribute.append(attribute)
         self._tensors.embed(native.attribute)
@@ -189,6 +247,14 @@ class _Reader:
             native=native,
         )
         return with_bodies(operation, bodies) if bodies else operation
+
+
+def _as_declared(body: Graph, proto: onnx.GraphProto) -> Graph:
+    """BeamSearch and its kin look for names, and read their sizes from the declarations."""
+    constants = {tensor.name for tensor in proto.initializer}
+    inputs = [value for value in proto.input if value.name not in constants]
+    interface = onnx.GraphProto(input=inputs, output=proto.output)
+    return replace(body, native=replace(body.native, interface=interface))
 
 
 def _is_constant(node: onnx.NodeProto) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
@@ -18,12 +19,17 @@ from partitioner.formats.onnx_types import DTYPES, text, to_bytes
 from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights, Spill, WeightFile
 from partitioner.graph import Operand
 
+_EXPANDED_ANYWAY_BYTES = 256 << 20
+_EXPANDED_FOR_EACH_STORED = 1000
+
 
 class TensorReader:
-    """Without a `folder`, as for an uploaded model, all external data is refused."""
+    """Without the model's `path`, as for one given as bytes, all external data is refused."""
 
-    def __init__(self, folder: Path | None, limits: ModelLimits) -> None:
-        self._folder, self._limits = folder, limits
+    def __init__(self, path: Path | None, limits: ModelLimits) -> None:
+        self._path, self._limits = path, limits
+        # The size of the constants read so far, as they are stored.
+        self.stored_bytes = 0
         self._files: dict[str, WeightFile] = {}
         self._spill = Spill()
         self._expanded_bytes = 0
@@ -42,6 +48,7 @@ class TensorReader:
                 values = numpy_helper.to_array(tensor)
             except (ValueError, TypeError, IndexError) as cause:
                 raise InvalidModel(f"constant {name!r} holds the wrong data: {cause}") from cause
+            self.stored_bytes += values.nbytes
             return self.from_array(name, values)
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
         file = self._open(name, entries.get("location", ""))
@@ -69,6 +76,7 @@ class TensorReader:
                 f"{file.label} is truncated: constant {name!r} lies at bytes {offset} to "
                 f"{offset + weights.length}, and the file has {file.size}"
             )
+        self.stored_bytes += weights.length
         small = weights.length < LARGE_BYTES
         data = MemoryWeights(weights.array().copy()) if small else weights
         return Operand(name, dtype, shape, constant=True, data=data)
@@ -80,10 +88,9 @@ class TensorReader:
     def sparse_constant(self, name: str, sparse: onnx.SparseTensorProto) -> Operand:
         values, indices = self._array(name, sparse.values), self._array(name, sparse.indices)
         self._expanded_bytes += abs(math.prod(sparse.dims)) * values.itemsize
-        if self._expanded_bytes > self._limits.max_folded_bytes:
-            raise TooLarge(
-                f"sparse constant {name!r} expands past {self._limits.max_folded_bytes:,} bytes"
-            )
+        allowed = _EXPANDED_ANYWAY_BYTES + _EXPANDED_FOR_EACH_STORED * self.stored_bytes
+        if self._expanded_bytes > (allowed := min(allowed, self._limits.max_folded_bytes)):
+            raise TooLarge(f"sparse constant {name!r} expands past {allowed:,} bytes")
         try:
             dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
             if indices.ndim == 1:
@@ -116,14 +123,16 @@ class TensorReader:
         return data.array()
 
     def _declared(self, name: str, tensor: onnx.TensorProto) -> tuple[str, tuple[int, ...]]:
-        if tensor.data_type not in DTYPES or any(dim < 0 for dim in tensor.dims):
-            raise InvalidModel(f"constant {name!r} has an unknown dtype or a negative dimension")
+        if tensor.data_type not in DTYPES:
+            raise InvalidModel(f"constant {name!r} has the unknown dtype {tensor.data_type}")
+        if any(dim < 0 for dim in tensor.dims):
+            raise InvalidModel(f"constant {name!r} has a negative dimension: {list(tensor.dims)}")
         dtype, shape = DTYPES[tensor.data_type], tuple(tensor.dims)
         self._limits.check_operand(Operand(name, dtype, shape))
         return dtype, shape
 
     def _open(self, name: str, location: str) -> WeightFile:
-        if self._folder is None:
+        if self._path is None:
             raise InvalidModel(
                 f"constant {name!r} keeps its data in the external file {location!r}, which did "
                 "not come with the model; supply both, or save the model as one file"
@@ -136,7 +145,17 @@ class TensorReader:
                 "model's folder"
             )
         if location not in self._files:
-            target = self._folder.joinpath(*path.parts)
+            target = Path(os.path.realpath(self._path.parent.joinpath(*path.parts)))
+            # A hub's cache links the model and its data alike into one folder of blobs.
+            homes = (
+                Path(os.path.realpath(self._path.parent)),
+                Path(os.path.realpath(self._path)).parent,
+            )
+            if not any(map(target.is_relative_to, homes)):
+                raise InvalidModel(
+                    f"constant {name!r} names the external file {location!r}, which a link leads "
+                    "out of the model's folder; put the file itself there"
+                )
             try:
                 if not target.is_file():
                     raise FileNotFoundError(0, "there is no such file beside the model")

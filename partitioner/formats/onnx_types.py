@@ -50,6 +50,11 @@ def operand_from_type(name: str, proto: onnx.TypeProto) -> Operand:
             kind="map",
             native=_shapeless(native),
         )
+    if field == "sparse_tensor_type":
+        raise InvalidModel(
+            f"operand {name!r} is declared as a sparse tensor. hetplan reads sparse constants, "
+            "but passes only dense tensors in, out and between operations; declare it as dense"
+        )
     if field not in ("sequence_type", "optional_type"):
         raise InvalidModel(f"operand {name!r} is of an unsupported kind, {field}")
     inner = operand_from_type(name, getattr(proto, field).elem_type)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from partitioner.errors import TooLarge
-from partitioner.formats.onnx_types import to_bytes
-from partitioner.formats.onnx_writer import model_proto
+from partitioner.formats.onnx_writer import embed, model_proto
 from partitioner.graph import Graph
 
 # Protobuf's limit, less room for the graph itself.
@@ -16,10 +15,6 @@ def write_whole_onnx(graph: Graph) -> bytes:
     size = sum(graph.operands[name].estimated_bytes for name in external)
     if size > _MAX_WEIGHT_BYTES:
         raise TooLarge(f"one ONNX message holds at most 2 GiB, and the weights are {size:,} bytes")
-    for tensor in model.graph.initializer:
-        if tensor.name in external:
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
-            tensor.raw_data = bytes(to_bytes(external[tensor.name].array()))
+    embed(model, external)
     content: bytes = model.SerializeToString()
     return content

@@ -5,13 +5,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from partitioner.errors import InvalidInput, InvalidModel, suggest
 from partitioner.formats.assumptions import with_assumed_shapes
+from partitioner.formats.constants import large, second_layouts, with_equal_constants_merged
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.propagation import Propagation
+from partitioner.formats.propagation import Evaluator, Propagation
 from partitioner.formats.quantised import with_quantised_groups
+from partitioner.formats.recorded import Recorded
 from partitioner.graph import Dim, Graph, Operand, Shape, format_shape
+from partitioner.rewriting import nested_graphs, with_inputs
 
 Shapes = Mapping[str, Sequence[Dim] | None]
 
@@ -21,31 +25,49 @@ def specialise(
     shapes: Shapes | None = None,
     hints: Mapping[str, Sequence[int]] | None = None,
     limits: ModelLimits = DEFAULT_LIMITS,
+    recorded: Recorded | None = None,
 ) -> Graph:
-    """`shapes` binds the inputs' dimensions; `hints` guesses at operands of unknown size."""
+    """`shapes` binds the inputs' dimensions; `hints` guesses at operands of unknown size.
+
+    A constant that the file lists as an input too becomes an input if `shapes` names it.
+    """
+    model, recorded = with_inputs(model, shapes or ()), recorded or Recorded()
     graph = _with_input_shapes(model, shapes or {})
-    inputs = {name: graph.operands[name] for name in graph.inputs}
-    for operand in inputs.values():
-        limits.check_operand(operand)
+    for name in graph.inputs:
+        limits.check_operand(graph.operands[name])
+    evaluator = Evaluator(model, limits)
     if not graph.priced:
-        graph = with_quantised_groups(_propagated(model, graph, inputs, limits))
+        try:
+            graph = with_quantised_groups(_folded(graph, evaluator, limits, recorded))
+        except InvalidModel as cause:
+            bound = [o for n, o in _inputs(graph).items() if o.shape != model.operands[n].shape]
+            if not bound:
+                raise
+            # This raises if the model is at fault whatever the shapes.
+            Propagation(evaluator, limits).run(model, _inputs(model))
+            given = ", ".join(f"{operand.name} {format_shape(operand.shape)}" for operand in bound)
+            raise InvalidInput(f"the model cannot take {given}: {cause}") from cause
     checked_hints = {name: _hint(name, shape, limits) for name, shape in (hints or {}).items()}
-    return with_assumed_shapes(graph, checked_hints, limits)
+    return recorded.with_sizes(with_assumed_shapes(graph, checked_hints, evaluator, limits))
 
 
-def _propagated(
-    model: Graph, graph: Graph, inputs: Mapping[str, Operand], limits: ModelLimits
-) -> Graph:
-    try:
-        return Propagation(limits).run(graph, inputs)
-    except InvalidModel as cause:
-        bound = [o for name, o in inputs.items() if o.shape != model.operands[name].shape]
-        if not bound:
-            raise
-        # This raises if the model is at fault whatever the shapes.
-        Propagation(limits).run(model, {name: model.operands[name] for name in inputs})
-        given = ", ".join(f"{operand.name} {format_shape(operand.shape)}" for operand in bound)
-        raise InvalidInput(f"the model cannot take {given}: {cause}") from cause
+def _folded(model: Graph, evaluator: Evaluator, limits: ModelLimits, recorded: Recorded) -> Graph:
+    """Which weights end up in two layouts shows only after a pass, so there may be a second."""
+    new_pass = partial(Propagation, evaluator, limits, credulous=recorded.revision < 2)
+    propagation = new_pass(unfolded=recorded.placed)
+    graph = propagation.run(model, _inputs(model))
+    stored = [evaluator.folder.intern(operand) for operand in large(model.operands.values())]
+    held = large(graph.operands.values())
+    unfolded = second_layouts(propagation.derivations, stored, held) - recorded.folded
+    forced = {name for inner in nested_graphs(graph) for name in inner.by_name} & recorded.folded
+    if unfolded or forced:
+        propagation = new_pass(unfolded=unfolded | recorded.placed, forced=forced)
+        graph = propagation.run(model, _inputs(model))
+    return with_equal_constants_merged(graph, propagation.aliases)
+
+
+def _inputs(graph: Graph) -> dict[str, Operand]:
+    return {name: graph.operands[name] for name in graph.inputs}
 
 
 def fits(declared: Shape | None, shape: Sequence[Dim]) -> bool:

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from partitioner.dtypes import BITS, Array, dtype_of, numpy_dtype
+from partitioner.dtypes import BITS, Array, dtype_of, fills_whole_bytes, numpy_dtype
 from partitioner.errors import InvalidModel
 from partitioner.formats.onnx_types import from_bytes, to_bytes
 from partitioner.graph import Weights
@@ -23,6 +23,7 @@ from partitioner.graph import Weights
 LARGE_BYTES = 16 * 1024
 _CHUNK_BYTES = 1 << 20
 _MAP_FROM_BYTES = 64 << 20
+_SAMPLE_BYTES = 256
 
 
 class MemoryWeights:
@@ -92,7 +93,7 @@ class FileWeights:
     def array(self) -> Array:
         values = self._loaded() if self._loaded else None
         if values is None:
-            values = from_bytes(self._content(), self._dtype, self._shape)
+            values = from_bytes(self.content(), self._dtype, self._shape)
             values.flags.writeable = False
             self._loaded = weakref.ref(values)
         return values
@@ -101,7 +102,12 @@ class FileWeights:
         # Another process or machine cannot be assumed to see the file.
         return MemoryWeights, (self.array(),)
 
-    def _content(self) -> memoryview:
+    def sample(self) -> bytes:
+        sample = bytearray(min(_SAMPLE_BYTES, self.length - self.length // 2))
+        self._file.read_into(sample, self._offset + self.length // 2)
+        return bytes(sample)
+
+    def content(self) -> memoryview:
         if self.length >= _MAP_FROM_BYTES and self._offset % numpy_dtype(self._dtype).itemsize == 0:
             self._file.check_unchanged()
             lead = self._offset % mmap.ALLOCATIONGRANULARITY
@@ -118,6 +124,27 @@ class FileWeights:
         return content
 
 
+def stored_content(weights: Weights) -> memoryview:
+    """As ONNX stores them, without a copy where that is how they are held."""
+    return weights.content() if isinstance(weights, FileWeights) else _packed(weights.array())
+
+
+def sample_of(weights: Weights) -> bytes:
+    """Equal for equal weights, and far cheaper than their digest."""
+    if isinstance(weights, FileWeights):
+        return weights.sample()
+    if weights.array().dtype == object:
+        return b""
+    content = stored_content(weights)
+    return bytes(content[len(content) // 2 :][:_SAMPLE_BYTES])
+
+
+def _packed(values: Array) -> memoryview:
+    if fills_whole_bytes(dtype_of(values)):
+        return np.ascontiguousarray(values).reshape(-1).view("u1").data
+    return memoryview(to_bytes(values))
+
+
 class Spill:
     """Moves large arrays to one unnamed temporary file, since each device keeps its own copy."""
 
@@ -131,7 +158,7 @@ class Spill:
             if self._file is None:
                 file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (WeightFile closes it)
                 self._file = WeightFile(file, "a temporary file", private=True)
-            content = memoryview(to_bytes(values))
+            content = _packed(values)
             with self._file.lock:
                 offset = self._file.file.seek(0, os.SEEK_END)
                 while content:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from partitioner.driver import System
+from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
 from partitioner.planning.cost import Priced, PricedStep, crossings
 from partitioner.planning.host_time import control_flow_assumptions
@@ -49,6 +50,7 @@ def assemble(
             "sha256": graph.sha256,
             "shapes": {name: graph.operands[name].shape for name in graph.inputs},
             "hints": graph.hints,
+            "revision": REVISION,
         },
         "system": {
             "name": system.name,

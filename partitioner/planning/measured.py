@@ -75,5 +75,5 @@ def _check(measurements: Measurements, graph: Graph, relaxed: bool) -> None:
     if measurements.relaxed != relaxed:
         raise refuse(f"{'with' if measurements.relaxed else 'without'} relaxed precision")
     for device, times in measurements.times.items():
-        if unknown := times.keys() - graph.by_name.keys():
+        if unknown := times.keys() - {*graph.by_name, *graph.folded}:
             raise refuse(f"on {device} for {min(unknown)!r}, which the model does not run")

@@ -29,6 +29,7 @@ class ModelRecord(Record):
     hints: dict[str, list[int]] = Field(
         default={}, description="The user's guesses at unknown shapes."
     )
+    revision: int = Field(default=1, description="Of the rules by which shapes were inferred.")
 
 
 class SystemRecord(Record):

@@ -84,14 +84,19 @@ class Request:
             raise InvalidInput(f"inputs go by name, in a dictionary: {', '.join(model.inputs)}")
         for name in inputs:
             if name in model.operands and model.operands[name].constant:
-                raise InvalidInput(
-                    f"{name!r} has a value in the model, which makes it a constant even if it is "
-                    "listed as an input; remove its initializer to feed it"
+                remedy = (
+                    "to feed it, give its shape when planning, as for any input"
+                    if name in model.overridable
+                    else "only an initializer that the model lists as an input too can be fed"
                 )
+                raise InvalidInput(f"{name!r} was planned as a constant; {remedy}")
         _names(inputs, model.inputs, "input")
         checked = {}
         for name in model.inputs:
             operand = model.operands[name]
+            if name not in inputs and name in model.defaults:
+                checked[name] = checked_input(operand, model.defaults[name].array())
+                continue
             if name not in inputs and not operand.kind.startswith("optional"):
                 raise InvalidInput(
                     f"input {name!r} ({operand.dtype} {format_shape(operand.shape)}) is missing"

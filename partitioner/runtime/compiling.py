@@ -13,8 +13,10 @@ from partitioner.graph import Graph
 from partitioner.planning.options import PlanKeywords, PlanOptions
 from partitioner.planning.plan import Plan
 from partitioner.planning.planner import check_loaded, plan_graph
+from partitioner.planning.replay import planned_graph
 from partitioner.planning.scope import survey
 from partitioner.planning.verifier import verify_origin, verify_structure
+from partitioner.rewriting import with_inputs
 from partitioner.runtime.cache import SHARED_CACHE, PreparedCache
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.program import Program, Stage
@@ -41,8 +43,10 @@ def compile_model(
     """Plan the model and prepare each step on its device.
 
     With `plan`, that very plan is used, after a check that it belongs to the model and the system.
+    An initializer that the file lists as an input too can be fed if `shapes` names it.
     """
     check_loaded(model, system)
+    model = with_inputs(model, (plan.model.shapes if plan else shapes) or ())
     settings = RunSettings(
         fallback, step_timeout_s, tuple(observers), cache, max_shape_variants, limits
     )
@@ -62,7 +66,7 @@ def graph_of_plan(
 ) -> Graph:
     """The graph that a stored plan was made for. Raises InvalidInput unless the plan is sound."""
     verify_origin(plan, model, system)
-    graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
+    graph = planned_graph(plan, model, limits)
     try:
         verify_structure(
             plan, graph, system, survey(graph, system, options_of(plan, graph)).refusals

@@ -9,9 +9,9 @@ from typing import Any
 from partitioner.driver import Value
 from partitioner.dtypes import fills_whole_bytes
 from partitioner.errors import InvalidInput
-from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph
 from partitioner.planning.plan import PlanStep
+from partitioner.planning.replay import planned_graph
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.difference import Precision, largest_difference
@@ -71,9 +71,7 @@ def verify(
     ran: list[tuple[PlanStep, str]] = []
     with compiled.controller(checked) as controller:
         steps = controller.plan.steps
-        graph = specialise(
-            compiled.model, controller.plan.model.shapes, limits=compiled.settings.limits
-        )
+        graph = planned_graph(controller.plan, compiled.model, compiled.settings.limits)
         while not controller.done:
             report = controller.next()
             ran.append((steps[report.index], report.device))

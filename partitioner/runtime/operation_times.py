@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from partitioner.driver import Driver, PrepareOptions, Value
-from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operation
 from partitioner.planning.host_time import count_flops, host_time_us
+from partitioner.planning.replay import planned_graph
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.benchmark import Benchmark
 from partitioner.runtime.compiled import CompiledModel, Inputs
@@ -53,7 +53,7 @@ def operation_times(
     """The slowest first. `measured` is the benchmark of these inputs."""
     plan, system, graph = measured.plan, compiled.system, compiled.graph
     if plan is not compiled.plan:  # the inputs are not of the planned shapes
-        graph = specialise(compiled.model, plan.model.shapes, limits=compiled.settings.limits)
+        graph = planned_graph(plan, compiled.model, compiled.settings.limits)
     if any(fallback.scope == "model" and not fallback.within for fallback in measured.fallbacks):
         return []  # the steps did not run, so there is no time to share
     options = PrepareOptions(plan.objective, plan.options.relaxed)

@@ -9,6 +9,7 @@ import numpy as np
 from partitioner.driver import Value
 from partitioner.dtypes import Array, is_float, numpy_dtype
 from partitioner.errors import InvalidInput, OutOfMemory
+from partitioner.formats.specialise import fits
 from partitioner.graph import Graph, Operand, format_shape
 
 
@@ -17,6 +18,10 @@ def seeded_inputs(graph: Graph, seed: int = 0) -> dict[str, Value]:
     rng = np.random.default_rng(seed)
     inputs: dict[str, Value] = {}
     for operand in map(graph.operands.__getitem__, graph.inputs):
+        default = graph.defaults.get(operand.name)
+        if default and fits(operand.shape, default.array().shape):
+            inputs[operand.name] = default.array()
+            continue
         if operand.kind == "map":
             raise InvalidInput(f"cannot make up a value for the map {operand.name!r}; give inputs")
         try:

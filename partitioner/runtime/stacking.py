@@ -31,7 +31,9 @@ class Entry:
 
 def batch_axes(model: Graph) -> dict[str, int]:
     """For each input that has the batch dimension, its axis. That of the leading input is first."""
-    tensors = [o for o in map(model.operands.__getitem__, model.inputs) if o.shape]
+    # An input with a default is a weight or a setting.
+    given = (model.operands[name] for name in model.inputs if name not in model.defaults)
+    tensors = [operand for operand in given if operand.shape]
     # Vectors are often settings, so any input of higher rank leads instead.
     leading = next((o for o in tensors if len(o.shape or ()) > 1), tensors[0] if tensors else None)
     if leading is None or not leading.shape:

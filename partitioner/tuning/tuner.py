@@ -18,6 +18,7 @@ from partitioner.planning.options import PlanKeywords, PlanOptions, share_of
 from partitioner.planning.plan import Plan
 from partitioner.planning.planner import plan_graph
 from partitioner.planning.scope import Scope, survey
+from partitioner.rewriting import with_inputs
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.tuning.costs import (
@@ -114,6 +115,7 @@ def tune(
         raise InvalidInput("tuning makes costs, and cannot go with costs that were made before")
     if system.driver(system.host).simulated:
         raise InvalidSystem(f"the host of {system.name!r} is simulated, so it cannot be measured")
+    model = with_inputs(model, inputs or shapes or ())
     given = seeded_inputs(specialise(model, shapes, hints)) if inputs is None else inputs
     values = Request(model, given).inputs
     graph = specialise(model, {n: getattr(v, "shape", None) for n, v in values.items()}, hints)

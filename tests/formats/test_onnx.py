@@ -5,9 +5,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from partitioner import compile_model, load_model, plan_model
+from partitioner import compile_model, export_bundle, load_bundle, load_model, plan_model
 from partitioner.errors import InvalidModel, TooLarge
 from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx_writer import write_onnx
 from partitioner.formats.specialise import specialise
 from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
 
@@ -153,3 +154,73 @@ def test_limits():
     content = chain(["Relu"] * 5).SerializeToString()
     with pytest.raises(TooLarge, match="more than 4 operations"):
         load_model(content, limits=ModelLimits(max_operations=4))
+
+
+@pytest.mark.parametrize("link", ["weights.bin", "data"])
+def test_a_link_does_not_lead_out_of_the_models_folder(tmp_path, link):
+    outside, folder = tmp_path / "outside", tmp_path / "model"
+    location = "weights.bin" if link == "weights.bin" else "data/weights.bin"
+    (outside / "data").mkdir(parents=True)
+    folder.mkdir()
+    external = {"save_as_external_data": True, "location": location, "size_threshold": 0}
+    onnx.save(product(8), outside / "model.onnx", **external)
+    (outside / "model.onnx").rename(folder / "model.onnx")
+    (folder / link).symlink_to(outside / link)
+    with pytest.raises(InvalidModel, match="a link leads out of the model's folder"):
+        load_model(folder / "model.onnx")
+
+
+def test_a_hubs_cache_links_the_model_and_its_data(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main/onnx"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    save_external(product(8), snapshot / "model.onnx")
+    for name, blob in [("model.onnx", "a1"), ("weights.bin", "b2")]:
+        (snapshot / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    compiled, inputs = compile_model(load_model(snapshot / "model.onnx"), system_of()), noise(1, 8)
+    assert_same(compiled.run({"x": inputs}), unsplit(product(8), {"x": inputs}))
+
+
+@pytest.mark.parametrize("element_type", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
+def test_sub_byte_weights_stay_out_of_the_protobuf(element_type, tmp_path):
+    model = parse_onnx(
+        "g (float[1,255] x) => (float[1,255] y) { d = DequantizeLinear(w, s) y = MatMul(x, d) }",
+        21,
+        s=np.float32(0.5),
+    )
+    packed = np.random.default_rng(0).bytes(-(-255 * 255 // 2))
+    model.graph.initializer.add(name="w", data_type=element_type, dims=[255, 255], raw_data=packed)
+    graph, system, inputs = loaded(model), system_of(), {"x": noise(1, 255)}
+    assert len(write_onnx(specialise(graph)).content) < 1000
+    export_bundle(graph, system, plan_model(graph, system), tmp_path / "b")
+    # Half of the last byte is padding.
+    assert (tmp_path / "b/weights.bin").read_bytes()[:-1] == packed[:-1]
+    for compiled in (compile_model(graph, system), load_bundle(tmp_path / "b", system)):
+        assert_same(compiled.run(inputs), unsplit(model, inputs))
+
+
+def test_a_sparse_value_is_refused_for_what_it_is():
+    model = chain(["Identity"])
+    model.graph.output[0].CopyFrom(helper.make_sparse_tensor_value_info("y", 1, [2, 8]))
+    with pytest.raises(InvalidModel, match="'y' is declared as a sparse tensor"):
+        loaded(model)
+
+
+def test_a_body_keeps_the_names_that_its_kernel_looks_for(tmp_path):
+    model = parse_onnx(
+        """g (int32[B,S] input_ids) => (int32[B,L] y) { y = com.microsoft.GreedySearch <
+            eos_token_id = 5, pad_token_id = 5, model_type = 0, decoder = step (
+                int32[B,T] input_ids, int32[B,T] position_ids, int32[B,U] attention_mask,
+                float[2,B,1,P,6] past_0) => (float[B,T,6] logits, float[2,B,1,U,6] present_0) {
+                logits = Gather(table, input_ids)  head = Unsqueeze(logits, axes)
+                both = Concat<axis = 0>(head, head)  present_0 = Concat<axis = 3>(past_0, both)
+            }> (input_ids, length) }""",
+        table=np.roll(np.eye(6, dtype=np.float32), 1, axis=1),
+        axes=np.int64([0, 2]),
+        length=np.int32([5]),
+    )
+    graph, system, inputs = loaded(model), system_of(device()), {"input_ids": np.int32([[3, 0]])}
+    export_bundle(graph, system, plan_model(graph, system), tmp_path / "b")
+    for compiled in (compile_model(graph, system), load_bundle(tmp_path / "b", system)):
+        assert compiled.run(inputs)["y"].tolist() == [[3, 0, 1, 2, 3]]

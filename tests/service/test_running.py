@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.service.serving import TINY, TINY_INPUTS, TINY_OUTPUTS, board, identity, npz, ok, refused
-from tests.support import assert_same, chain, device, noise, unsplit
+from tests.support import assert_same, chain, device, noise, parse_onnx, unsplit
 
 NPZ = {"accept": "application/x-npz"}
 
@@ -158,3 +158,17 @@ def test_metrics_and_logs_tell_of_a_run(server, tiny):
     assert response.headers["x-request-id"] == "mine-1"
     entries = [json.loads(line) for line in server.log.read_text().splitlines()]
     assert [e["status"] for e in entries if e["request_id"] == "mine-1"] == [200]
+
+
+def test_an_initializer_is_fed_if_the_plan_names_its_shape(server):
+    model = parse_onnx("g (float[2] x, float[2] w) => (float[2] y) { y = Mul(x, w) }", w=noise(2))
+    files = {"model": model.SerializeToString()}
+    fixed, fed = (
+        ok(server.post("/plans", files=files, data=data), 201) for data in ({}, {"shape": "w=2"})
+    )
+    request = {"inputs": {"x": [1, 2], "w": [3, 4]}}
+    assert ok(server.post(f"/plans/{fed['id']}/run", json=request))["outputs"] == {"y": [3, 8]}
+    alone = ok(server.post(f"/plans/{fed['id']}/run", json={"inputs": {"x": [1, 1]}}))
+    assert np.allclose(alone["outputs"]["y"], noise(2))
+    refusal = server.post(f"/plans/{fixed['id']}/run", json=request)
+    assert "give its shape when planning" in refusal.json()["error"]

@@ -215,7 +215,7 @@ def test_a_changed_or_missing_file_is_named(bundle, name):
         ("bundle.json", b'"step-0.onnx"', b'"step-1.onnx"', "is not step 0"),
         ("bundle.json", b'"x": {', b'"q": {', "'x' without defining"),
         ("step-0.onnx", b"weights.bin", b"../else.bin", "a foreign file"),
-        ("step-0.onnx", b"main", b"", "not an ONNX model"),
+        ("step-0.onnx", b"MatMul_0", b"", "not an ONNX model"),
         ("plan.json", b'"offset": 16384', b'"offset": 0', "overlaps"),
         ("plan.json", b'"outside": []', b'"outside": ["q"]', "'q' without defining"),
     ],

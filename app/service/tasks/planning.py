@@ -13,6 +13,7 @@ from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph, Operand
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.planner import plan_graph
+from partitioner.rewriting import with_inputs
 
 from ..describing import describe_model, describe_plan, describe_tensors, operands_of
 from ..errors import writing
@@ -63,6 +64,7 @@ def plan(
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
     system, model = bench.system(choices.system), bench.model(model_id, model_name)
+    model = with_inputs(model, choices.shapes or ())
     graph = specialise(model, choices.shapes, choices.hints, bench.limits)
     options = replace(PlanOptions(**choices.keywords()), progress=bench.progress)
     made = plan_graph(graph, system, options)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats.limits import ModelLimits
-from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph
 from partitioner.planning.cost import Step
 from partitioner.planning.nested import price_nested
 from partitioner.planning.options import PlanOptions
 from partitioner.planning.plan import Plan
+from partitioner.planning.replay import planned_graph
 from partitioner.planning.scope import Scope, survey
 from partitioner.planning.seeding import placement_of
 from partitioner.planning.solving import Solution, nested_cost
@@ -30,7 +30,7 @@ def solution_of(plan: Plan, model: Graph, system: System, limits: ModelLimits) -
     verify_origin(plan, model, system)
     if plan.costs and system.measurements is None:
         raise InvalidInput("the plan rests on measured costs; give them too, with --costs")
-    graph = specialise(model, plan.model.shapes, plan.model.hints, limits)
+    graph = planned_graph(plan, model, limits)
     options = replace(recorded_options(plan), stored_placement=placement_of(plan))
     scope = survey(graph, system, options)
     try:

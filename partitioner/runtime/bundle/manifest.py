@@ -17,6 +17,7 @@ PLAN = "plan.json"
 SYSTEM = "system.json"
 WEIGHTS = "weights.bin"
 CHECKSUMS = "SHA256SUMS"
+DEFAULTS = "defaults.onnx"
 
 # No separator, drive or leading dot: such a name cannot lead out of the folder.
 FILE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}"
@@ -43,6 +44,8 @@ class StepEntry(Record):
     file: FileName
     operation: ControlEntry | None = None
     bodies: dict[str, GraphEntry] | None = None
+    # Told the sizes of its inputs, ONNX's inference may give other shapes than the kernels do.
+    defies_inference: bool | None = None
 
 
 class GraphEntry(Record):
@@ -65,3 +68,7 @@ class Manifest(Record):
     format: Literal["hetplan-bundle"]
     format_version: int
     graph: GraphEntry
+    # The model's own keys and values.
+    metadata: dict[str, str] = {}
+    # A model without inputs that gives the values of the inputs that a caller may leave out.
+    defaults: FileName | None = None

@@ -13,7 +13,7 @@ from partitioner.errors import BrokenPlan, InvalidModel, InvalidSystem
 from partitioner.formats.documents import validate
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.onnx_files import ModelReader, container_operand
-from partitioner.graph import Graph, Group, Operand, Operation, in_runnable_order
+from partitioner.graph import Graph, Group, Operand, Operation, Weights, in_runnable_order
 from partitioner.planning.plan import Plan
 from partitioner.planning.verifier import verify_structure
 from partitioner.runtime.bundle import manifest as names
@@ -85,8 +85,14 @@ def read_bundle(path: str | os.PathLike[str], limits: ModelLimits = DEFAULT_LIMI
         manifest = validate(Manifest, files.document(names.MANIFEST), _in(names.MANIFEST))
         plan = validate(Plan, files.document(names.PLAN), _in(names.PLAN))
         reader = ModelReader({names.WEIGHTS: files.weights()}, limits)
-        graph = _Joiner(files, reader, limits).graph(manifest.graph, plan)
-        named = replace(graph, name=plan.model.name, sha256=plan.model.sha256)
+        joiner = _Joiner(files, reader, limits)
+        named = replace(
+            joiner.graph(manifest.graph, plan),
+            name=plan.model.name,
+            sha256=plan.model.sha256,
+            metadata=manifest.metadata,
+            defaults=joiner.values(manifest.defaults) if manifest.defaults else {},
+        )
         # Anything but an object might be taken for the name of a file to read.
         if not isinstance(system := files.document(names.SYSTEM), dict):
             raise InvalidModel(f"{names.SYSTEM} does not hold an object")
@@ -137,6 +143,9 @@ class _Joiner:
             if slot.hinted and slot.name in operands:
                 hint = tuple(slot.shape)
                 operands[slot.name] = replace(operands[slot.name], assumed_shape=hint, hinted=True)
+        for listed, step in zip(entry.steps, plan.steps, strict=True):
+            for name in step.outputs if listed.defies_inference else ():
+                operands[name] = replace(operands[name], defies_inference=True)
         inputs = (*entry.inputs, *entry.captured)
         _check_names(entry, plan, operations)
         given = {*inputs, *(name for name, operand in operands.items() if operand.constant)}
@@ -149,6 +158,9 @@ class _Joiner:
             captured=tuple(entry.captured),
             folded=(),
         )
+
+    def values(self, file: str) -> dict[str, Weights]:
+        return {name: o.data for name, o in self._part(file).operands.items() if o.data}
 
     def _part(self, file: str) -> Graph:
         content = self._files.read(file)

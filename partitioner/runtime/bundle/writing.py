@@ -16,6 +16,7 @@ from partitioner.errors import InvalidInput
 from partitioner.formats.onnx_files import WeightStore, container_type, write_model
 from partitioner.graph import Graph, Operand
 from partitioner.planning.plan import Plan
+from partitioner.rewriting import misleads_inference
 from partitioner.runtime.bundle import manifest as names
 from partitioner.runtime.bundle.manifest import (
     ControlEntry,
@@ -26,7 +27,7 @@ from partitioner.runtime.bundle.manifest import (
 )
 from partitioner.runtime.compiling import graph_of_plan
 
-_OWN_FILE = re.compile(r"(step-[\d.]+|constants[-\d.]*)\.onnx")
+_OWN_FILE = re.compile(r"(step-[\d.]+|constants[-\d.]*|defaults)\.onnx")
 
 
 def export_bundle(model: Graph, system: System, plan: Plan, path: str | os.PathLike[str]) -> None:
@@ -79,7 +80,15 @@ def _fill(folder: Path, model: Graph, graph: Graph, system: System, plan: Plan) 
     with (folder / names.WEIGHTS).open("wb") as file:
         store = WeightStore(file, names.WEIGHTS)
         entry = _write_graph(graph, model, plan, folder, store, [])
-    manifest = Manifest(format="hetplan-bundle", format_version=names.FORMAT_VERSION, graph=entry)
+        if graph.defaults:
+            write_model(_defaults(graph), folder / names.DEFAULTS, store)
+    manifest = Manifest(
+        format="hetplan-bundle",
+        format_version=names.FORMAT_VERSION,
+        graph=entry,
+        metadata=dict(graph.metadata),
+        defaults=names.DEFAULTS if graph.defaults else None,
+    )
     documents = {
         names.MANIFEST: manifest.model_dump_json(indent=2, exclude_none=True),
         names.PLAN: plan.to_json(indent=2),
@@ -111,7 +120,10 @@ def _write_graph(
         for number, (attribute, body_plan) in enumerate((step.bodies or {}).items()):
             body = op.bodies[attribute]
             bodies[attribute] = _write_graph(body, body, body_plan, folder, store, [*here, number])
-        steps.append(StepEntry(file=file, operation=control, bodies=bodies or None))
+        defies = misleads_inference(part) or None
+        steps.append(
+            StepEntry(file=file, operation=control, bodies=bodies or None, defies_inference=defies)
+        )
     constants_file = None
     if constants := [n for n in dict.fromkeys(wanted) if graph.operands[n].constant]:
         constants_file = f"constants{'-' if place else ''}{'.'.join(map(str, place))}.onnx"
@@ -126,6 +138,14 @@ def _write_graph(
         constants=constants_file,
         groups={op.name: (op.group.name, op.group.dtype) for op in graph.operations if op.group},
     )
+
+
+def _defaults(graph: Graph) -> Graph:
+    constants = {
+        name: Operand(name, graph.operands[name].dtype, data.array().shape, True, data)
+        for name, data in graph.defaults.items()
+    }
+    return replace(graph, operands=constants).part((), (), list(constants))
 
 
 def _with_declared_ranks(part: Graph, source: Graph) -> Graph:

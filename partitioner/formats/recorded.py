@@ -1,0 +1,47 @@
+"""What a stored plan says of how its model was specialised, so that it is done the same again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from partitioner.graph import Graph, Operand
+
+# 1 believed every inferred shape. 2 believes only those that are known to match the kernel.
+REVISION = 2
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Of the plan and its nested plans. The default leaves everything to today's rules."""
+
+    revision: int = REVISION
+    placed: frozenset[str] = frozenset()
+    folded: frozenset[str] = frozenset()
+    # The crossing tensors whose size was not known, each with the hinted shape of its slot, if any.
+    unsized: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+
+    def with_sizes(self, graph: Graph) -> Graph:
+        """Forget what is known now of a tensor, where the pool was laid out without it."""
+        if not self.unsized:
+            return graph
+        operands = {name: self._as_it_was(operand) for name, operand in graph.operands.items()}
+        operations = tuple(
+            replace(op, bodies={key: self.with_sizes(body) for key, body in op.bodies.items()})
+            if op.bodies
+            else op
+            for op in graph.operations
+        )
+        return replace(graph, operands=operands, operations=operations)
+
+    def _as_it_was(self, operand: Operand) -> Operand:
+        if operand.name not in self.unsized or operand.constant:
+            return operand
+        slot = self.unsized[operand.name]
+        if slot is None and not operand.poolable:
+            return operand
+        shape = operand.shape
+        if operand.static_shape is not None:
+            shape = (None,) * len(operand.static_shape) or None
+        assumed = operand.estimated_shape if slot is None else slot
+        return replace(operand, shape=shape, assumed_shape=assumed, hinted=slot is not None)
