@@ -13,6 +13,7 @@ import onnxruntime
 from devices.ort_prepared import OrtPrepared
 from devices.ort_session import CPU_PROVIDER, open_session
 from devices.ov_dtypes import unfaithful
+from devices.ov_support import unproven
 from devices.probing import Prober
 from partitioner.driver import Run
 from partitioner.errors import DeviceFailed, NotRunnable, suggest
@@ -84,8 +85,9 @@ class Provider:
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        # It says that it takes dtypes that it then narrows, like the runtime beneath it.
-        refused = unfaithful(graph, False) if short_name(self._name) == "OpenVINO" else {}
+        # It says that it takes what it then gets wrong, like the runtime beneath it.
+        is_openvino = short_name(self._name) == "OpenVINO"
+        refused = unproven(graph) | unfaithful(graph, False) if is_openvino else {}
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._probers[relaxed].refused(graph, rest)}
 
@@ -120,22 +122,31 @@ class Provider:
 
     def _left_to_the_cpu(self, relaxed: bool, graph: Graph) -> dict[str, str]:
         prepared = self._open(graph, relaxed, _record_assignments)
-        on_cpu = {
-            node.name
-            for part in prepared.session.get_provider_graph_assignment_info()
-            if part.ep_name != self._name
-            for node in part.get_nodes()
-        }
+        taken: set[str] = set()
+        on_cpu: set[str] = set()
+        for part in prepared.session.get_provider_graph_assignment_info():
+            (taken if part.ep_name == self._name else on_cpu).update(
+                node.name for node in part.get_nodes()
+            )
         prepared.close()
         known = {name for each in nested_graphs(graph) for name in each.by_name}
         # The runtime expands some operations into others, under names of its own making.
-        if not on_cpu <= known and len(graph.operations) > 1:
+        expanded = not taken | on_cpu <= known
+        refused, unclear = [], []
+        for op in graph.operations:
+            names = _names_within(op)
+            # A node may be in no assignment, as one in float16 is that the CPU runs between casts.
+            if not on_cpu.isdisjoint(names) or (op.name not in taken and not expanded):
+                refused.append(op.name)
+            elif not taken.issuperset(names):
+                unclear.append(op.name)
+        if unclear and len(graph.operations) > 1:
             raise NotRunnable("it is not clear which operation was left to the CPU")
-        return {
-            op.name: f"{self._label} does not take it"
-            for op in graph.operations
-            if not on_cpu <= known or not on_cpu.isdisjoint(_names_within(op))
-        }
+        if unclear and (on_cpu or not taken):
+            refused = unclear
+        elif unclear:
+            self.open(graph, relaxed).close()  # raises if any part is left to the CPU
+        return dict.fromkeys(refused, f"{self._label} does not take it")
 
     def _cannot_open(self, error: Exception) -> str:
         message = runtime_message(error)

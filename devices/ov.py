@@ -14,15 +14,19 @@ import openvino
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
 from devices.ort import CpuOptions
 from devices.ov_dtypes import unfaithful
-from devices.ov_prepared import OpenVinoPrepared, Request, openvino_message
+from devices.ov_guards import guarded
+from devices.ov_prepared import BoundStep, OpenVinoPrepared, openvino_message
+from devices.ov_support import unproven, with_folded_weights_as_inputs
 from devices.probing import Prober
 from devices.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Value
-from partitioner.errors import DeviceFailed, InvalidSystem, suggest
+from partitioner.errors import DeviceFailed, HetplanError, InvalidSystem, suggest
 from partitioner.formats.onnx_whole import write_whole_onnx
 from partitioner.graph import Graph
 from partitioner.planning.host_time import host_time_us
 from partitioner.runtime.profiling import scaled_to
+
+_INTEGER_KERNELS = "LP_TRANSFORMS_MODE"
 
 
 class OpenVinoOptions(CpuOptions):
@@ -66,24 +70,27 @@ class OpenVinoDriver(BaseDriver):
         if "FP32" not in self._precisions and not options.relaxed:
             reason = f"OpenVINO's {self._device} has no float32; allow float16 with `relaxed`"
             return dict.fromkeys(graph.by_name, reason)
-        refused = unfaithful(graph, self._options.int64_fits_32_bits)
+        refused = unproven(graph) | unfaithful(graph, self._options.int64_fits_32_bits)
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._prober.refused(graph, rest)}
 
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        return OpenVinoPrepared(self._compile(sub_model, options)[1], sub_model)
+        return self._compile(sub_model, options)
 
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
     ) -> dict[str, float]:
         """A fused kernel's time is shared among its operations by their estimated times."""
-        model, compiled = self._compile(sub_model, options, PERF_COUNT=True)
-        members = _kernel_members(model, compiled, sub_model)
+        prepared = self._compile(sub_model, options, PERF_COUNT=True)
+        if not prepared.computes:
+            return dict.fromkeys(sub_model.by_name, 0.0)
+        members = _kernel_members(_read(prepared.step.graph), prepared.compiled, sub_model)
+        bound = BoundStep(prepared)
         samples: dict[str, list[float]] = defaultdict(list)
-        request = Request(compiled)
         for _ in range(runs + 1):
-            request.run(inputs, [None] * len(sub_model.outputs))
-            for kernel in request.native.profiling_info:
+            bound.run(inputs, [None] * len(sub_model.outputs))
+            assert bound.request is not None
+            for kernel in bound.request.native.profiling_info:
                 samples[kernel.node_name].append(kernel.real_time.total_seconds() * 1e6)
         estimates = {
             op.name: host_time_us(replace(op, cost_us=None), sub_model, "")
@@ -108,6 +115,7 @@ class OpenVinoDriver(BaseDriver):
         if self._options.threads and self._device != "CPU":
             raise InvalidSystem(f"{place}: `threads` is for OpenVINO's CPU only")
         known = [*_core().get_property(self._device, "SUPPORTED_PROPERTIES"), "CACHE_DIR"]
+        known.append(_INTEGER_KERNELS)
         for key in self._options.properties:
             if key not in known:
                 raise InvalidSystem(f"{place}: unknown property {key!r}{suggest(key, known)}")
@@ -122,27 +130,63 @@ class OpenVinoDriver(BaseDriver):
         if self._device == "CPU":
             # Pinned threads would fight those of the other devices for the same cores.
             properties |= {"ENABLE_CPU_PINNING": False, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-        if self._options.threads:
+            # Its 8-bit kernels saturate their sums on a processor without VNNI.
+            properties[_INTEGER_KERNELS] = False
+        if self._options.threads == 1:
+            # It then runs on the caller's thread, and raises its errors: see `Request`.
+            properties["NUM_STREAMS"] = 0
+        elif self._options.threads:
             properties["INFERENCE_NUM_THREADS"] = self._options.threads
         return properties | self._options.properties
 
-    def _compile(self, graph: Graph, options: PrepareOptions, **more: Any) -> tuple[Any, Any]:
-        content = write_whole_onnx(graph)
+    def _compile(self, graph: Graph, options: PrepareOptions, **more: Any) -> OpenVinoPrepared:
+        # A stored plan, or a priced description, comes here without having been asked about.
+        for name, reason in unproven(graph).items():
+            raise DeviceFailed(f"operation {name!r}: {reason}")
+        properties = self._properties(options) | more
         try:
-            model = _core().read_model(content)
-            properties = self._properties(options) | more
-            return model, _core().compile_model(model, self._device, properties)
+            return OpenVinoPrepared(
+                guarded(graph),
+                _read,
+                lambda model: _core().compile_model(model, self._device, properties),
+            )
+        except HetplanError:
+            raise
         except Exception as error:  # the runtime's errors have no common base
             raise DeviceFailed(f"OpenVINO: {openvino_message(error)}") from error
 
     def _query(self, graph: Graph) -> dict[str, str]:
-        model = _core().read_model(write_whole_onnx(graph))
+        model = _read(with_folded_weights_as_inputs(guarded(graph).graph))
+        # The CPU takes every proven form that can be read. Its query would only fold constants.
+        if self._device == "CPU":
+            return {}
         taken = _core().query_model(model, self._device)
         return {
             owner: f"OpenVINO's {self._device} does not take it"
             for node, owner in _owners(model, graph).items()
             if node not in taken
         }
+
+
+def _read(graph: Graph) -> Any:
+    # No step calls a function, and one that is named like an operator must not stand in for it.
+    plain = replace(graph, native=replace(graph.native, functions=()))
+    model = _core().read_model(write_whole_onnx(plain))
+    _keep_exact(model)
+    return model
+
+
+def _keep_exact(model: Any) -> None:
+    for node in model.get_ops():
+        if node.get_type_name() == "Divide":
+            # It would multiply by the reciprocal, so that 41 / 41 falls short of 1 and rounds down.
+            node.get_rt_info()["nonconvertable_divide_0"] = True
+        elif node.get_type_name() == "TopK":
+            # Of equal values, ONNX puts the one with the lower index first.
+            node.set_attribute("stable", True)
+        elif node.get_type_name() == "If":
+            _keep_exact(node.get_then_body())
+            _keep_exact(node.get_else_body())
 
 
 def _owners(model: Any, graph: Graph) -> dict[str, str]:

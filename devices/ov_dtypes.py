@@ -20,7 +20,7 @@ _FLOATS = {"float32", "float16", "bool"}
 _NARROW_INTEGERS = {"int8", "uint8", "int16", "uint16", "int32"}
 _INTEGERS = {*_NARROW_INTEGERS, "int64"}
 # float32 holds every integer up to here.
-_EXACT_UP_TO = 2**24
+EXACT_UP_TO = 2**24
 _ASSUMED_LARGEST_DIMENSION = 2**20
 
 # Their inputs after the first are sizes, axes or indices, which fit in 32 bits if they are valid.
@@ -86,7 +86,7 @@ def _faults(
             continue
         limits = np.iinfo(numpy_dtype(dtype))
         # A magnitude says nothing of the sign, which an unsigned result cannot hold.
-        if not limits.min or _magnitude(operand, magnitudes) > min(limits.max, _EXACT_UP_TO):
+        if not limits.min or _magnitude(operand, magnitudes) > min(limits.max, EXACT_UP_TO):
             yield f"computes {dtype} faithfully only when small, and {operand.name!r} may not be"
 
 

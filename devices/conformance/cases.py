@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from partitioner.driver import Value
-from partitioner.dtypes import Array, dtype_of
-from partitioner.formats.loading import load_model
-from partitioner.graph import Graph
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    model: Graph
-    inputs: Mapping[str, Value]
-    # By output. Absent: what ONNX Runtime gives, which cannot serve for a vendor operation.
-    expected: Mapping[str, Value] | None = None
-    # Whether the model is prepared with the dimensions that it leaves open still open.
-    dynamic: bool = False
+from devices.conformance.case import Case, case, op
+from devices.conformance.edge_cases import edge_cases
+from partitioner.dtypes import Array
 
 
 def standard_cases() -> Iterator[Case]:
@@ -33,54 +19,55 @@ def standard_cases() -> Iterator[Case]:
 
     image, matrix = {"x": noise(1, 4, 8, 8)}, {"x": noise(3, 64)}
     for kind in ("Relu", "Sigmoid", "Tanh", "Neg", "Softmax", "Transpose", "GlobalAveragePool"):
-        yield _case(kind, [_op(kind, "x")], image)
+        yield case(kind, [op(kind, "x")], image)
     for kind in ("Add", "Sub", "Mul"):
-        yield _case(kind, [_op(kind, "x b")], image | {"b": noise(1, 4, 1, 1)})
-    yield _case("MaxPool", [_op("MaxPool", "x", kernel_shape=[2, 2], strides=[2, 2])], image)
-    yield _case("Conv", [_op("Conv", "x w b")], image, w=noise(6, 4, 3, 3), b=noise(6))
-    yield _case("Concat", [_op("Concat", "x x", axis=1)], image)
-    yield _case("Reshape", [_op("Reshape", "x to")], image, to=np.array([4, 64]))
+        yield case(kind, [op(kind, "x b")], image | {"b": noise(1, 4, 1, 1)})
+    yield case("MaxPool", [op("MaxPool", "x", kernel_shape=[2, 2], strides=[2, 2])], image)
+    yield case("Conv", [op("Conv", "x w b")], image, w=noise(6, 4, 3, 3), b=noise(6))
+    yield case("Concat", [op("Concat", "x x", axis=1)], image)
+    yield case("Reshape", [op("Reshape", "x to")], image, to=np.array([4, 64]))
     for name in ("large weights", "the same model with other weights"):
-        yield _case(name, [_op("MatMul", "x w")], matrix, w=noise(64, 128))
-    yield _case(
+        yield case(name, [op("MatMul", "x w")], matrix, w=noise(64, 128))
+    yield case(
         "inputs and outputs by position",
-        [_op("Sub", "a z", "t"), _op("Relu", "t", "b")],
+        [op("Sub", "a z", "t"), op("Relu", "t", "b")],
         {"z": noise(2, 8), "a": noise(2, 8)},
         outputs=["t", "b"],
     )
-    yield _case(
-        "odd names", [_op("Relu", 'é/"x:0', "a,b\\")], {'é/"x:0': noise(2, 8)}, outputs=["a,b\\"]
+    yield case(
+        "odd names", [op("Relu", 'é/"x:0', "a,b\\")], {'é/"x:0': noise(2, 8)}, outputs=["a,b\\"]
     )
-    yield _case("an operation that does nothing", [_op("Identity", "x")], image)
-    yield _case(
+    yield case("an operation that does nothing", [op("Identity", "x")], image)
+    yield case(
         "two outputs with one value",
-        [_op("Relu", "x"), _op("Identity", "y", "z")],
+        [op("Relu", "x"), op("Identity", "y", "z")],
         image,
         outputs=["y", "z"],
     )
-    yield _case("an unused input", [_op("Relu", "x")], {"unused": noise(2)} | image)
-    yield _case("a scalar", [_op("Relu", "x")], {"x": np.array(0.5, np.float32)})
-    yield _case("an empty tensor", [_op("Relu", "x")], {"x": noise(0, 4)})
-    yield _case("an open dimension", [_op("Relu", "x")], matrix, dynamic=True)
-    yield _case("a size that depends on values", [_op("NonZero", "x")], {"x": noise(3, 5) > 0})
-    yield _case(
-        "two dtypes out", [_op("TopK", "x k", "v i")], matrix, outputs=["v", "i"], k=np.array([3])
+    yield case("an unused input", [op("Relu", "x")], {"unused": noise(2)} | image)
+    yield case("a scalar", [op("Relu", "x")], {"x": np.array(0.5, np.float32)})
+    yield case("an empty tensor", [op("Relu", "x")], {"x": noise(0, 4)})
+    yield case("an open dimension", [op("Relu", "x")], matrix, dynamic=True)
+    yield case("a size that depends on values", [op("NonZero", "x")], {"x": noise(3, 5) > 0})
+    yield case(
+        "two dtypes out", [op("TopK", "x k", "v i")], matrix, outputs=["v", "i"], k=np.array([3])
     )
-    yield _case("indices", [_op("Gather", "w x")], {"x": np.array([5, -1, 0])}, w=noise(8, 4))
-    yield _case("float16", [_op("Relu", "x")], {"x": noise(2, 8).astype(np.float16)})
-    yield _case("text", [_op("Identity", "x")], {"x": np.array(["a", "é"], object)})
-    yield _case(
+    yield case("indices", [op("Gather", "w x")], {"x": np.array([5, -1, 0])}, w=noise(8, 4))
+    yield case("float16", [op("Relu", "x")], {"x": noise(2, 8).astype(np.float16)})
+    yield case("text", [op("Identity", "x")], {"x": np.array(["a", "é"], object)})
+    yield case(
         "a quantised group",
         [
-            _op("DequantizeLinear", "x scale zero", "real"),
-            _op("Relu", "real", "result"),
-            _op("QuantizeLinear", "result scale zero"),
+            op("DequantizeLinear", "x scale zero", "real"),
+            op("Relu", "real", "result"),
+            op("QuantizeLinear", "result scale zero"),
         ],
         {"x": rng.integers(0, 256, (1, 4, 8, 8), np.uint8)},
         scale=np.array(0.125, np.float32),
         zero=np.array(128, np.uint8),
     )
     yield from _narrowing_cases()
+    yield from edge_cases(noise)
 
 
 def _narrowing_cases() -> Iterator[Case]:
@@ -92,33 +79,4 @@ def _narrowing_cases() -> Iterator[Case]:
         ("uint8 wraps round", "Add", "uint8", 200, 100),
     ):
         inputs = {"a": np.array([left, right], dtype), "b": np.array([right, right], dtype)}
-        yield _case(name, [_op(kind, "a b")], inputs)
-
-
-def _op(kind: str, inputs: str, outputs: str = "y", **attributes: Any) -> dict[str, Any]:
-    wiring = {"inputs": inputs.split(), "outputs": outputs.split()}
-    return {"type": kind, "attributes": attributes, **wiring}
-
-
-def _case(
-    name: str,
-    operations: Sequence[Mapping[str, Any]],
-    inputs: Mapping[str, Array],
-    *,
-    outputs: Sequence[str] = ("y",),
-    dynamic: bool = False,
-    **constants: Array,
-) -> Case:
-    operands = [
-        {"name": key, "dtype": dtype_of(array), "shape": list(array.shape)}
-        | ({"data": array.tolist()} if key in constants else {})
-        | ({"shape": ["n", *array.shape[1:]]} if dynamic else {})
-        for key, array in {**inputs, **constants}.items()
-    ]
-    description = {
-        "operands": operands,
-        "operations": list(operations),
-        "inputs": list(inputs),
-        "outputs": list(outputs),
-    }
-    return Case(name, load_model(description, name=name), inputs, dynamic=dynamic)
+        yield case(name, [op(kind, "a b")], inputs)

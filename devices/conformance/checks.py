@@ -6,16 +6,18 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
-from devices.conformance.cases import Case, standard_cases
+from devices.conformance.case import Case
+from devices.conformance.cases import standard_cases
 from devices.ort_session import open_session
 from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value
 from partitioner.dtypes import Array, dtype_of, fills_whole_bytes
-from partitioner.errors import DeviceFailed, InvalidInput
+from partitioner.errors import DeviceFailed, HetplanError, InvalidInput
 from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph
 from partitioner.planning.support import performance_class
@@ -63,7 +65,10 @@ def check_driver(driver: Driver, cases: Iterable[Case] = ()) -> Conformance:
 @dataclass(frozen=True)
 class _Sample:
     inputs: Sequence[Value]
+    # Empty for inputs that the model cannot take.
     expected: Sequence[Value]
+    # A driver may give up on a tensor that turns out empty, and the host then runs the step.
+    may_fail: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class _Trial:
     # Of the same shapes. The second has other values, if their results can be known.
     first: _Sample
     second: _Sample
+    later: Sequence[_Sample]
 
     def buffers(self) -> list[Array | None]:
         return [
@@ -105,6 +111,8 @@ class _Trial:
                 raise DeviceFailed("it wrote to an input")
             if any(_overlap(given, result) for result in results):
                 raise DeviceFailed("an output shares memory with an input")
+        if any(_overlap(*pair) for pair in combinations(results, 2)):
+            raise DeviceFailed("two outputs share memory")
         return results
 
     def check(self, results: Sequence[Value], sample: _Sample) -> None:
@@ -146,14 +154,15 @@ def _outcome(driver: Driver, case: Case, stack: ExitStack) -> Outcome:
     return Outcome(case.name, "passed")
 
 
-def _samples(graph: Graph, case: Case) -> tuple[_Sample, _Sample]:
+def _samples(graph: Graph, case: Case) -> tuple[_Sample, _Sample, list[_Sample]]:
     missing = [name for name in graph.inputs if name not in case.inputs]
     missing += [name for name in graph.outputs if case.expected and name not in case.expected]
     if missing:
         raise InvalidInput(f"case {case.name!r} has no value for {missing[0]!r}")
     inputs = [case.inputs[name] for name in graph.inputs]
     if case.expected:
-        return (_Sample(inputs, [case.expected[name] for name in graph.outputs]),) * 2
+        only = _Sample(inputs, [case.expected[name] for name in graph.outputs])
+        return only, only, []
     if vendor := next((op for op in graph.operations if op.vendor), None):
         raise InvalidInput(f"case {case.name!r} needs expected outputs, because of {vendor.type}")
     others = [np.flip(v).copy() if isinstance(v, np.ndarray) and v.ndim else v for v in inputs]
@@ -162,7 +171,18 @@ def _samples(graph: Graph, case: Case) -> tuple[_Sample, _Sample]:
         _Sample(values, reference.run(values, [None] * len(graph.outputs)))
         for values in (inputs, others)
     )
-    return first, second
+    later = [_later_sample(graph, [given[name] for name in graph.inputs]) for given in case.later]
+    return first, second, later
+
+
+def _later_sample(graph: Graph, inputs: Sequence[Value]) -> _Sample:
+    written = tuple(dict.fromkeys((*graph.outputs, *graph.producers)))
+    try:
+        values = open_session(replace(graph, outputs=written), 1).run(inputs, [None] * len(written))
+    except HetplanError:
+        return _Sample(inputs, (), may_fail=True)
+    has_empty = not all(map(np.size, [*inputs, *values]))
+    return _Sample(inputs, values[: len(graph.outputs)], may_fail=has_empty)
 
 
 def _refusal(driver: Driver, graph: Graph) -> str | None:
@@ -217,6 +237,26 @@ def _on_read_only_inputs(trial: _Trial) -> None:
     trial.run(trial.prepared.run, trial.first, inputs)
 
 
+def _on_other_inputs(trial: _Trial) -> None:
+    """No run may leave a trace in the next, nor touch the arrays of one before."""
+    run = bind(trial.prepared)
+    held: list[tuple[Value, Value]] = []
+    for sample in (each for later in trial.later for each in (trial.first, later, trial.second)):
+        inputs = copy.deepcopy(sample.inputs)
+        try:
+            results = run(inputs, [None] * len(trial.graph.outputs))
+        except Exception:
+            if not sample.may_fail:
+                raise
+            continue
+        if not sample.expected:
+            raise DeviceFailed("it gave outputs for inputs that the model cannot take")
+        trial.check(results, sample)
+        held += zip([*inputs, *results], [*sample.inputs, *copy.deepcopy(results)], strict=True)
+    if any(compare(array, original, 0.0) for array, original in held):
+        raise DeviceFailed("it wrote to an input or an output of an earlier run")
+
+
 def _from_threads(trial: _Trial) -> None:
     def work(thread: int) -> None:
         run = bind(trial.prepared) if thread % 2 else trial.prepared.run
@@ -236,4 +276,5 @@ _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "writing into given arrays": _into_given_arrays,
     "run again on the same arrays": _on_a_pool,
     "given read-only inputs": _on_read_only_inputs,
+    "run on other inputs": _on_other_inputs,
 }

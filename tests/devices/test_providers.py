@@ -1,6 +1,8 @@
 """ONNX Runtime's execution providers. Azure's, which takes no standard type, stands for one that
 would leave work to the CPU; any accelerator's that is installed is tried in earnest."""
 
+from types import SimpleNamespace
+
 import onnxruntime
 import pytest
 
@@ -46,6 +48,28 @@ def test_what_a_provider_leaves_to_the_cpu_is_refused():
     }
     with pytest.raises(NoPlan, match="Azure provider does not take it"):
         compile_model(model, system, pins={"a": "ep"})
+
+
+@needs_azure
+def test_an_operation_that_the_cpu_runs_between_casts_is_refused():
+    model = parse_onnx(
+        "g (float16[4] x) => (float16[4] y) { [a] t = Erf(x) [b] u = Mish(t) [c] y = Tanh(u) }", 18
+    )
+    driver = with_provider(provider="azure").driver("ep")
+    assert driver.refusals(specialise(loaded(model)), PrepareOptions()).keys() == {*"abc"}
+
+
+def test_only_an_operation_that_is_assigned_to_the_provider_is_taken(listed_cuda, monkeypatch):
+    def part(provider, name):
+        return SimpleNamespace(ep_name=provider, get_nodes=lambda: [SimpleNamespace(name=name)])
+
+    parts = [part("CUDAExecutionProvider", "o0"), part("CPUExecutionProvider", "o1")]
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(session, "get_providers", lambda _: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(session, "get_provider_graph_assignment_info", lambda _: parts)
+    graph = specialise(loaded(chain(["Relu", "Neg", "Tanh"])))
+    refused = with_provider(provider="cuda").driver("ep").refusals(graph, PrepareOptions())
+    assert refused.keys() == {"o1", "o2"}
 
 
 @needs_azure

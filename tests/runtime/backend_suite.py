@@ -1,10 +1,11 @@
 """Holds hetplan to every node case of ONNX's backend suite that unsplit ONNX Runtime passes.
 
-python -m tests.runtime.backend_suite [EVERY_NTH]
+python -m tests.runtime.backend_suite [EVERY_NTH] [--openvino]
 """
 
 import sys
 import warnings
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -13,10 +14,13 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from app import backend
+from partitioner import compile_model
 from partitioner.formats.specialise import specialise
-from tests.support import device, loaded, system_of, unsplit
+from tests.support import FAST, device, loaded, system_of, unsplit
 
 WAYS = ("whole", "cut", "routed")
+# The suite gives even axes and sizes as inputs, where real models have constants.
+OPENVINO_WAYS = ("as written", "with constants", "with free shapes")
 
 
 def node_cases():
@@ -102,10 +106,55 @@ def run_case(case, way):
     check(case, lambda inputs: list(prepared.run(inputs)))
 
 
-def main(every):
+def run_on_openvino(case, way):
+    """Gives `refused`, `fell back` or `passed`, and raises if the answer is wrong."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    given, expected = (plain(list(values)) for values in case.data_sets[0])
+    inputs = dict(zip((value.name for value in model.graph.input), given, strict=False))
+    for value in model.graph.input[1:] if way == "with constants" else ():
+        if isinstance(inputs.get(value.name), np.ndarray):
+            tensor = numpy_helper.from_array(inputs.pop(value.name), value.name)
+            model.graph.initializer.append(tensor)
+            model.graph.input.remove(value)
+    for value in model.graph.input[:1] if way == "with free shapes" else ():
+        tensor = value.type.tensor_type
+        # An int64 input may be a list of sizes, whose length is a rank.
+        for dim in tensor.shape.dim if tensor.elem_type != onnx.TensorProto.INT64 else ():
+            dim.Clear()
+    spec = {"name": "ov", "driver": "openvino", "performance": FAST, "options": {"threads": 1}}
+    with compile_model(loaded(model), system_of(spec), strategy="priority") as compiled:
+        if not compiled.fallbacks and all(step.device != "ov" for step in compiled.plan.steps):
+            return "refused"
+        result = compiled.execute(inputs)
+    outputs = [result.outputs[value.name] for value in model.graph.output]
+    Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+    return "fell back" if result.report.fallbacks else "passed"
+
+
+def count_on_openvino(cases):
+    failures = 0
+    for way in OPENVINO_WAYS:
+        counts = Counter()
+        for case in cases:
+            try:
+                counts[verdict := run_on_openvino(case, way)] += 1
+            except Exception as error:
+                counts["failed"] += 1
+                verdict = f"{type(error).__name__}: {' '.join(str(error).split())[:260]}"
+            if verdict not in ("passed", "refused"):
+                print(f"  {case.name}: {verdict}", flush=True)
+        print(f"{way}: {dict(counts)}", flush=True)
+        failures += counts["failed"]
+    return failures
+
+
+def main(every, openvino):
     cases = node_cases()[::every]
     passing = list(filter(onnxruntime_passes, cases))
     print(f"ONNX Runtime passes {len(passing)} of {len(cases)}")
+    if openvino:
+        return count_on_openvino(passing)
     failures = 0
     for way in WAYS:
         passed = 0
@@ -123,4 +172,5 @@ def main(every):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(int(sys.argv[1]) if sys.argv[1:] else 1)))
+    numbers = [int(argument) for argument in sys.argv[1:] if argument != "--openvino"]
+    sys.exit(bool(main(numbers[0] if numbers else 1, "--openvino" in sys.argv)))

@@ -1,0 +1,144 @@
+"""The conditions in `ov_table` that take more than a list of values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from devices.ov_dtypes import EXACT_UP_TO
+from devices.ov_forms import Use
+
+
+def dropout(use: Use) -> Iterator[str]:
+    if any(use.numbers(2)):
+        yield "in training mode"
+    if any(mask in use.graph.consumers or mask in use.graph.outputs for mask in use.op.writes[1:]):
+        yield "when its mask is read"
+
+
+def indices(use: Use) -> Iterator[str]:
+    if use.op.type.endswith("ND") and not isinstance(use.shape(1)[-1], int):
+        yield "when the number of axes that it indexes is unknown"
+    sizes = [use.shape()[axis] for axis in use.indexed_axes]
+    limits = np.array([size if isinstance(size, int) else EXACT_UP_TO for size in sizes])
+    given = np.reshape(use.numbers(1), (-1, len(sizes)))
+    if ((given >= limits) | (given < -limits)).any():
+        yield "with an index out of range"
+    if use.has_unchecked_indices and limits.max() > EXACT_UP_TO:
+        yield "along an axis too long for its indices to be checked"
+
+
+def counting(use: Use) -> Iterator[str]:
+    if not any(use.numbers(2)):
+        yield "with a step of 0"
+
+
+def dequantising(use: Use) -> Iterator[str]:
+    if len(use.shape(1)) > min(1, use.rank) or not all(isinstance(n, int) for n in use.shape(1)):
+        yield "with scales of that shape"
+
+
+def quantising(use: Use) -> Iterator[str]:
+    if use.result.dtype not in ("int8", "uint8"):
+        yield f"to {use.result.dtype}"
+    yield from dequantising(use)
+    if use.shape(1) not in ((), (1,)):
+        if use.is_variable(1) or use.is_variable(2):
+            yield "with a run-time scale for each channel"
+        if use.attribute("axis", 1) % use.rank > 1:
+            yield "with scales along an axis other than the first two"
+
+
+def single_precision(use: Use) -> Iterator[str]:
+    if other := {use.graph.operands[n].dtype for n in use.op.reads + use.op.writes} - {"float32"}:
+        yield f"in {min(map(str, other))}"
+
+
+def no_gaps(use: Use) -> Iterator[str]:
+    if "" in use.op.inputs:
+        yield "with an input left out"
+
+
+def no_zeros(use: Use) -> Iterator[str]:
+    for name, value in use.op.attributes.items():
+        if not value:
+            yield f"with {name} = 0"
+
+
+def reduction(use: Use) -> Iterator[str]:
+    if not use.rank or (use.attribute("noop_with_empty_axes") and not use.setting("axes", 1)):
+        yield "over no axis"
+
+
+def convolution(use: Use) -> Iterator[str]:
+    if not all(isinstance(size, int) for size in use.shape(1)):
+        yield "with weights of a free shape"
+
+
+def _spans(use: Use) -> list[int]:
+    kernel = use.attribute("kernel_shape")
+    dilations = use.attribute("dilations", [1] * len(kernel))
+    return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+
+
+def one_window(use: Use) -> list[int]:
+    """The least shape that holds a window. Below it, each runtime rounds in its own way."""
+    if not use.attribute("ceil_mode"):  # OpenVINO fails of itself
+        return [1] * use.rank
+    count = use.rank - 2
+    pads = use.attribute("pads", [0] * 2 * count)
+    return [1, 1, *(max(1, span - sum(pads[at::count])) for at, span in enumerate(_spans(use)))]
+
+
+def pooling(use: Use) -> Iterator[str]:
+    if not use.attribute("ceil_mode"):
+        return
+    if use.attribute("auto_pad") != "NOTSET":
+        yield "with both ceil_mode and auto_pad"
+    pairs = zip(use.shape(), one_window(use), strict=True)
+    if any(isinstance(size, int) and size < least for size, least in pairs):
+        yield "with a window larger than the image"
+    count = use.rank - 2
+    strides, pads = use.attribute("strides", [1] * count), use.attribute("pads", [0] * 2 * count)
+    for axis, (size, span) in enumerate(zip(use.shape()[2:], _spans(use), strict=True)):
+        before, after = pads[axis::count]
+        overhang = strides[axis] - 1
+        if isinstance(size, int):
+            overhang = (span - size - before - after) % strides[axis]
+        if overhang + after >= span:
+            yield "with ceil_mode, where a window may start beyond the image"
+        if overhang and use.attribute("count_include_pad"):
+            yield "with ceil_mode and count_include_pad, where a window may overhang"
+
+
+def slopes(use: Use) -> Iterator[str]:
+    slope, shape = use.shape(1), use.shape()
+    if len(slope) > len(shape) or any(
+        not isinstance(own, int) or (own != 1 and size == 1)
+        for own, size in zip(slope[::-1], shape[::-1], strict=False)
+    ):
+        yield "with slopes that may enlarge the input"
+    if len(slope) == 1 and slope != (1,) and len(shape) > 2:
+        yield "with a vector of slopes, which it may lay along the channels"
+
+
+def resizing(use: Use) -> Iterator[str]:
+    scales = use.numbers(1 if use.opset < 11 else 2)
+    if use.rank > 3 and any(scale != 1 for scale in scales[:2]):
+        yield "along the batch or the channels"
+
+
+def slicing(use: Use) -> Iterator[str]:
+    steps, ends = use.numbers(4), use.numbers(2)
+    if any(step < 0 for step in steps) and (not ends or max(ends) >= 2**31 - 1):
+        yield "backwards to an end that may be the largest integer"
+
+
+def recurrent(use: Use) -> Iterator[str]:
+    shapes = [use.shape()[2:], *(use.shape(position) for position in (1, 2, 3))]
+    if not all(isinstance(size, int) for shape in shapes for size in shape):
+        yield "with a free number of features"
+    states = [use.shape(position) for position in (5, 6) if use.operand(position)]
+    if not isinstance(use.shape()[1], int) and any(isinstance(s[1], int) for s in states):
+        yield "with a free batch and an initial state that fixes it"
