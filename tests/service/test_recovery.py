@@ -1,5 +1,6 @@
 """Whatever becomes of the index, no stored file is deleted."""
 
+import json
 import os
 import random
 import shutil
@@ -216,3 +217,20 @@ def test_a_copy_made_after_a_kill_without_the_log_serves_everything(tmp_path):
         assert ok(server.get("/plans/kept")) == plan
         assert server.run(plan) == TINY_OUTPUTS
     assert "the index was rebuilt" in server.log.read_text()
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_system_without_a_name_of_its_own_is_kept(root, has_index):
+    context = root / "plans" / TINY_PLAN / "context.json"
+    content = json.loads(context.read_bytes())
+    system = content["system"]
+    del system["name"]
+    context.write_text(json.dumps(content))
+    with closing(sqlite3.connect(root / INDEX)) as db, db:
+        db.execute("INSERT INTO systems (id, record) VALUES ('system', ?)", [json.dumps(system)])
+    if not has_index:
+        (root / INDEX).unlink()
+    with closing(Store(root)) as store:
+        assert json.loads(store.record("systems", "system")) == system
+        store.add_system("system", system)
+    assert not (root / "set-aside").exists()

@@ -56,7 +56,9 @@ class Entry(Record):
 
     @property
     def key(self) -> str:
-        return str(self.record["name" if self.table == "systems" else "id"])
+        if self.table == "systems":  # its document may leave the name to the default
+            return str(self.record.get("name", SystemSpec.model_fields["name"].default))
+        return str(self.record["id"])
 
     @property
     def place(self) -> Place:

@@ -106,8 +106,8 @@ class Store:
     def add_system(self, name: str, document: dict[str, Any]) -> None:
         with self._change() as change:
             if not change.has("systems", name):
-                change.add(Entry(table="systems", record=document | {"name": name}))
-            elif change.entry("systems", name).record != document | {"name": name}:
+                change.add(Entry(table="systems", record=document))
+            elif change.entry("systems", name).record != document:
                 raise BadState(f"another system is named {name!r}; rename this, or delete that")
 
     def delete(self, table: Table, key: str, cascade: bool = False) -> list[str]:
