@@ -52,7 +52,7 @@ _PRODUCTS = ("MatMul", "MatMulInteger", "Gemm")
 _BOUNDED_BY_INPUT = ("NonZero", "Unique", "Compress")
 _LARGEST_ITEM_BYTES = 8
 # A string is held by the runtime and by Python, which may take four bytes for a character.
-_STRING_OVERHEAD_BYTES, _BYTES_PER_CHARACTER = 128, 8
+STRING_OVERHEAD_BYTES, _BYTES_PER_CHARACTER = 128, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,4 +180,4 @@ def _string_bytes(inputs: Sequence[Operand]) -> int:
     """Of the longest string that an operation can make of these."""
     texts = [o.data.array().flat for o in inputs if o.dtype == "string" and o.data]
     characters = sum(max(map(len, strings), default=0) for strings in texts)
-    return _STRING_OVERHEAD_BYTES + _BYTES_PER_CHARACTER * characters
+    return STRING_OVERHEAD_BYTES + _BYTES_PER_CHARACTER * characters

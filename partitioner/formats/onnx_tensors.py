@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -14,6 +14,7 @@ from onnx import numpy_helper
 
 from partitioner.dtypes import Array, dtype_of
 from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats.kernel_cost import STRING_OVERHEAD_BYTES
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx_types import DTYPES, text, to_bytes
 from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights, Spill, WeightFile
@@ -21,6 +22,7 @@ from partitioner.graph import Operand
 
 _EXPANDED_ANYWAY_BYTES = 256 << 20
 _EXPANDED_FOR_EACH_STORED = 1000
+_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
 class TensorReader:
@@ -87,7 +89,8 @@ class TensorReader:
 
     def sparse_constant(self, name: str, sparse: onnx.SparseTensorProto) -> Operand:
         values, indices = self._array(name, sparse.values), self._array(name, sparse.indices)
-        self._expanded_bytes += abs(math.prod(sparse.dims)) * values.itemsize
+        item_bytes = STRING_OVERHEAD_BYTES if values.dtype == object else values.itemsize
+        self._expanded_bytes += abs(math.prod(sparse.dims)) * item_bytes
         allowed = _EXPANDED_ANYWAY_BYTES + _EXPANDED_FOR_EACH_STORED * self.stored_bytes
         if self._expanded_bytes > (allowed := min(allowed, self._limits.max_folded_bytes)):
             raise TooLarge(f"sparse constant {name!r} expands past {allowed:,} bytes")
@@ -146,12 +149,7 @@ class TensorReader:
             )
         if location not in self._files:
             target = Path(os.path.realpath(self._path.parent.joinpath(*path.parts)))
-            # A hub's cache links the model and its data alike into one folder of blobs.
-            homes = (
-                Path(os.path.realpath(self._path.parent)),
-                Path(os.path.realpath(self._path)).parent,
-            )
-            if not any(map(target.is_relative_to, homes)):
+            if not any(map(target.is_relative_to, _homes(self._path))):
                 raise InvalidModel(
                     f"constant {name!r} names the external file {location!r}, which a link leads "
                     "out of the model's folder; put the file itself there"
@@ -169,3 +167,15 @@ class TensorReader:
 
 def _is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def _homes(model: Path) -> Iterator[Path]:
+    """The folders in which a model's external data may lie, once links are followed."""
+    yield Path(os.path.realpath(model.parent))
+    # A hub's cache links the model and its data alike into one folder of blobs.
+    real = Path(os.path.realpath(model))
+    yield real.parent
+    # Hugging Face's links large blobs on to CACHE/blobs/XX/, and keeps others in CACHE/REPO/blobs/.
+    shared = real.parent.parent.parent / "blobs"
+    if os.path.isfile(shared / _SHARED_BLOBS_MARKER):
+        yield shared

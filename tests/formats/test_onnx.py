@@ -150,6 +150,17 @@ def test_a_sparse_initializer():
     assert_same(compile_model(loaded(model), system_of()).run(inputs), unsplit(model, inputs))
 
 
+def test_each_string_of_a_sparse_initializer_counts_though_it_is_empty():
+    model = chain(["Relu"])
+    values, indices = (
+        helper.make_tensor("w", 8, [1], [b"a"]),
+        numpy_helper.from_array(np.int64([0])),
+    )
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [15_000_000]))
+    with pytest.raises(TooLarge, match="sparse constant 'w' expands past"):
+        loaded(model)
+
+
 def test_limits():
     content = chain(["Relu"] * 5).SerializeToString()
     with pytest.raises(TooLarge, match="more than 4 operations"):
@@ -180,6 +191,32 @@ def test_a_hubs_cache_links_the_model_and_its_data(tmp_path):
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     compiled, inputs = compile_model(load_model(snapshot / "model.onnx"), system_of()), noise(1, 8)
     assert_same(compiled.run({"x": inputs}), unsplit(product(8), {"x": inputs}))
+
+
+@pytest.mark.parametrize("shared", [["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_a_hubs_cache_shares_blobs_among_repositories(tmp_path, shared):
+    blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/main"
+    blobs.mkdir(parents=True)
+    snapshot.mkdir(parents=True)
+    save_external(product(8), snapshot / "model.onnx")
+    for name, blob in [("model.onnx", "a1"), ("weights.bin", "b2")]:
+        (snapshot / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+        if name in shared:
+            (tmp_path / "blobs" / blob).mkdir(parents=True)
+            (blobs / blob).rename(tmp_path / "blobs" / blob / "hash")
+            (blobs / blob).symlink_to(f"../../blobs/{blob}/hash")
+    with pytest.raises(InvalidModel, match="a link leads out"):
+        load_model(snapshot / "model.onnx")
+    (tmp_path / "blobs/.huggingface-shared-blobs").write_text("1")
+    compiled, inputs = compile_model(load_model(snapshot / "model.onnx"), system_of()), noise(1, 8)
+    assert_same(compiled.run({"x": inputs}), unsplit(product(8), {"x": inputs}))
+
+    # The rest of the cache stays out of reach.
+    (tmp_path / "blobs/b2/hash").rename(tmp_path / "other")
+    (tmp_path / "blobs/b2/hash").symlink_to("../../other")
+    with pytest.raises(InvalidModel, match="a link leads out"):
+        load_model(snapshot / "model.onnx")
 
 
 @pytest.mark.parametrize("element_type", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4])
