@@ -53,6 +53,10 @@ class HetplanBackend(Backend):
     def run_model(
         cls, model: ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
+        if isinstance(inputs, Mapping) and "plan" not in kwargs:
+            # An initializer that the caller feeds is to be planned as an input.
+            fed = {tensor.name: None for tensor in model.graph.initializer if tensor.name in inputs}
+            kwargs["shapes"] = fed | dict(kwargs.get("shapes") or {})
         return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod

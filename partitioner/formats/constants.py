@@ -10,7 +10,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from partitioner.formats.weights import LARGE_BYTES, sample_of
-from partitioner.graph import Graph, Operand, Weights
+from partitioner.graph import Graph, Operand, Operation, Weights
 from partitioner.rewriting import with_constants_renamed
 
 
@@ -49,9 +49,17 @@ def with_equal_constants_merged(graph: Graph, aliases: Mapping[str, str]) -> Gra
 class Derivation(NamedTuple):
     """A folded operation, with its large inputs and outputs."""
 
-    operation: str
+    operation: Operation
     sources: Sequence[Operand]
     results: Sequence[Operand]
+
+    @property
+    def repeats_a_source(self) -> bool:
+        if self.operation.type == "Concat":
+            return len({o.data for o in self.sources}) < len(self.sources)
+        return self.operation.type in ("Expand", "Tile") and any(
+            source.estimated_bytes < self.results[0].estimated_bytes for source in self.sources
+        )
 
 
 def large(operands: Iterable[Operand]) -> list[Operand]:
@@ -63,8 +71,8 @@ def second_layouts(
 ) -> set[str]:
     """The operations whose folding leaves a stored weight held more than once.
 
-    A tied embedding is read as it is and transposed. A weight that is only transposed, or is split
-    into parts, stays folded.
+    A tied embedding is read as it is and transposed, and learnt queries are expanded to the batch.
+    A weight that is only transposed, or is split into parts, stays folded.
     """
     lineage: nx.DiGraph[Hashable] = nx.DiGraph()
     elements: dict[Hashable, int] = {}
@@ -73,16 +81,17 @@ def second_layouts(
         for source, result in ((a.data, b.data) for a in sources for b in results):
             if source is not result:
                 lineage.add_edge(source, result)
-                lineage[source][result].setdefault("operations", []).append(operation)
+                lineage[source][result].setdefault("operations", []).append(operation.name)
     roots, leaves = ({o.data for o in group} & set(lineage) for group in (stored, held))
     lineage = lineage.subgraph(_reached(lineage, roots) & _reached(lineage.reverse(False), leaves))
+    repeated = {o.data for each in derivations if each.repeats_a_source for o in each.sources}
     unfolded = set()
     for family in nx.weakly_connected_components(lineage):
         before, after = (sum(elements[data] for data in family & ends) for ends in (roots, leaves))
         if after > before:
             # What comes before the first fork is one layout, and stays folded.
             forks = {data for data in family if lineage.out_degree(data) + (data in leaves) > 1}
-            for edge in lineage.out_edges(_reached(lineage, forks)):
+            for edge in lineage.out_edges(_reached(lineage, forks | (family & repeated))):
                 unfolded.update(lineage.edges[edge]["operations"])
     return unfolded
 

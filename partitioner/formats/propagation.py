@@ -131,8 +131,8 @@ class Propagation:
         if results and results[0].data is None:
             self.aliases[results[0].name] = self.aliases.get(op.reads[0], op.reads[0])
         elif results and large(results):
-            sources = large(known[name] for name in op.reads)
-            self.derivations.append(Derivation(op.name, sources, large(results)))
+            sources = large(known[name] for name in op.inputs if name)
+            self.derivations.append(Derivation(op, sources, large(results)))
         return results
 
     def _call(

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from hetplan import backend
 from onnx import helper
 
 from partitioner import compile_model, export_bundle, load_bundle, load_model, plan_model
@@ -58,6 +59,23 @@ def test_a_weight_is_held_once(case, tmp_path):
     assert_same(compiled.run({"x": X}), unsplit(model, {"x": X}))
     export_bundle(loaded(model), system, compiled.plan, tmp_path / "b")
     assert (tmp_path / "b/weights.bin").stat().st_size == W.nbytes
+
+
+@pytest.mark.parametrize(
+    "repeat", ["Expand(v, thrice)", "Tile(v, thrice)", "Concat<axis=0>(v, v, v)"]
+)
+def test_a_weight_is_not_stored_for_each_item_of_a_batch(repeat):
+    model = parse_onnx(
+        f"""g (float[96,96] x) => (float[3,96,96] y) {{
+            [lift] v = Unsqueeze(w, first)  [repeat] t = {repeat}  y = Add(x, t) }}""",
+        w=W,
+        first=np.int64([0]),
+        thrice=np.int64([3, 1, 1]),
+    )
+    compiled = compile_model(loaded(model), system_of(device(memory_bytes=W.nbytes + 24)))
+    assert "lift" in compiled.plan.folded and "repeat" not in compiled.plan.folded
+    assert max(o.estimated_bytes for o in compiled.graph.operands.values() if o.data) == W.nbytes
+    assert_same(compiled.run({"x": X}), unsplit(model, {"x": X}))
 
 
 def test_constants_that_only_look_alike_stay_apart():
@@ -134,6 +152,11 @@ def test_an_initializer_that_is_an_input_is_fed_once_the_caller_says_so(tmp_path
     assert_same(
         compile_model(graph, system, plan=plan).run(other_shape), unsplit(model, other_shape)
     )
+
+
+def test_the_backend_feeds_an_initializer():
+    outputs = backend.run_model(with_a_default(), FED)
+    assert [value.tolist() for value in outputs] == [[-15, -24], [8, 10]]
 
 
 @pytest.mark.parametrize(
