@@ -27,7 +27,7 @@ class Metadata:
     model: onnx.ModelProto = field(default_factory=onnx.ModelProto)
     nodes: dict[str, onnx.NodeProto] = field(default_factory=dict)
     # By operation and attribute.
-    bodies: dict[tuple[str, str], onnx.GraphProto] = field(default_factory=dict)
+    bodies: dict[tuple[str, str], onnx.AttributeProto] = field(default_factory=dict)
     values: dict[str, onnx.ValueInfoProto] = field(default_factory=dict)
     constants: dict[str, onnx.TensorProto] = field(default_factory=dict)
 
@@ -47,7 +47,8 @@ class Metadata:
             self.nodes[name] = _picked(node, fields, onnx.NodeProto())
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
-                header = _picked(attribute.g, _GRAPH_FIELDS, onnx.GraphProto())
+                header = _picked(attribute, ["doc_string"], onnx.AttributeProto())
+                _picked(attribute.g, _GRAPH_FIELDS, header.g)
                 self.bodies[name, text(attribute.name)] = header
 
     def keep_value(self, name: str, value: onnx.ValueInfoProto) -> None:
@@ -56,9 +57,12 @@ class Metadata:
             self.values[name] = _picked(value, (*_NOTES, "type"), onnx.ValueInfoProto())
 
     def keep_constant(self, name: str, source: onnx.TensorProto | onnx.NodeProto) -> None:
-        """A Constant node is written back as an initializer."""
+        """A Constant node is written back as an initializer, with its notes and its tensor's."""
         if _has_notes(source):
-            self.constants[name] = _picked(source, _NOTES, onnx.TensorProto())
+            kept = self.constants.setdefault(name, onnx.TensorProto())
+            kept.doc_string = "\n".join(filter(None, [kept.doc_string, text(source.doc_string)]))
+            keys = {entry.key for entry in kept.metadata_props}
+            kept.metadata_props.extend(e for e in source.metadata_props if e.key not in keys)
 
     def restore(self, model: onnx.ModelProto) -> None:
         """Give each part of the model that is present what the file said of it."""
@@ -77,15 +81,15 @@ class Metadata:
                 _restore_node(node, self.nodes[node.name])
             for attribute in node.attribute:
                 if (node.name, attribute.name) in self.bodies:
-                    attribute.g.MergeFrom(self.bodies[node.name, attribute.name])
+                    attribute.MergeFrom(self.bodies[node.name, attribute.name])
                     self._restore_graph(attribute.g)
         mentioned = {name for node in graph.node for name in (*node.input, *node.output)}
         _retain(graph.quantization_annotation, "tensor_name", mentioned)
 
 
 def set_properties(subject: onnx.ModelProto | onnx.NodeProto, values: Mapping[str, str]) -> None:
-    """A key may occur only once."""
-    others = {entry.key for entry in subject.metadata_props} - values.keys()
+    """They replace all of our own keys, which an earlier export may have left."""
+    others = {e.key for e in subject.metadata_props if not text(e.key).startswith("hetplan.")}
     _retain(subject.metadata_props, "key", others)
     for key, value in values.items():
         subject.metadata_props.add(key=key, value=value)

@@ -159,14 +159,15 @@ class _Reader:
     def _keep_metadata(
         self, proto: onnx.GraphProto, node_names: list[str], local: Mapping[str, Operand]
     ) -> None:
-        for tensor in proto.initializer:
+        for tensor in [*proto.initializer, *(each.values for each in proto.sparse_initializer)]:
             self._metadata.keep_constant(local[text(tensor.name)].name, tensor)
         for value in [*proto.value_info, *proto.output, *proto.input]:
             if operand := local.get(text(value.name)):
                 self._metadata.keep_value(operand.name, value)
         for node, name in zip(proto.node, node_names, strict=True):
             if _is_constant(node):
-                self._metadata.keep_constant(local[text(node.output[0])].name, node)
+                for source in (node, node.attribute[0].t):
+                    self._metadata.keep_constant(local[text(node.output[0])].name, source)
             else:
                 self._metadata.keep_node(name, node)
 

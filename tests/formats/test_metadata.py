@@ -79,3 +79,33 @@ def test_an_annotated_model_keeps_the_metadata_and_can_be_annotated_again(source
         assert_kept([onnx.load(annotated)])
         keys = [entry.key for entry in onnx.load(annotated).graph.node[0].metadata_props]
         assert sorted(keys) == ["hetplan.device", "hetplan.step", "source"]
+
+
+def test_a_constant_and_a_body_keep_their_notes(tmp_path):
+    model = parse_onnx(
+        """g (float[1] x, bool c) => (float[1] y) { k = Constant<value = float[1] {2}>()
+            y = If(c) <then_branch = t () => (float[1] p) { p = Add(x, k) },
+                       else_branch = e () => (float[1] q) { q = Cos(x) }> }"""
+    )
+    constant, branch = model.graph.node
+    branch.attribute[0].doc_string = "usual"
+    for subject, note in [(constant, "node"), (constant.attribute[0].t, "tensor")]:
+        subject.doc_string = note
+        helper.set_metadata_props(subject, {note: "yes", "last": note})
+    onnx.save(model, tmp_path / "m.onnx")
+    assert hetplan("export", tmp_path / "m.onnx", "--annotated", tmp_path / "a.onnx").status == 0
+    written = onnx.load(tmp_path / "a.onnx").graph
+    assert written.node[0].attribute[0].doc_string == "usual"
+    assert written.initializer[0].doc_string == "node\ntensor"
+    assert properties(written.initializer[0]) == {"node": "yes", "tensor": "yes", "last": "node"}
+
+
+def test_annotating_again_leaves_nothing_of_the_earlier_plan(tmp_path):
+    plain, once, twice = (tmp_path / f"{name}.onnx" for name in ("plain", "once", "twice"))
+    onnx.save(parse_onnx("g (float[n] x) => (int64[1] y) { y = Shape(x) }"), plain)
+    for model, annotated, flags, keys in [
+        (plain, once, ["--shape", "x=2"], {"hetplan.removed"}),
+        (once, twice, [], {"hetplan.device", "hetplan.step"}),
+    ]:
+        assert hetplan("export", model, "--annotated", annotated, *flags).status == 0
+        assert properties(onnx.load(annotated).graph.node[0]).keys() == keys
