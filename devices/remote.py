@@ -7,11 +7,13 @@ import logging
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import distributed
 import numpy as np
 
 from devices.base import BaseDriver
+from devices.remote_lane import StillBusy
 from devices.remote_link import Connection, DaskOptions, Link
 from devices.remote_parcel import pack
 from devices.schema import DeviceSpec
@@ -74,7 +76,9 @@ class _RemoteStep:
         self._graph, self._weights = pack(sub_model)
         self._number = next(_step_numbers)
         self._prepared_on: Connection | None = None
-        self._connection()
+        # A failure here would keep the step off the device for good. Each run tries again.
+        with suppress(StillBusy):
+            self._connection()
 
     def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
         timeout = self._link.options.run_timeout_s

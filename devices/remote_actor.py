@@ -35,12 +35,13 @@ class _Step:
 class DeviceActor:
     """The driver is only ever entered from its lane's thread, so it need not be thread-safe."""
 
-    def __init__(self, spec: Mapping[str, Any], client_version: str) -> None:
+    def __init__(self, spec: Mapping[str, Any], client_version: str, closing_s: float) -> None:
+        """A device that takes longer than `closing_s` to close steps counts as stuck."""
         if client_version != version("hetplan"):
             raise DeviceFailed(
                 f"the worker has hetplan {version('hetplan')}, not {client_version} like its client"
             )
-        self._spec = DeviceSpec.model_validate(spec)
+        self._spec, self._closing_s = DeviceSpec.model_validate(spec), closing_s
         self._lane = lane_of(self._spec.model_dump_json())
         self._steps: dict[int, _Step] = {}
         self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
@@ -54,7 +55,7 @@ class DeviceActor:
         return answer
 
     async def tell(self, request: bytes) -> None:
-        self._lane.post(partial(self._answer, request))
+        self._lane.post(partial(self._answer, request), self._closing_s)
 
     def _answer(self, request: bytes) -> bytes:
         """Pickled by us, since Dask would turn tuples into lists and rebuild arrays by its rules.
@@ -74,7 +75,8 @@ class DeviceActor:
         if not self._driver.thread_safe:
             # System files that differ in other fields may still describe this one device.
             self._lane = lane_of(self._driver.identity)
-        weakref.finalize(self, self._lane.post, partial(_close_all, self._steps)).atexit = False
+        closing = partial(_close_all, self._steps)
+        weakref.finalize(self, self._lane.post, closing, self._closing_s).atexit = False
 
     def _refusals(self, graph: bytes, options: PrepareOptions) -> dict[str, Sequence[Refusal]]:
         return dict(self._driver.refusals(unpack(graph, {}), options))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
 import time
 import weakref
@@ -15,72 +16,80 @@ from typing import Any
 from partitioner.errors import DeviceFailed
 
 STILL_BUSY = "it is still busy with a call that timed out"
+# How often a call in the queue looks whether the one under way is overdue.
+_POLL_S = 0.1
+
+
+class StillBusy(DeviceFailed):
+    """An earlier call is in the way, so this one may succeed later."""
 
 
 def no_answer(timeout_s: float) -> str:
     return f"it gave no answer in {timeout_s:g} s"
 
 
-@dataclass(eq=False)
+@dataclass
 class _Job:
     work: Callable[[], Any]
+    timeout_s: float
     outcome: Future[Any] = field(default_factory=Future)
-    started: float | None = None
+
+
+@dataclass
+class _Clock:
+    """Apart from the lane, which its thread must not keep alive."""
+
+    # When the job under way began, and its time-out.
+    current: tuple[float, float] | None = None
+
+    def is_overdue(self, limit_s: float = math.inf) -> bool:
+        current = self.current
+        return current is not None and time.monotonic() - current[0] > min(current[1], limit_s)
 
 
 class Lane:
-    """Does one thing at a time, in order. While a call is overdue it refuses all others."""
+    """Does one thing at a time, in order. While that one is overdue it refuses all calls."""
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[_Job | None] = SimpleQueue()
-        self._awaited: set[_Job] = set()
-        self._overdue: Future[Any] | None = None
+        self._clock = _Clock()
         # A daemon, because a step that never ends must not keep the worker alive.
         threading.Thread(
-            target=_serve, args=[self._queue], name="hetplan-lane", daemon=True
+            target=_serve, args=[self._queue, self._clock], name="hetplan-lane", daemon=True
         ).start()
         weakref.finalize(self, self._queue.put, None)
 
-    def post(self, work: Callable[[], object]) -> None:
+    def post(self, work: Callable[[], object], timeout_s: float) -> None:
         """To be done in its turn, however late. The garbage collector may call this."""
-        self._queue.put(_Job(work))
+        self._queue.put(_Job(work, timeout_s))
 
     async def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
         """Raises DeviceFailed if the work is not done in time. If it has not begun, it never is."""
-        if self._overdue and not self._overdue.done():
-            raise DeviceFailed(STILL_BUSY)
-        job = _Job(work)
-        self._awaited.add(job)
+        # By this call's limit too, or every run would wait out its own behind a stuck `prepare`.
+        if self._clock.is_overdue(timeout_s):
+            raise StillBusy(STILL_BUSY)
+        job, deadline = _Job(work, timeout_s), time.monotonic() + timeout_s
         self._queue.put(job)
-        try:
-            await asyncio.wait([asyncio.wrap_future(job.outcome)], timeout=timeout_s)
-        finally:
-            self._awaited.discard(job)
-        if job.outcome.cancelled():
-            raise DeviceFailed(STILL_BUSY)
-        if job.outcome.done():
-            return job.outcome.result()
-        if not job.outcome.cancel():
-            # Time spent in the queue is no sign that the device is stuck.
-            left_s = timeout_s - (time.monotonic() - job.started if job.started else 0)
-            asyncio.get_running_loop().call_later(left_s, self._refuse_until_done, job.outcome)
+        outcome = asyncio.wrap_future(job.outcome)
+        while (left_s := deadline - time.monotonic()) > 0:
+            await asyncio.wait([outcome], timeout=min(left_s, _POLL_S))
+            if outcome.done():
+                return outcome.result()
+            if self._clock.is_overdue() and job.outcome.cancel():
+                raise StillBusy(STILL_BUSY)
+        job.outcome.cancel()
         raise DeviceFailed(no_answer(timeout_s))
 
-    def _refuse_until_done(self, overdue: Future[Any]) -> None:
-        if not overdue.done():
-            self._overdue = overdue
-            for job in list(self._awaited):
-                job.outcome.cancel()
 
-
-def _serve(queue: SimpleQueue[_Job | None]) -> None:
+def _serve(queue: SimpleQueue[_Job | None], clock: _Clock) -> None:
     while job := queue.get():
         if job.outcome.set_running_or_notify_cancel():
-            job.started = time.monotonic()
+            clock.current = time.monotonic(), job.timeout_s
             try:
                 job.outcome.set_result(job.work())
             except Exception as error:
                 job.outcome.set_exception(error)
+            clock.current = None
         # Or an idle lane would keep its last actor, and so itself, alive.
         del job
 

@@ -17,7 +17,7 @@ import distributed
 from pydantic import Field, model_validator
 
 from devices.remote_actor import DeviceActor
-from devices.remote_lane import STILL_BUSY, no_answer
+from devices.remote_lane import STILL_BUSY, StillBusy, no_answer
 from partitioner.errors import DeviceFailed, HetplanError
 from partitioner.formats.documents import Schema
 from partitioner.runtime.program import describe
@@ -78,9 +78,10 @@ class Connection:
         with _lock:
             self.address = _choose(workers, options)
             self._broken = False
-            # A call that timed out here. A worker that is frozen cannot say so itself.
-            self._unanswered: Any = None
+            # A call that timed out here, and when. A worker that is frozen cannot say so itself.
+            self._unanswered: tuple[Any, float] | None = None
             _connections.add(self)
+        self._reaching_s = options.connect_timeout_s
         self._label = f"worker {workers[self.address]['name']!r}"
         # The scheduler lists a machine that has lost its power for minutes more.
         _ask(client, client.rpc(self.address).identity, options)
@@ -88,6 +89,7 @@ class Connection:
             DeviceActor,
             spec,
             version("hetplan"),
+            options.run_timeout_s,
             key=f"hetplan-{uuid.uuid4().hex}",
             actor=True,
             workers=[self.address],
@@ -104,6 +106,8 @@ class Connection:
             with client.as_current():
                 self._actor = distributed.Actor(DeviceActor, self.address, self._future.key)
             self.call(starting_s, "start")
+        except StillBusy:
+            raise
         except HetplanError as error:
             raise DeviceFailed(f"{self._label} cannot start the driver: {error}") from error
 
@@ -114,15 +118,17 @@ class Connection:
 
     def call(self, timeout_s: float, method: str, *arguments: object) -> Any:
         """A time-out does not end the connection: the steps are still prepared when it answers."""
-        if (unanswered := self._unanswered) is not None and not unanswered.done():
-            raise DeviceFailed(STILL_BUSY)
+        if self._is_silent(0) or self._worker_is_frozen():
+            raise StillBusy(STILL_BUSY)
         request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
         try:
             pending = self._actor.call(request, timeout_s)
             answer = pickle.loads(self._wait(pending.result, timeout_s, lambda: self.alive))
         except _NoAnswer as error:
-            self._unanswered = pending
+            self._unanswered = pending, time.monotonic()
             raise DeviceFailed(str(error)) from None
+        except StillBusy:
+            raise
         except Exception as error:
             self._broken = True
             raise DeviceFailed(f"{self._label} was lost: {describe(error)}") from error
@@ -136,8 +142,21 @@ class Connection:
             if self.alive:
                 self._actor.tell(pickle.dumps((method, arguments)))
 
-    @staticmethod
-    def _wait(result: Callable[..., Any], timeout_s: float, is_there: Callable[[], bool]) -> Any:
+    def _is_silent(self, for_s: float) -> bool:
+        if self._unanswered is None:
+            return False
+        pending, since = self._unanswered
+        return not pending.done() and time.monotonic() - since >= for_s and self.alive
+
+    def _worker_is_frozen(self) -> bool:
+        """Unless it is, a worker answers every call by its time-out, whichever device it is for."""
+        with _lock:
+            neighbours = [each for each in _connections if each.address == self.address]
+        return any(each._is_silent(self._reaching_s) for each in neighbours)
+
+    def _wait(
+        self, result: Callable[..., Any], timeout_s: float, is_there: Callable[[], bool]
+    ) -> Any:
         deadline = time.monotonic() + timeout_s
         while True:
             with contextlib.suppress(TimeoutError):
@@ -146,6 +165,8 @@ class Connection:
                 raise DeviceFailed("it has left the cluster")
             if time.monotonic() > deadline:
                 raise _NoAnswer(no_answer(timeout_s))
+            if self._worker_is_frozen():
+                raise StillBusy(STILL_BUSY)
 
 
 class Link:
@@ -173,6 +194,8 @@ class Link:
                 try:
                     self._connection = Connection(self.options, self._spec)
                     return self._connection
+                except StillBusy:  # it says so at once from now on, so there is no need to pause
+                    raise
                 except Exception as error:
                     self._failure = f"at {self.options.scheduler}: {describe(error)}"
                 ended = time.monotonic()

@@ -7,11 +7,14 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from devices.conformance import check_driver
+from devices.ort import OnnxRuntimeDriver
 from devices.remote_lane import STILL_BUSY
 from partitioner import PreparedCache, compile_model, load_model
 from partitioner.errors import DeviceFailed, InvalidSystem
@@ -28,10 +31,26 @@ MODEL = chain(["Relu", "Neg", "Tanh"])
 INPUTS = {"x": noise(2, 8)}
 
 
+class Sticky(OnnxRuntimeDriver):
+    """Waits in `prepare` or in `close`, if the file that its description names says so."""
+
+    def prepare(self, sub_model, options):
+        self.wait("prepare")
+        inner = super().prepare(sub_model, options)
+        return SimpleNamespace(run=inner.run, close=lambda: self.wait("close"))
+
+    def wait(self, stage):
+        flag = Path(self.spec.description)
+        if flag.exists() and flag.read_text() == stage:
+            flag.write_text("stuck")
+            eventually(lambda: not flag.exists())
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    path = install(folder, trapdoor="tests.devices.plugins:Trapdoor")
+    drivers = {"trapdoor": "tests.devices.plugins:Trapdoor", "sticky": f"{__name__}:Sticky"}
+    path = install(folder, **drivers)
     with Cluster(folder, path=path) as started:
         started.start_scheduler()
         started.start_workers(left=[], right=["--resources", "npu=1"])
@@ -189,10 +208,37 @@ def test_a_stuck_step_holds_up_neither_its_neighbours_nor_the_next_run(cluster, 
         assert causes(stuck) == causes(same_device) == [STILL_BUSY]
         assert causes(neighbour) == []
         assert causes(behind_a_trapdoor(cluster, tmp_path / "new", **patient)) == []
-        assert STILL_BUSY in causes(behind_a_trapdoor(cluster, flag, worker="left"))[0]
+        newcomer = behind_a_trapdoor(cluster, flag, worker="left")
+        assert causes(newcomer) == [STILL_BUSY]
     finally:
         flag.unlink()
-    eventually(lambda: not causes(stuck) and not causes(same_device))
+    eventually(lambda: not causes(stuck) and not causes(same_device) and not causes(newcomer))
+
+
+@pytest.mark.parametrize("stage", ["prepare", "close"])
+def test_runs_do_not_keep_waiting_for_a_device_stuck_between_runs(cluster, tmp_path, stage):
+    flag = tmp_path / "wait"
+    fields = {"description": str(flag), "ops": ["Neg"]}
+    system = remote(cluster.address, fields, driver="sticky", worker="left", run_timeout_s=1)
+    compiled, other = far_first(MODEL, system), chain(["Neg", "Neg"])
+    closing = far_first(other, system, cache=PreparedCache(max_idle=0))
+    assert causes(compiled) == []
+    flag.write_text(stage)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            if stage == "close":
+                closing.close()
+            else:
+                thread.submit(far_first, chain(["Neg"]), system)
+            eventually(lambda: flag.read_text() == "stuck")
+            assert causes(compiled)
+            eventually(lambda: causes(compiled) == [STILL_BUSY])
+            if stage == "close":
+                late = far_first(chain(["Neg"] * 3), system).execute(INPUTS)
+                assert [fallback.cause for fallback in late.report.fallbacks] == [STILL_BUSY]
+        finally:
+            flag.unlink()
+    eventually(lambda: not causes(compiled))
 
 
 def test_a_frozen_worker_costs_one_run_and_keeps_its_steps(cluster, tmp_path, monkeypatch):
@@ -205,6 +251,19 @@ def test_a_frozen_worker_costs_one_run_and_keeps_its_steps(cluster, tmp_path, mo
     finally:
         cluster.processes["left"].send_signal(signal.SIGCONT)
     eventually(lambda: not causes(compiled))
+
+
+def test_a_frozen_workers_other_devices_do_not_wait_out_their_own_limits(cluster, tmp_path):
+    first = behind_a_trapdoor(cluster, tmp_path / "one", worker="left", run_timeout_s=1)
+    patient = {"worker": "left", "run_timeout_s": 600, "connect_timeout_s": 5}
+    neighbour = behind_a_trapdoor(cluster, tmp_path / "two", **patient)
+    cluster.processes["left"].send_signal(signal.SIGSTOP)
+    try:
+        assert causes(first) == ["it gave no answer in 1 s"]
+        assert causes(neighbour) == causes(neighbour) == [STILL_BUSY]
+    finally:
+        cluster.processes["left"].send_signal(signal.SIGCONT)
+    eventually(lambda: not causes(first) and not causes(neighbour))
 
 
 def test_a_devices_thread_ends_with_its_last_client(cluster, tmp_path):
