@@ -140,6 +140,20 @@ def test_an_index_that_turns_up_later_gives_the_names_back(root):
     assert len(found["jobs"]) == 1
 
 
+@pytest.mark.parametrize(("old", "new"), [(TINY_PLAN, EXTERNAL_PLAN), (EXTERNAL_PLAN, TINY_PLAN)])
+def test_a_later_index_moves_a_name_that_a_stale_one_gave(root, old, new):
+    naming = "UPDATE plans SET name = {0}, record = json_set(record, '$.name', {0}) WHERE {1};"
+    unnamed = naming.format("NULL", "1")
+    execute(root / INDEX, unnamed + naming.format("'live'", f"id = '{new}'"))
+    latest = (root / INDEX).read_bytes()
+    execute(root / INDEX, f"DELETE FROM plans WHERE id = '{new}';" + naming.format("'live'", "1"))
+    with closing(Store(root)) as store:
+        assert store.plan_id("live") == old
+    (root / INDEX).write_bytes(latest)
+    with closing(Store(root)) as store:
+        assert store.plan_id("live") == new
+
+
 @pytest.mark.parametrize("damage", ["missing", "empty"])
 def test_the_log_of_a_lost_index_is_read(root, tmp_path, damage):
     before, copy = opened(released(tmp_path / "whole")), tmp_path / "copy"

@@ -44,6 +44,9 @@ class Survey:
     def _take_from_index(self, indexed: Mapping[Place, Entry], has_records: bool) -> None:
         """Directories from before there were record files keep systems and jobs only as rows."""
         better = {place: row for place, row in indexed.items() if self._is_better(row)}
+        # An index that turns up with more plans is the later one, so their names win.
+        for place in better.keys() & self.recorded.keys():
+            better[place] = better[place].model_copy(update={"named": 1})
         listed, present = ({p for p in ps if p[0] == "plans"} for ps in (indexed, self.folders))
         # Plans' ids are random, so they show whose index this is.
         is_foreign = listed and present and listed.isdisjoint(present)
