@@ -30,7 +30,7 @@ def back_up(data_dir: PathLike, archive: PathLike) -> None:
     layout, target = Layout(Path(data_dir).absolute()), Path(os.path.realpath(archive))
     if target.is_relative_to(layout.root.resolve()):
         raise InvalidInput(f"{archive} is within the data directory; put the backup elsewhere")
-    if target.exists() and not target.is_file():
+    if os.path.exists(archive) and not os.path.isfile(archive):
         raise InvalidInput(f"{archive} is not a file; name the archive to write")
     partial = target.with_name(f".{target.name}.{new_id()}")
     try:

@@ -111,6 +111,7 @@ def test_a_failed_backup_leaves_the_last_one(root, tmp_path):
     wrong = refusal("backup", "--data-dir", tmp_path / "absent", "-o", archive)
     assert "not a hetplan data directory" in wrong
     assert "within the data" in refusal("backup", "--data-dir", root, "-o", root / "backup.zip")
+    assert "not a file" in refusal("backup", "--data-dir", root, "-o", tmp_path)
     assert archive.read_bytes() == content
     assert sorted(tmp_path.iterdir()) == [archive, root]
 
