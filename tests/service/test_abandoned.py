@@ -71,6 +71,16 @@ def looping(server, path="/plans/loop/run", body=ENDLESS):
         yield
 
 
+@contextmanager
+def hung(server):
+    """Its workers do nothing more until they are replaced, or the block ends."""
+    with ExitStack() as resuming:
+        for worker in server.workers():
+            worker.suspend()
+            resuming.callback(lambda each=worker: each.is_running() and each.resume())
+        yield
+
+
 def warm(server):
     assert server.run({"id": "loop"}, {"trips": 3, "x": [0]}) == {"y": [3]}
 
@@ -163,14 +173,26 @@ def test_preparing_goes_on_but_its_run_is_dropped(small):
 
 def test_planning_is_stopped_but_a_job_is_not(small):
     request = json.dumps({"model": small.plan(TINY)["model_id"], "name": "wanted"}).encode()
-    with ExitStack() as hung:
-        for worker in small.workers():
-            worker.suspend()
-            hung.callback(lambda each=worker: each.is_running() and each.resume())
-        with counted(small, "stopped"), waiting_for(small, "/plans", request):
-            eventually(lambda: small.metric("workers_busy") and not small.metric("queued_requests"))
+    with hung(small), counted(small, "stopped"), waiting_for(small, "/plans", request):
+        eventually(lambda: small.metric("workers_busy") and not small.metric("queued_requests"))
     refused(small.get("/plans/wanted"), 404, "not_found")
     with waiting_for(small, "/plans?job=true", request):
         (job,) = eventually(lambda: ok(small.get("/jobs"))["items"])
     assert small.finished(job)["state"] == "done"
     assert small.run({"id": "wanted"}) == TINY_OUTPUTS
+
+
+def test_an_analysis_is_dropped_from_the_queue_or_stopped(small):
+    requests = [
+        ("/plans/tiny/explain", b"", "GET"),
+        ("/plans/tiny/view", b"", "GET"),
+        ("/plans/tiny/advise", b'{"effort": 1}'),
+        ("/plans/tiny/compare",),
+    ]
+    ok(small.get("/plans/tiny/explain"))
+    with hung(small), counted(small, "stopped"), waiting_for(small, *requests[0]):
+        eventually(lambda: small.metric("workers_busy") and not small.metric("queued_requests"))
+        for request in requests:
+            with counted(small, "dropped"), waiting_for(small, *request):
+                eventually(lambda: small.metric("queued_requests"))
+    ok(small.get("/plans/tiny/explain"))
