@@ -27,6 +27,10 @@ GUESSED_ACCELERATOR: Mapping[str, Any] = {
 }
 
 
+class Doubt(str):
+    """A reason for which `prepare` refuses too. A stored plan opens, and the host runs the step."""
+
+
 class BaseDriver(ABC):
     """Subclass this, implement `prepare`, and say in `unsupported` what the device cannot run."""
 
@@ -68,7 +72,9 @@ class BaseDriver(ABC):
         # A priced description need not be valid ONNX, so no real device can be asked about it.
         if not graph.priced:
             for name, reason in self.unsupported(graph, options).items():
-                refused.setdefault(name, []).append(Refusal("driver", reason))
+                spares = isinstance(reason, Doubt)
+                refusal = Refusal("driver", str(reason), spares_stored_plans=spares)
+                refused.setdefault(name, []).append(refusal)
         return refused
 
     def parse_options(self, schema: type[OptionsT]) -> OptionsT:

@@ -13,6 +13,7 @@ import onnxruntime
 from devices.ort_prepared import OrtPrepared
 from devices.ort_session import CPU_PROVIDER, open_session
 from devices.ov_dtypes import unfaithful
+from devices.ov_repairs import in_need_of_repair
 from devices.ov_support import unproven
 from devices.probing import Prober
 from partitioner.driver import Run
@@ -69,6 +70,8 @@ class Provider:
     def __init__(self, name: str, options: Mapping[str, object], threads: int | None) -> None:
         self._name, self._options, self._threads = name, options, threads
         self._label = f"the {short_name(name)} provider"
+        # It says that it takes what it then gets wrong, like the runtime beneath it.
+        self._is_openvino = short_name(name) == "OpenVINO"
         self._probers = {
             relaxed: Prober(partial(self._left_to_the_cpu, relaxed), self._cannot_open)
             for relaxed in (False, True)
@@ -85,9 +88,7 @@ class Provider:
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        # It says that it takes what it then gets wrong, like the runtime beneath it.
-        is_openvino = short_name(self._name) == "OpenVINO"
-        refused = unproven(graph) | unfaithful(graph, False) if is_openvino else {}
+        refused = self._doubts(graph) | (unfaithful(graph, False) if self._is_openvino else {})
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._probers[relaxed].refused(graph, rest)}
 
@@ -99,6 +100,8 @@ class Provider:
             if configure:
                 configure(options)
 
+        for name, reason in self._doubts(sub_model).items():
+            raise DeviceFailed(f"operation {name!r}: {reason}")
         # A provider may mistake one input for another if any is unused.
         is_read = [name in sub_model.consumers for name in sub_model.inputs]
         graph = replace(sub_model, inputs=tuple(compress(sub_model.inputs, is_read)))
@@ -107,6 +110,13 @@ class Provider:
         except NotRunnable as cause:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause
+
+    def _doubts(self, graph: Graph) -> dict[str, str]:
+        if not self._is_openvino:
+            return {}
+        refused = unproven(graph)
+        rest = graph.segment([name for name in graph.by_name if name not in refused])
+        return refused | in_need_of_repair(rest)
 
     def _open(self, graph: Graph, relaxed: bool, configure: Callable[[Any], None]) -> OrtPrepared:
         options = dict(self._options)

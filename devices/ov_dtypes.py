@@ -26,13 +26,13 @@ _ASSUMED_LARGEST_DIMENSION = 2**20
 # Their inputs after the first are sizes, axes or indices, which fit in 32 bits if they are valid.
 _MOVES_FIRST_INPUT = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
-    *("Slice", "Split", "Gather", "GatherElements", "GatherND", "Trilu", "Compress"),
+    *("Slice", "Split", "Gather", "GatherElements", "GatherND", "Trilu"),
     *("DepthToSpace", "SpaceToDepth"),
 }
-_COMPUTES_FIRST_INPUT = {"TopK", "CumSum", "Resize", "LSTM", "GRU", "RNN", "RoiAlign", "DFT"}
+_COMPUTES_FIRST_INPUT = {"TopK", "CumSum", "Resize", "LSTM", "GRU", "RNN"}
 _MOVES = {*_MOVES_FIRST_INPUT, "Concat", "Where", "Pad"}
 _SCATTERS = {"ScatterND", "ScatterElements"}
-_GIVES_INDICES = {"NonZero", "ArgMax", "ArgMin", "NonMaxSuppression"}
+_GIVES_INDICES = {"NonZero", "ArgMax", "ArgMin"}
 _NEVER_LARGER = {"Cast", "Abs", "Neg", "Min", "Max", "Div", "Mod", "Clip", "Range", "TopK"}
 _QUANTISED = {
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv"),
@@ -95,7 +95,7 @@ def _data_inputs(op: Operation) -> list[str]:
     inputs = op.inputs
     if op.type in ("Shape", "Size", "ConstantOfShape"):
         inputs = ()
-    elif op.type in _SCATTERS or op.type in ("Pad", "OneHot"):
+    elif op.type in _SCATTERS or op.type == "Pad":
         inputs = inputs[0:3:2]
     elif op.type in _MOVES_FIRST_INPUT | _COMPUTES_FIRST_INPUT or op.type.startswith("Reduce"):
         inputs = inputs[:1]

@@ -53,6 +53,9 @@ def _never_empty(graph: Graph) -> set[str]:
     """The tensors of free shape which, if empty, would bring an operation one it cannot take."""
     needed: set[str] = set()
     for op in reversed(graph.operations):
+        # It moves an Expand past the arithmetic that follows, and so turns a size of 0 into 1.
+        if op.type == "Expand" and graph.operands[op.outputs[0]].static_shape is None:
+            needed.add(op.outputs[0])
         empty, wanted = FORMS[op.type].empty, not needed.isdisjoint(op.writes)
         if empty is Empty.NEVER or (empty is Empty.PASSES and wanted):
             reads = op.reads

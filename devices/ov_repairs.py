@@ -9,9 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from devices.base import Doubt
 from devices.ov_forms import Use
 from devices.ov_rewriting import Builder
 from partitioner.dtypes import is_float
+from partitioner.graph import Graph
+from partitioner.rewriting import names_in
 
 # Adds what stands for the operation, and writes its outputs.
 Repair = Callable[[Builder, Use], object]
@@ -19,6 +22,17 @@ Repair = Callable[[Builder, Use], object]
 
 def unchanged(b: Builder, use: Use) -> None:
     b.operations.append(use.op)
+
+
+def in_need_of_repair(graph: Graph) -> dict[str, str]:
+    """Reasons to refuse, for a runtime that hands OpenVINO the model as it is."""
+    b = Builder(graph, names_in(graph))
+    reasons: dict[str, str] = {}
+    for op in graph.operations:
+        REPAIRS.get(op.type, unchanged)(b, Use(op, graph))
+        if b.operations[-1] is not op or any(map(in_need_of_repair, op.bodies.values())):
+            reasons[op.name] = Doubt(f"only the `openvino` driver gets this {op.type} right")
+    return reasons
 
 
 def _range(b: Builder, use: Use) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -76,8 +77,19 @@ def convolution(use: Use) -> Iterator[str]:
         yield "with weights of a free shape"
 
 
-def _spans(use: Use) -> list[int]:
-    kernel = use.attribute("kernel_shape")
+def two_columns(use: Use) -> list[int]:
+    """The least shape for a convolution. From one channel to one column, it strides the rows."""
+    weights, count = use.shape(3 if use.op.type == "QLinearConv" else 1), use.rank - 2
+    least, stride = [1] * use.rank, use.attribute("strides", [1])[-1]
+    if count > 1 and stride > 1 and weights[1] == use.attribute("group") == 1:
+        pads = sum(use.attribute("pads", [0] * 2 * count)[count - 1 :: count])
+        is_same = use.attribute("auto_pad").startswith("SAME")
+        least[-1] = stride + (1 if is_same else _spans(use, weights[2:])[-1] - pads)
+    return least
+
+
+def _spans(use: Use, kernel: Sequence[Any] = ()) -> list[int]:
+    kernel = kernel or use.attribute("kernel_shape")
     dilations = use.attribute("dilations", [1] * len(kernel))
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
 
@@ -96,9 +108,6 @@ def pooling(use: Use) -> Iterator[str]:
         return
     if use.attribute("auto_pad") != "NOTSET":
         yield "with both ceil_mode and auto_pad"
-    pairs = zip(use.shape(), one_window(use), strict=True)
-    if any(isinstance(size, int) and size < least for size, least in pairs):
-        yield "with a window larger than the image"
     count = use.rank - 2
     strides, pads = use.attribute("strides", [1] * count), use.attribute("pads", [0] * 2 * count)
     for axis, (size, span) in enumerate(zip(use.shape()[2:], _spans(use), strict=True)):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from devices.base import Doubt
 from devices.ov_forms import Empty, Form, Use
 from devices.ov_table import FORMS, OPSETS
 from partitioner.formats.operators import find_schema
@@ -16,7 +17,7 @@ _MAX_RANK = 6
 # Beside those that pass an empty tensor on, these take time in proportion to their input's size.
 _LINEAR = {"DequantizeLinear", "QuantizeLinear", "Flatten", "Split", "Gather"}
 # Their later inputs are lists, which may validly be empty.
-_TAKE_LISTS = {"Resize", "Reshape", "Expand"}
+_TAKE_LISTS = {"Resize", "Reshape"}
 
 
 def unproven(graph: Graph) -> dict[str, str]:
@@ -36,7 +37,7 @@ def unproven(graph: Graph) -> dict[str, str]:
             folded.update(op.writes)
         elif folded.issuperset(op.reads) and not op.type.startswith("Random"):
             reasons[op.name] = "it reads only constants, so OpenVINO would run it while compiling"
-    return reasons
+    return {name: Doubt(reason) for name, reason in reasons.items()}
 
 
 def with_folded_weights_as_inputs(graph: Graph) -> Graph:
@@ -94,6 +95,9 @@ def _faults(use: Use, form: Form) -> Iterator[str]:
             yield f"when input {position} ({name!r}) is not constant"
     if form.rule:
         yield from form.rule(use)
+    pairs = zip(use.shape(), form.least(use), strict=True) if form.least else ()
+    if any(isinstance(size, int) and size < least for size, least in pairs):
+        yield "on an image this small"
 
 
 def _shape_faults(operand: Operand, use: Use, form: Form) -> Iterator[str]:

@@ -100,7 +100,7 @@ _MOVES = {
 }
 
 _LAYERS = {
-    "Conv": Form(_FILTER, ranks=_IMAGES, rule=rules.convolution),
+    "Conv": Form(_FILTER, ranks=_IMAGES, rule=rules.convolution, least=rules.two_columns),
     "ConvTranspose": Form(
         _FILTER | _any("output_padding") | {"auto_pad": ("NOTSET", "VALID")},
         ranks=_IMAGES,
@@ -147,8 +147,10 @@ _QUANTISED = {
     "DynamicQuantizeLinear": Form(outputs=3),
     "MatMulInteger": Form(rule=rules.no_gaps),
     "QLinearMatMul": Form(constant=(1, 2, 4, 5, 6, 7)),
-    "ConvInteger": Form(_FILTER, constant=(1, 3), ranks=(3, 4), rule=rules.no_gaps),
-    "QLinearConv": Form(_FILTER, constant=range(1, 9), ranks=(3, 4)),
+    "ConvInteger": Form(
+        _FILTER, constant=(1, 3), ranks=(3, 4), rule=rules.no_gaps, least=rules.two_columns
+    ),
+    "QLinearConv": Form(_FILTER, constant=range(1, 9), ranks=(3, 4), least=rules.two_columns),
     "com.microsoft:MatMulNBits": Form(
         _any("K N bits block_size accuracy_level"), constant=(1, 2, 3), absent=(4, 5)
     ),

@@ -82,6 +82,13 @@ def _empty(noise: Noise) -> Iterator[Case]:
         yield case(name, only, nothing, **constants)
         yield case(f"{name} at run time", only, x, dynamic=True, later=[nothing], **constants)
     yield case(
+        "Expand to an empty tensor, and then Add",
+        [op("Expand", "x to", "wide"), op("Add", "wide w")],
+        x | {"to": np.array([4, 3, 4])},
+        later=[{"to": np.array([0, 3, 4])}],
+        w=noise(4),
+    )
+    yield case(
         "a product over an axis that turns out empty",
         [
             op("Slice", "x start end", "rest"),
@@ -124,6 +131,12 @@ def _rare_forms(noise: Noise) -> Iterator[Case]:
         "a pooling window that would start in the padding",
         [op("MaxPool", "x", kernel_shape=[2], strides=[2], pads=[0, 1], ceil_mode=1)],
         {"x": noise(1, 2, 4)},
+    )
+    yield case(
+        "a strided Conv from one channel to one column",
+        [op("Conv", "x w", strides=[1, 2], pads=[1, 1, 1, 1])],
+        {"x": noise(1, 1, 9, 2)},
+        w=noise(3, 1, 3, 3),
     )
     yield case(
         "FusedMatMul with transBatchB",

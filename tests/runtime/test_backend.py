@@ -3,7 +3,14 @@ import pytest
 from onnx import helper
 
 from app import backend
-from tests.runtime.backend_suite import WAYS, node_cases, onnxruntime_passes, run_case
+from tests.runtime.backend_suite import (
+    OPENVINO_WAYS,
+    WAYS,
+    node_cases,
+    onnxruntime_passes,
+    run_case,
+    run_on_openvino,
+)
 
 # Kinds of value and of graph that a regular sample could miss.
 ALWAYS = ("test_if", "test_loop", "test_scan", "test_optional", "test_string", "test_sequence_i")
@@ -34,6 +41,13 @@ def test_node_cases_that_onnxruntime_passes(sample, way):
         except Exception as error:
             error.add_note(case.name)
             raise
+
+
+@pytest.mark.parametrize("way", OPENVINO_WAYS)
+def test_node_cases_that_openvino_takes(sample, way):
+    pytest.importorskip("openvino")
+    verdicts = [run_on_openvino(case, way) for case in sample[OPENVINO_WAYS.index(way) :: 3]]
+    assert verdicts.count("passed") >= 10
 
 
 def test_one_node():

@@ -24,6 +24,8 @@ def window(b, x):
 def filters(b, x):
     """The shape of a convolution's weights, and its attributes."""
     settings, channels = window(b, x), x.shape[1]
+    if b.chance(0.15):
+        settings["strides"] = [*[1] * (x.rank - 3), b.between(2, 3)]
     group = b.pick(1, 1, channels or 1, 2 - channels % 2)
     shape = [group * b.pick(1, 1, 2, 3, 16), channels // group, *settings["kernel_shape"]]
     settings["kernel_shape"] = b.maybe(settings["kernel_shape"])
