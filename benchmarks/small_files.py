@@ -86,6 +86,9 @@ CASES: dict[str, bytes] = {
     "fold a pool": folded("b = MaxPool<kernel_shape = [1000, 1000]>(a)", 1, 1, 2000, 2000),
     "fold a convolution": folded(filled("k", 1, 1, 900, 900) + "b = Conv(a, k)", 1, 1, 2000, 2000),
     "fold a product": folded("b = MatMul(a, a)", 12000, 12000),
+    "fold a subnormal product": model(
+        filled("a", 1100, 1100, value="float[1] {1e-20}") + "b = MatMul(a, a) y = Add(x, b)"
+    ),
     "fold an einsum": folded('b = Einsum<equation = "ij,jk,kl->il">(a, a, a)', 6000, 6000),
     "fold a determinant": folded("b = Det(a)", 12000, 12000),
     "fold a transform": folded("b = DFT(a)", 1, 30000001, 1),

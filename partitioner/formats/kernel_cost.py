@@ -48,6 +48,8 @@ _RATES = {
     for op_type in types.split()
 }
 _PRODUCTS = ("MatMul", "MatMulInteger", "Gemm")
+# For each multiplication and addition, which take a hundred times longer on subnormal numbers.
+_PRODUCT_RATE = 8
 # Their size is unknown until they run, but is bounded by their input's.
 _BOUNDED_BY_INPUT = ("NonZero", "Unique", "Compress")
 _LARGEST_ITEM_BYTES = 8
@@ -80,7 +82,7 @@ def cost_of(op: Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]
         passes = 1 if op.type == "Concat" else len(inputs)
         work = elements * passes * (_RATES[op.type] and _RATES[op.type] + rank)
     elif op.type in _PRODUCTS:
-        work = 2 * elements * max(inputs[0].estimated_shape[-2:], default=1)
+        work = _PRODUCT_RATE * elements * max(inputs[0].estimated_shape[-2:], default=1)
     elif op.type == "Einsum":
         elements = math.prod(map(_span, inputs))
         work = 8 * elements
@@ -158,7 +160,7 @@ def _windowed(op: Operation, inputs: Sequence[Operand], given: int) -> Cost | No
     result = batch * filters * written * _LARGEST_ITEM_BYTES
     columns = windows * taps * max(channels, filters) * _LARGEST_ITEM_BYTES if weights else 0
     products = batch * windows * taps * (math.prod(weights[:2]) if weights else channels)
-    rate = 64 if op.type == "LpPool" else 4
+    rate = _PRODUCT_RATE if weights else 64 if op.type == "LpPool" else 4
     return Cost(result, given + 2 * result + columns, rate * products + given + 2 * result)
 
 

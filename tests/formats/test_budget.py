@@ -16,6 +16,7 @@ from tests.support import assert_same, loaded, noise, parse_onnx, system_of, uns
     [
         ("fold a pool", "MaxPool"),
         ("fold a convolution", "Conv"),
+        ("fold a subnormal product", "MatMul"),
         ("fold a giant", "ConstantOfShape"),
         ("fold an empty tensor", "Concat"),
         ("repeat a string", "Expand"),
