@@ -14,6 +14,10 @@ class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._next_number = dict.fromkeys(taken, 2)
 
+    def reserve(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._next_number.setdefault(name, 2)
+
     def claim(self, wanted: str) -> str:
         name = wanted
         while name in self._next_number:

@@ -11,7 +11,7 @@ import networkx as nx
 
 from partitioner.formats.weights import LARGE_BYTES, sample_of
 from partitioner.graph import Graph, Operand, Operation, Weights
-from partitioner.rewriting import with_constants_renamed
+from partitioner.rewriting import nested_graphs, with_constants_renamed
 
 
 class Interner:
@@ -36,10 +36,13 @@ class Interner:
 
 def with_equal_constants_merged(graph: Graph, aliases: Mapping[str, str]) -> Graph:
     """The constants are interned. For those without data, `aliases` names the original."""
+    # In a body that keeps the file's names, such a name means one of its inputs.
+    interfaces = filter(None, (inner.native.interface for inner in nested_graphs(graph)))
+    shadowed = {value.name for interface in interfaces for value in interface.input}
     first: dict[object, Operand] = {}
     renamed = {}
     for name, operand in graph.operands.items():
-        if operand.constant:
+        if operand.constant and name not in shadowed:
             original = first.setdefault(operand.data or aliases.get(name, name), operand)
             if original is not operand:
                 renamed[name] = original

@@ -7,7 +7,7 @@ every constant, wherever it was written, becomes a constant operand.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -130,6 +130,9 @@ class _Reader:
             (f"{text(node.op_type)}_{index}" for index, node in enumerate(proto.node)),
         )
         local, inputs = self._operands(proto, node_names, initializers)
+        if not depth:
+            # These are written back as they were, so no operand that leaves a body may have one.
+            self._operand_names.reserve(_interface_names(proto))
         scope = outer.new_child(local)
         self._keep_metadata(proto, node_names, local)
         operations = [
@@ -256,6 +259,14 @@ def _as_declared(body: Graph, proto: onnx.GraphProto) -> Graph:
     inputs = [value for value in proto.input if value.name not in constants]
     interface = onnx.GraphProto(input=inputs, output=proto.output)
     return replace(body, native=replace(body.native, interface=interface))
+
+
+def _interface_names(proto: onnx.GraphProto) -> Iterator[str]:
+    for node in proto.node:
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            if join_type(text(node.domain), text(node.op_type)) not in _POSITIONAL:
+                yield from (text(value.name) for value in [*body.input, *body.output])
+            yield from _interface_names(body)
 
 
 def _is_constant(node: onnx.NodeProto) -> bool:

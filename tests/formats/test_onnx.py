@@ -244,20 +244,43 @@ def test_a_sparse_value_is_refused_for_what_it_is():
         loaded(model)
 
 
-def test_a_body_keeps_the_names_that_its_kernel_looks_for(tmp_path):
+def choice(condition, branch):
+    return f"""ids = If({condition}) <then_branch = t () => {branch},
+        else_branch = e () => (int32[?,?] other) {{ other = Neg(input_ids) }}>"""
+
+
+# How the search gets its input. All but the first bring one of its body's names within its scope.
+BEFORE_A_SEARCH = {
+    "plain": "ids = Abs(input_ids)",
+    "a branch's constant": "top = ReduceMax<keepdims = 0>(input_ids) c = Cast<to = 9>(top) "
+    + choice("c", "(int32[?,?] a) <int32 logits = {1}> { a = Mul(input_ids, logits) }"),
+    "an inlined branch": choice("yes", "(int32[?,?] logits) { logits = Abs(input_ids) }"),
+    "an equal constant": "rows = Gather(past_0, input_ids)  top = ReduceMax<keepdims = 0>(rows) "
+    "one = Cast<to = 6>(top)  ids = Mul(input_ids, one)",
+}
+
+
+@pytest.mark.parametrize("case", BEFORE_A_SEARCH)
+def test_a_body_keeps_the_names_that_its_kernel_looks_for(case, tmp_path):
+    search = """y = com.microsoft.GreedySearch <
+        eos_token_id = 5, pad_token_id = 5, model_type = 0, decoder = step (
+            int32[B,T] input_ids, int32[B,T] position_ids, int32[B,U] attention_mask,
+            float[2,B,1,P,6] past_0) => (float[B,T,6] logits, float[2,B,1,U,6] present_0) {
+            logits = Gather(table, input_ids)  head = Unsqueeze(logits, axes)
+            both = Concat<axis = 0>(head, head)  present_0 = Concat<axis = 3>(past_0, both)
+        }> (ids, length)"""
+    table = np.roll(np.eye(6, dtype=np.float32), 1, axis=1)
     model = parse_onnx(
-        """g (int32[B,S] input_ids) => (int32[B,L] y) { y = com.microsoft.GreedySearch <
-            eos_token_id = 5, pad_token_id = 5, model_type = 0, decoder = step (
-                int32[B,T] input_ids, int32[B,T] position_ids, int32[B,U] attention_mask,
-                float[2,B,1,P,6] past_0) => (float[B,T,6] logits, float[2,B,1,U,6] present_0) {
-                logits = Gather(table, input_ids)  head = Unsqueeze(logits, axes)
-                both = Concat<axis = 0>(head, head)  present_0 = Concat<axis = 3>(past_0, both)
-            }> (input_ids, length) }""",
-        table=np.roll(np.eye(6, dtype=np.float32), 1, axis=1),
+        f"g (int32[B,S] input_ids) => (int32[B,L] y) {{ {BEFORE_A_SEARCH[case]} {search} }}",
+        past_0=table,
+        table=table,
         axes=np.int64([0, 2]),
         length=np.int32([5]),
+        yes=np.array(True),
     )
     graph, system, inputs = loaded(model), system_of(device()), {"input_ids": np.int32([[3, 0]])}
     export_bundle(graph, system, plan_model(graph, system), tmp_path / "b")
     for compiled in (compile_model(graph, system), load_bundle(tmp_path / "b", system)):
-        assert compiled.run(inputs)["y"].tolist() == [[3, 0, 1, 2, 3]]
+        result = compiled.execute(inputs)
+        assert result.outputs["y"].tolist() == [[3, 0, 1, 2, 3]]
+        assert not result.report.fallbacks
