@@ -42,7 +42,7 @@ class DaskDriver(BaseDriver):
         super().__init__(spec)
         options = self.parse_options(DaskOptions)
         self.simulated = options.driver == "simulated"
-        self._warned = False
+        self._unanswered = False
         inner = spec.model_dump() | {"driver": options.driver, "options": options.options}
         with _links_lock:
             self._link = _links.setdefault(self.identity, Link(options, inner))
@@ -59,20 +59,25 @@ class DaskDriver(BaseDriver):
                 answer: Mapping[str, Sequence[Refusal]] = self._link.connection().call(
                     timeout, "refusals", parcel[0], options
                 )
+                self._unanswered = False
                 return answer
             except DeviceFailed as error:
-                if not self._warned:
+                if not self._unanswered:
                     _log.warning("Planning for %r by its system file: %r", self.name, str(error))
-                self._warned = True
+                self._unanswered = True
         return super().refusals(graph, options)
 
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        return _RemoteStep(self._link, sub_model, options)
+        return _RemoteStep(self._link, sub_model, options, self._unanswered)
 
 
 class _RemoteStep:
-    def __init__(self, link: Link, sub_model: Graph, options: PrepareOptions) -> None:
+    def __init__(
+        self, link: Link, sub_model: Graph, options: PrepareOptions, unasked: bool
+    ) -> None:
         self._link, self._options = link, options
+        # A driver may get wrong what it would have refused, had it answered during planning.
+        self._question = pack(sub_model, with_values=False)[0] if unasked else None
         self._graph, self._weights = pack(sub_model)
         self._number = next(_step_numbers)
         self._prepared_on: Connection | None = None
@@ -102,6 +107,10 @@ class _RemoteStep:
 
     def _prepare(self, connection: Connection) -> None:
         timeout, number = self._link.options.prepare_timeout_s, self._number
+        if self._question is not None:
+            refused = connection.call(timeout, "refusals", self._question, self._options)
+            for name, rules in refused.items():
+                raise DeviceFailed(f"it refuses {name!r}: {rules[0].reason}")
         try:
             missing = connection.call(timeout, "begin", number, list(self._weights))
             for arrays in _messages({key: self._weights[key] for key in missing}):

@@ -107,6 +107,23 @@ def test_a_resource_chooses_the_worker_whose_driver_runs_vendor_operations(clust
     assert sorted(holders) == [[], ["right"]]
 
 
+def test_a_driver_that_could_not_be_asked_in_planning_is_asked_before_it_prepares(
+    cluster, monkeypatch
+):
+    call, missed = Connection.call, []
+
+    def miss_the_first_question(self, timeout, method, *arguments):
+        if method == "refusals" and not missed:
+            missed.append(method)
+            raise DeviceFailed("no answer")
+        return call(self, timeout, method, *arguments)
+
+    monkeypatch.setattr(Connection, "call", miss_the_first_question)
+    system = remote(cluster.address, resource="npu", driver="acme")
+    with pytest.raises(DeviceFailed, match="it refuses 'o0': has no kernel for Softmax"):
+        far_first(chain(["Softmax"]), system, fallback=False)
+
+
 def test_weights_travel_once_and_leave_with_their_steps(cluster, monkeypatch):
     sent, call = [], Connection.call
 
