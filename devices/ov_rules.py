@@ -104,6 +104,9 @@ def one_window(use: Use) -> list[int]:
 
 
 def pooling(use: Use) -> Iterator[str]:
+    is_padded = any(use.attribute("pads", ())) or use.attribute("auto_pad").startswith("SAME")
+    if is_padded and max(use.attribute("dilations", [1])) > 1:
+        yield "with dilation and padding, where a window may miss the image"
     if not use.attribute("ceil_mode"):
         return
     if use.attribute("auto_pad") != "NOTSET":
