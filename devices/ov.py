@@ -177,14 +177,20 @@ def _read(graph: Graph) -> Any:
 
 
 def _keep_exact(model: Any) -> None:
-    for node in model.get_ops():
-        if node.get_type_name() == "Divide":
-            # It would multiply by the reciprocal, so that 41 / 41 falls short of 1 and rounds down.
+    varying = set()
+    for node in model.get_ordered_ops():
+        kind = node.get_type_name()
+        varies = [each.get_node().get_instance_id() in varying for each in node.input_values()]
+        if kind == "Parameter" or (any(varies) and kind != "ShapeOf"):
+            varying.add(node.get_instance_id())
+        # It would multiply by the reciprocal, so that 41 / 41 falls short of 1 and rounds down.
+        # A constant numerator must go that way: fused into a layer, it would become the divisor.
+        if kind == "Divide" and varies != [False, True]:
             node.get_rt_info()["nonconvertable_divide_0"] = True
-        elif node.get_type_name() == "TopK":
+        elif kind == "TopK":
             # Of equal values, ONNX puts the one with the lower index first.
             node.set_attribute("stable", True)
-        elif node.get_type_name() == "If":
+        elif kind == "If":
             _keep_exact(node.get_then_body())
             _keep_exact(node.get_else_body())
 

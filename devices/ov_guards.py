@@ -17,6 +17,9 @@ from devices.ov_table import FORMS
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.rewriting import Names, body_constants, names_in, nested_graphs, with_bodies
 
+# It moves these past the arithmetic that follows, and so turns a size of 0 into 1.
+_BROADCASTS = {"Expand", "ConstantOfShape"}
+
 
 @dataclass(frozen=True)
 class Guarded:
@@ -53,8 +56,7 @@ def _never_empty(graph: Graph) -> set[str]:
     """The tensors of free shape which, if empty, would bring an operation one it cannot take."""
     needed: set[str] = set()
     for op in reversed(graph.operations):
-        # It moves an Expand past the arithmetic that follows, and so turns a size of 0 into 1.
-        if op.type == "Expand" and graph.operands[op.outputs[0]].static_shape is None:
+        if op.type in _BROADCASTS and graph.operands[op.outputs[0]].static_shape is None:
             needed.add(op.outputs[0])
         empty, wanted = FORMS[op.type].empty, not needed.isdisjoint(op.writes)
         if empty is Empty.NEVER or (empty is Empty.PASSES and wanted):

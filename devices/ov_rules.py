@@ -47,6 +47,8 @@ def quantising(use: Use) -> Iterator[str]:
     if use.shape(1) not in ((), (1,)):
         if use.is_variable(1) or use.is_variable(2):
             yield "with a run-time scale for each channel"
+        if use.result.static_shape is None:
+            yield "with a scale for each channel, on a free shape"
         if use.attribute("axis", 1) % use.rank > 1:
             yield "with scales along an axis other than the first two"
 
@@ -136,9 +138,45 @@ def slopes(use: Use) -> Iterator[str]:
 
 
 def resizing(use: Use) -> Iterator[str]:
-    scales = use.numbers(1 if use.opset < 11 else 2)
-    if use.rank > 3 and any(scale != 1 for scale in scales[:2]):
+    position = 1 if use.opset < 11 else 2
+    if use.is_variable(position):
+        yield "with run-time scales, which it ignores while the shapes stay the same"
+    # None stands for a ratio that only a run can tell.
+    scales = use.numbers(position) or [
+        after / before if isinstance(before, int) and isinstance(after, int) else None
+        for before, after in zip(use.shape(), use.result.shape or (), strict=True)
+    ]
+    if use.rank > 3 and any(scale not in (1, None) for scale in scales[:2]):
         yield "along the batch or the channels"
+    # A position that falls on a boundary between two pixels may go to either.
+    if use.attribute("mode") == "nearest":
+        if use.attribute("coordinate_transformation_mode") == "align_corners":
+            yield "to the nearest pixel with aligned corners"
+        is_whole = all(scale and (scale % 1 == 0 or scale in (0.5, 0.25)) for scale in scales)
+        if use.attribute("nearest_mode", "").startswith("round") and not is_whole:
+            yield "when it rounds positions, by a scale that may not be whole"
+
+
+def scattering(use: Use) -> Iterator[str]:
+    yield from indices(use)
+    if any(use.graph.operands[name].static_shape is None for name in use.op.reads):
+        yield "on free shapes, which it does not compare"
+
+
+def triangle(use: Use) -> Iterator[str]:
+    if any(abs(diagonal) > EXACT_UP_TO for diagonal in use.numbers(1)):
+        yield "with a diagonal that far out"
+
+
+def one_scale(use: Use) -> Iterator[str]:
+    if any(use.shape(position) not in ((), (1,)) for position in (4, 5)):
+        yield "with a scale for each channel, which it lays along the wrong axis"
+
+
+def skipping(use: Use) -> Iterator[str]:
+    own, skip = ([n if isinstance(n, int) else None for n in use.shape(at)] for at in (0, 1))
+    if own != skip:
+        yield "with a skip of another shape"
 
 
 def slicing(use: Use) -> Iterator[str]:

@@ -41,7 +41,7 @@ _ELEMENTWISE = {
     **_each("LeakyRelu Elu Swish", _passing("alpha")),
     "Div": _passing(),
     "Pow": _passing(),
-    "Mod": _passing("fmod"),
+    "Mod": Form({"fmod": (0,)}, empty=Empty.PASSES),
     "PRelu": Form(rule=rules.slopes),
     "Celu": _passing("alpha", rule=rules.no_zeros),
     "Selu": _passing("alpha gamma", rule=rules.no_zeros),
@@ -90,8 +90,8 @@ _MOVES = {
     "GatherElements": Form(_any("axis"), rule=rules.indices),
     "GatherND": Form(_any("batch_dims"), empty=Empty.PICKS, rule=rules.indices),
     "ScatterND": Form(_any("reduction"), empty=Empty.UPDATES, rule=rules.indices),
-    "ScatterElements": Form(_any("axis reduction"), rule=rules.indices),
-    "Trilu": Form(_any("upper")),
+    "ScatterElements": Form(_any("axis reduction"), rule=rules.scattering),
+    "Trilu": Form(_any("upper"), rule=rules.triangle),
     "DepthToSpace": Form(_any("blocksize mode")),
     "SpaceToDepth": Form(_any("blocksize")),
     "ConstantOfShape": Form(_any("value")),
@@ -115,7 +115,7 @@ _LAYERS = {
     **_each(
         "LayerNormalization RMSNormalization", Form(_any("axis epsilon") | {"stash_type": (1,)})
     ),
-    "com.microsoft:SkipLayerNormalization": Form(_any("epsilon")),
+    "com.microsoft:SkipLayerNormalization": Form(_any("epsilon"), rule=rules.skipping),
     "LRN": Form(_any("size alpha beta bias"), ranks=(4,)),
     "MatMul": Form(),
     "Gemm": Form(_any("alpha beta transA transB")),
@@ -150,7 +150,9 @@ _QUANTISED = {
     "ConvInteger": Form(
         _FILTER, constant=(1, 3), ranks=(3, 4), rule=rules.no_gaps, least=rules.two_columns
     ),
-    "QLinearConv": Form(_FILTER, constant=range(1, 9), ranks=(3, 4), least=rules.two_columns),
+    "QLinearConv": Form(
+        _FILTER, constant=range(1, 9), ranks=(3, 4), rule=rules.one_scale, least=rules.two_columns
+    ),
     "com.microsoft:MatMulNBits": Form(
         _any("K N bits block_size accuracy_level"), constant=(1, 2, 3), absent=(4, 5)
     ),

@@ -139,6 +139,12 @@ def _rare_forms(noise: Noise) -> Iterator[Case]:
         w=noise(3, 1, 3, 3),
     )
     yield case(
+        "a constant divided by a layer's result",
+        [op("MatMul", "x w", "t"), op("Div", "three t")],
+        {"x": 2 + noise(3, 4), "w": 2 + noise(4, 5)},
+        three=np.array(3, np.float32),
+    )
+    yield case(
         "FusedMatMul with transBatchB",
         [op("com.microsoft:FusedMatMul", "a b", transBatchB=1)],
         {"a": noise(3, 3, 3), "b": noise(3, 3, 3)},

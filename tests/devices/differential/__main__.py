@@ -29,7 +29,7 @@ def main():
     counts = defaultdict(Counter)
     for (subject, seed), verdict in verdicts(trials, threads=given.threads):
         counts[subject][verdict.status] += 1
-        if verdict.status in (*FAULTS, "fell back"):
+        if verdict.status in (*FAULTS, "fell back", "unread"):
             print(f"{subject} {seed} {verdict.status}: {verdict.detail}", flush=True)
     for subject in counts if given.verbose else ():
         print(f"{subject}: {dict(counts[subject])}")

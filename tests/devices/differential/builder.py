@@ -59,6 +59,8 @@ class Builder:
         # Inputs that list sizes or axes, so that their own shape is never free.
         self.lists = set()
         self._count = 0
+        # Values laid along the wrong axis raise no error where all sizes are equal.
+        self.only_size = self.pick(2, 3, 4) if self.chance(0.2) else None
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -73,6 +75,8 @@ class Builder:
         return self.rng.integers(low, high, count, endpoint=True).tolist()
 
     def sizes(self, rank):
+        if self.only_size:
+            return [self.only_size] * rank
         return [self.pick(1, 2, 3, 3, 4, 5, 5, 8, 17 if rank < 5 else 2) for _ in range(rank)]
 
     def axis(self, rank):

@@ -28,6 +28,8 @@ def filters(b, x):
         settings["strides"] = [*[1] * (x.rank - 3), b.between(2, 3)]
     group = b.pick(1, 1, channels or 1, 2 - channels % 2)
     shape = [group * b.pick(1, 1, 2, 3, 16), channels // group, *settings["kernel_shape"]]
+    if b.only_size:
+        shape[0] = channels
     settings["kernel_shape"] = b.maybe(settings["kernel_shape"])
     return shape, settings | {"group": group}
 

@@ -109,9 +109,12 @@ def block(b, name, x):
         x = b.op("Pad", x, pads=b.constant(pads, "int64"))
     elif b.chance():
         x = then(b, x, "Mul", "Add", "Transpose")
-    x = then(b, x, "Conv", "Conv", "ConvTranspose", "MatMul", "MaxPool", "AveragePool")
-    for _ in range(b.between(1, 3)):
+    layers = ("Conv", "Conv", "ConvTranspose", "MatMul", "MaxPool", "AveragePool")
+    x = then(b, x, *layers, *layers, "ReduceMean", "Resize", "InstanceNormalization")
+    for _ in range(b.between(0, 3)):
         x = then(b, x, "Add", "Add", "Mul", "Relu", "Clip", "PRelu", "BatchNormalization", "Sub")
+    if b.chance(0.4):
+        x = then(b, x, "Div", "Div", "Reciprocal", "Pow", "Max", "Neg", "Elu", "Mod", "Round")
     return x
 
 

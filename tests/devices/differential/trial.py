@@ -33,11 +33,12 @@ _LAST_ONLY = ("Random", "Quantize", "QLinear", "quantised")
 _LINKS = [name for name in RECIPES if not any(word in name for word in _LAST_ONLY)]
 _LINKS += ["Add", "Mul", "Sub", "Conv", "MatMul", "Relu", "no-ops"] * 6
 _LINKS += ["Reshape", "Transpose", "Concat", "Slice", "Gather"] * 6
+_ROUNDS = ("Round", "Floor", "Ceil")
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 class Verdict(NamedTuple):
-    # `agreed`, `refused`, `fell back` (on valid inputs), `invalid`, `wrong` or `crashed`.
+    # `agreed`, `refused`, `unread`, `fell back` (on valid inputs), `invalid`, `wrong` or `crashed`.
     status: str
     detail: str = ""
     types: tuple[str, ...] = ()
@@ -126,7 +127,7 @@ def judge(driver, subject, seed, began=lambda: None):
     except Invalid:
         return Verdict("invalid")
     verdict = _judge(driver, model, runs, subject == CHAIN, began)
-    if verdict.status in ("wrong", "fell back"):
+    if verdict.status in ("wrong", "fell back", "unread"):
         return verdict._replace(detail=f"{verdict.detail} in {describe(model)}")
     return verdict
 
@@ -146,7 +147,9 @@ def _judge(driver, model, runs, in_part, began):
     refused = driver.unsupported(whole, PrepareOptions())
     taken = list(takewhile(lambda name: name not in refused, whole.by_name))
     if not taken or (refused and not in_part):
-        return Verdict("refused", next(iter(refused.values()), "it was folded"))
+        reason = next(iter(refused.values()), "it was folded")
+        # A form that the table allows and OpenVINO cannot read may, at other sizes, be misread.
+        return Verdict("unread" if reason.startswith("OpenVINO:") else "refused", reason)
     graph = whole.segment(taken)
     if not graph.outputs:
         return Verdict("invalid")
@@ -209,11 +212,15 @@ def _compare(run, graph, runs, truths, complete):
 
 
 def _ill_conditioned(graph, truth):
-    """Whether an operation reads a computed NaN, or an infinity that is not a mask."""
+    """Whether an operation reads a computed NaN, or an infinity that is not a mask.
+
+    Or rounds a computed float16, which either runtime may carry in float32.
+    """
+    computed = {name: truth[name] for name in graph.consumers if name in graph.producers}
     return any(
-        truth[name].dtype.kind == "f" and not (truth[name] < np.inf).all()
-        for name in graph.consumers
-        if name in graph.producers
+        (value.dtype.kind == "f" and not (value < np.inf).all())
+        or (value.dtype == "float16" and any(op.type in _ROUNDS for op in graph.consumers[name]))
+        for name, value in computed.items()
     )
 
 
