@@ -66,6 +66,27 @@ def _clip(b: Builder, use: Use) -> None:
     return None
 
 
+def _broadcast(b: Builder, use: Use) -> None:
+    """It takes one element for a scalar, and so loses the axes that only such an operand has."""
+    operands = [use.graph.operands[name] for name in use.op.inputs]
+    rank = len(use.result.shape or ())
+    lacking = {each.name: rank - len(each.shape or ()) for each in operands}
+    widest = [each for each in operands if not lacking[each.name]]
+    narrow = [each.name for each in operands if lacking[each.name] and not each.constant]
+    if not narrow or any(set(each.shape or ()) != {1} for each in widest):
+        return unchanged(b, use)
+    widened = {}
+    for name in narrow:
+        axes = list(range(lacking[name]))
+        widened[name] = (
+            b.add("Unsqueeze", name, axes=axes)
+            if use.opset < 13
+            else b.add("Unsqueeze", name, b.constant(axes))
+        )
+    b.operations.append(replace(use.op, inputs=tuple(widened.get(n, n) for n in use.op.inputs)))
+    return None
+
+
 def _seed() -> float:
     """Without one, all its generators give the same sequence."""
     return float(1 + secrets.randbelow(2**22))
@@ -118,7 +139,11 @@ def _quantise_dynamically(b: Builder, use: Use) -> None:
     _to_steps(b, real, scale, offset, "uint8", result)
 
 
+_BROADCASTING = "Add Sub Mul Div Pow Mod Min Max Sum Mean And Or Xor Where Equal"
+_BROADCASTING += " Less LessOrEqual Greater GreaterOrEqual"
+
 REPAIRS: dict[str, Repair] = {
+    **dict.fromkeys(_BROADCASTING.split(), _broadcast),
     "Range": _range,
     "Clip": _clip,
     "ReduceMax": _extreme,

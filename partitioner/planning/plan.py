@@ -29,7 +29,9 @@ class ModelRecord(Record):
     hints: dict[str, list[int]] = Field(
         default={}, description="The user's guesses at unknown shapes."
     )
-    revision: int = Field(default=1, description="Of the rules by which shapes were inferred.")
+    revision: int | None = Field(
+        default=None, description="Of the rules by which shapes were inferred; 1 if absent."
+    )
 
 
 class SystemRecord(Record):

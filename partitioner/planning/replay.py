@@ -19,7 +19,7 @@ def planned_graph(plan: Plan, model: Graph, limits: ModelLimits = DEFAULT_LIMITS
         unsized |= {slot.name: tuple(slot.shape) for slot in pool.temporaries if slot.hinted}
     placed = frozenset(name for each in plans for step in each.steps for name in step.operations)
     folded = frozenset(name for each in plans for name in each.folded)
-    recorded = Recorded(plan.model.revision, placed, folded - placed, unsized)
+    recorded = Recorded(plan.model.revision or 1, placed, folded - placed, unsized)
     return specialise(model, plan.model.shapes, plan.model.hints, limits, recorded)
 
 

@@ -71,6 +71,19 @@ def test_what_it_would_get_wrong_is_put_right(text, x):
     assert types_on_the_host(parse_onnx(f"g {text}"), {"x": np.array(x, np.float32)}) == []
 
 
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("op_type", ["Add", "Sub", "Mul", "Div", "Pow", "Max", "Mean", "Less"])
+@pytest.mark.parametrize("operands", ["flat, one", "one, flat"])
+def test_the_axes_of_a_single_element_are_kept(opset, op_type, operands):
+    model = parse_onnx(
+        f"""g (float[3,5] x) => (float[1,1,15] y) <int64[1] s = {{-1}}, float[1,1,1] one = {{2}}> {{
+            flat = Reshape(x, s)  t = {op_type}({operands})  u = Cast<to=1>(t)  y = Neg(u)
+        }}""",
+        opset=opset,
+    )
+    assert types_on_the_host(model, {"x": noise(3, 5)}) == []
+
+
 def test_a_provider_is_spared_what_needs_rewriting():
     model = parse_onnx(
         """g (float x) => (float[n] y) <float a = {5}, float d = {1}> {
