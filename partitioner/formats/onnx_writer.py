@@ -133,6 +133,9 @@ def _body_proto(body: Graph, op: Operation, attribute: str, with_shapes: bool) -
         proto.output.append(_value_info(operand))
     if body.native.interface is not None:
         _restore_interface(proto, body.native.interface)
+        # ONNX Runtime 1.24 does not pass the outer scope's types on to such a body.
+        outer = map(body.operands.__getitem__, body.captured)
+        proto.value_info.extend(_value_info(replace(each, shape=None)) for each in outer)
     return proto
 
 

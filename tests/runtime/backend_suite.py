@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 
 from app import backend
@@ -26,7 +26,7 @@ OPENVINO_WAYS = ("as written", "with constants", "with free shapes")
 def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+        return sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def plain(value):
