@@ -134,7 +134,7 @@ def _body_proto(body: Graph, op: Operation, attribute: str, with_shapes: bool) -
     if body.native.interface is not None:
         _restore_interface(proto, body.native.interface)
         # ONNX Runtime 1.24 does not pass the outer scope's types on to such a body.
-        outer = map(body.operands.__getitem__, body.captured)
+        outer = [body.operands[name] for name in op.captures if name in body.consumers]
         proto.value_info.extend(_value_info(replace(each, shape=None)) for each in outer)
     return proto
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from partitioner import compile_model, export_bundle, load_bundle, plan_model
 from partitioner.errors import InvalidModel
@@ -102,7 +103,9 @@ CRASHING = [
 
 def test_every_believed_type_is_held_to_its_kernel():
     originals = seeds()
-    believed = sorted(TRIED_TYPES & known_types().keys())
+    # The oldest runtime that hetplan takes cannot run these.
+    absent = {"DeformConv", "TensorScatter"} - {each.op_name for each in get_all_opkernel_def()}
+    believed = sorted((TRIED_TYPES & known_types().keys()) - absent)
     assert [op_type for op_type in believed if op_type not in originals] == []
     results = [
         result
