@@ -13,11 +13,14 @@ from devices.base import Doubt
 from devices.ov_forms import Use
 from devices.ov_rewriting import Builder
 from partitioner.dtypes import is_float
-from partitioner.graph import Graph
+from partitioner.graph import Graph, Operation
 from partitioner.rewriting import names_in
 
 # Adds what stands for the operation, and writes its outputs.
 Repair = Callable[[Builder, Use], object]
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")
+_SUMS = ("Add", "Sub", "Sum", "Mean")
 
 
 def unchanged(b: Builder, use: Use) -> None:
@@ -66,7 +69,7 @@ def _clip(b: Builder, use: Use) -> None:
     return None
 
 
-def _broadcast(b: Builder, use: Use) -> None:
+def _widened(b: Builder, use: Use) -> Operation:
     """It takes one element for a scalar, and so loses the axes that only such an operand has."""
     operands = [use.graph.operands[name] for name in use.op.inputs]
     rank = len(use.result.shape or ())
@@ -74,7 +77,7 @@ def _broadcast(b: Builder, use: Use) -> None:
     widest = [each for each in operands if not lacking[each.name]]
     narrow = [each.name for each in operands if lacking[each.name] and not each.constant]
     if not narrow or any(set(each.shape or ()) != {1} for each in widest):
-        return unchanged(b, use)
+        return use.op
     widened = {}
     for name in narrow:
         axes = list(range(lacking[name]))
@@ -83,8 +86,48 @@ def _broadcast(b: Builder, use: Use) -> None:
             if use.opset < 13
             else b.add("Unsqueeze", name, b.constant(axes))
         )
-    b.operations.append(replace(use.op, inputs=tuple(widened.get(n, n) for n in use.op.inputs)))
-    return None
+    return replace(use.op, inputs=tuple(widened.get(n, n) for n in use.op.inputs))
+
+
+def _broadcast(b: Builder, use: Use) -> None:
+    b.operations.append(_widened(b, use))
+
+
+def _power(b: Builder, use: Use) -> None:
+    """It takes a square root for a power of a half, and so minds the sign of -inf and -0."""
+    op, dtype = _widened(b, use), use.result.dtype
+    if is_float(dtype) and {abs(each) for each in use.numbers(1)} == {0.5}:
+        base, exponent = op.inputs
+        for size in (math.inf, 0.0):
+            is_edge = b.add("Equal", base, b.constant(-size, dtype))
+            base = b.add("Where", is_edge, b.constant(size, dtype), base)
+        op = replace(op, inputs=(base, exponent))
+    b.operations.append(op)
+
+
+def _sum(b: Builder, use: Use) -> None:
+    """On a free shape it makes a convolution add to the other term in place, and at some sizes
+    then loses the convolution. A tensor that is read twice is not fused in that way.
+    """
+    op = _widened(b, use)
+    terms = [at for at in range(len(op.inputs)) if use.is_variable(at)]
+    if len(terms) > 1 and use.result.static_shape is None:
+        inputs = list(op.inputs)
+        for at in terms:
+            if _is_convolved(use.graph, use.op.inputs[at]):
+                inputs[at] = b.add("Max", inputs[at], inputs[at])
+                op = replace(op, inputs=tuple(inputs))
+    b.operations.append(op)
+
+
+def _is_convolved(graph: Graph, name: str) -> bool:
+    """Whether it is a convolution's result, but for operations that may be folded into that."""
+    while (op := graph.producers.get(name)) and op.type not in _CONVOLUTIONS:
+        read = [each for each in op.reads if not graph.operands[each].constant]
+        if not read or (len(read) > 1 and op.type in _SUMS):
+            return False
+        name = read[0]
+    return op is not None
 
 
 def _seed() -> float:
@@ -139,11 +182,12 @@ def _quantise_dynamically(b: Builder, use: Use) -> None:
     _to_steps(b, real, scale, offset, "uint8", result)
 
 
-_BROADCASTING = "Add Sub Mul Div Pow Mod Min Max Sum Mean And Or Xor Where Equal"
-_BROADCASTING += " Less LessOrEqual Greater GreaterOrEqual"
+_BROADCASTING = "Mul Div Mod Min Max And Or Xor Where Equal Less LessOrEqual Greater GreaterOrEqual"
 
 REPAIRS: dict[str, Repair] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
+    **dict.fromkeys(_SUMS, _sum),
+    "Pow": _power,
     "Range": _range,
     "Clip": _clip,
     "ReduceMax": _extreme,

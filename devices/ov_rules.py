@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from devices.ov_dtypes import EXACT_UP_TO
 from devices.ov_forms import Use
+from partitioner.dtypes import is_float
 
 
 def dropout(use: Use) -> Iterator[str]:
@@ -31,8 +33,11 @@ def indices(use: Use) -> Iterator[str]:
 
 
 def counting(use: Use) -> Iterator[str]:
-    if not any(use.numbers(2)):
+    if not any(steps := use.numbers(2)):
         yield "with a step of 0"
+    # It counts in another precision, so a quotient that is nearly whole must be exact.
+    elif is_float(use.result.dtype) and abs(math.frexp(steps[0])[0]) != 0.5:
+        yield "with a float step that is not a power of two"
 
 
 def dequantising(use: Use) -> Iterator[str]:

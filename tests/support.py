@@ -59,7 +59,7 @@ def assert_same(actual, expected, tolerance=1e-5):
         for got, wanted in pairs:
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
             if wanted.dtype.kind == "f":
-                peak = np.abs(wanted).max(initial=0)
+                peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
                 np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * peak, err_msg=name)
             else:
                 np.testing.assert_array_equal(got, wanted, err_msg=name)

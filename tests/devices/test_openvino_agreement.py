@@ -41,6 +41,10 @@ def test_every_type_that_it_takes_is_drawn_and_agrees():
             "{ y, i = TopK<sorted=0>(x, k) }",
             "TopK with sorted = 0",
         ),
+        (
+            "(float x) => (float[n] y) <float a = {0}, float d = {0.1}> { y = Range(a, x, d) }",
+            "Range with a float step that is not a power of two",
+        ),
     ],
 )
 def test_another_form_is_refused_with_what_sets_it_apart(text, reason):
@@ -56,6 +60,8 @@ def test_another_form_is_refused_with_what_sets_it_apart(text, reason):
     [
         ("(float x) => (float[n] y) <float a = {5}, float d = {1}> { y = Range(a, x, d) }", 2),
         ("(float[2] x) => (float[1] y) { y = ReduceMax(x) }", [-np.inf, -np.inf]),
+        ("(float[2] x) => (float[2] y) <float e = {0.5}> { y = Pow(x, e) }", [-np.inf, 4]),
+        ("(float[2] x) => (float[2] y) <float e = {-0.5}> { y = Pow(x, e) }", [-np.inf, -0.0]),
         (
             "(float[2] x) => (uint8[2] y, float s, uint8 z) { y,s,z = DynamicQuantizeLinear(x) }",
             [0, 0],
@@ -82,6 +88,18 @@ def test_the_axes_of_a_single_element_are_kept(opset, op_type, operands):
         opset=opset,
     )
     assert types_on_the_host(model, {"x": noise(3, 5)}) == []
+
+
+@pytest.mark.parametrize("total", ["y = Add(z, u)", "y = Sub(z, u)", "v = Neg(u) y = Sum(v, z)"])
+def test_a_convolution_is_not_lost_in_a_sum_of_free_shape(total):
+    model = parse_onnx(
+        f"""g (float[n,1,5,1] x, float[n,3,3,1] z) => (float[n,3,3,1] y) {{
+            u = Conv(x, w, b)  {total}
+        }}""",
+        w=noise(3, 1, 3, 1),
+        b=noise(3),
+    )
+    assert types_on_the_host(model, {"x": noise(4, 1, 5, 1), "z": noise(4, 3, 3, 1)}) == []
 
 
 def test_a_provider_is_spared_what_needs_rewriting():

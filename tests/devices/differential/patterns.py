@@ -118,6 +118,18 @@ def block(b, name, x):
     return x
 
 
+@recipe("residuals", FLOAT, IMAGES)
+def residual(b, name, x):
+    """Few channels and narrow images, for which several layouts are the same bytes."""
+    shape = [x.shape[0], b.pick(1, 1, 3, x.shape[1]), *x.shape[2:-1], b.pick(1, 1, x.shape[-1])]
+    x = then(b, b.input(shape, x.dtype), "Conv", "Conv", "Conv", "ConvTranspose")
+    if b.chance(0.4):
+        x = then(b, x, "BatchNormalization", "Mul", "Neg", "Relu", "no-ops")
+    terms = [x, b.input(x.shape, x.dtype)]
+    x = b.op(b.pick("Add", "Add", "Sub", "Sum", "Mean"), *terms[:: b.pick(1, -1)])
+    return b.op("Relu", x) if b.chance(0.3) else x
+
+
 @recipe("sizes", FLOAT, (2, 3, 4))
 def from_sizes(b, name, x):
     """Tensors that shape arithmetic or a mask sizes, and so may leave empty, and their readers."""

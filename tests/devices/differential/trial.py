@@ -27,7 +27,7 @@ SUBJECTS = (*RECIPES, CHAIN)
 # These have many more forms than the rest, and so get more seeds.
 WEIGHTS = {CHAIN: 20, "quantised": 4, "blocks": 4, "sizes": 10, "no-ops": 3, "attention": 2}
 WEIGHTS |= dict.fromkeys(("Resize", "Conv", "ConvTranspose", "MaxPool", "AveragePool"), 3)
-WEIGHTS |= dict.fromkeys(("Pad", "Slice", "If"), 3)
+WEIGHTS |= dict.fromkeys(("Pad", "Slice", "If", "residuals"), 3)
 # What these give is not close enough for another operation to build on.
 _LAST_ONLY = ("Random", "Quantize", "QLinear", "quantised")
 _LINKS = [name for name in RECIPES if not any(word in name for word in _LAST_ONLY)]
