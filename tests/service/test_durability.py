@@ -2,7 +2,6 @@ import itertools
 import json
 import random
 import resource
-import shutil
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,6 @@ from app.service.records import ModelInfo
 from app.service.store import Store
 from partitioner.errors import InvalidInput
 from tests.service.serving import (
-    ROOT,
     THOROUGH,
     TINY,
     TINY_OUTPUTS,
@@ -28,6 +26,7 @@ from tests.service.serving import (
     ok,
     refused,
 )
+from tests.service.stored import released
 
 
 def is_gone(process):
@@ -101,12 +100,14 @@ def test_what_was_acknowledged_survives_being_killed(tmp_path):
 
 def test_version_1_opens_and_the_service_expires_fills_and_drains(tmp_path):
     """Several things on one server, since each start is dear."""
-    shutil.copytree(ROOT / "tests/fixtures/data-dir-v1", tmp_path / "data")
+    released(tmp_path / "data")
 
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
     flags = ["--idle-timeout", 2, "--runners", 1, "--run-timeout", 3]
+    # The stored job grows older each day.
+    flags += ["--job-retention", int(time.time())]
     with Server(tmp_path, *flags, before=small_disk) as server:
         assert server.run(ok(server.get("/plans/tiny"))) == TINY_OUTPUTS
         assert server.run(ok(server.get("/plans/external"))) == {"y": [[7, 10]]}
