@@ -107,7 +107,7 @@ def test_version_1_opens_and_the_service_expires_fills_and_drains(tmp_path):
 
     flags = ["--idle-timeout", 2, "--runners", 1, "--run-timeout", 3]
     # The stored job grows older each day.
-    flags += ["--job-retention", int(time.time())]
+    flags += ["--job-retention", 10**9]
     with Server(tmp_path, *flags, before=small_disk) as server:
         assert server.run(ok(server.get("/plans/tiny"))) == TINY_OUTPUTS
         assert server.run(ok(server.get("/plans/external"))) == {"y": [[7, 10]]}
