@@ -32,6 +32,14 @@ def indices(use: Use) -> Iterator[str]:
         yield "along an axis too long for its indices to be checked"
 
 
+def batched_indices(use: Use) -> Iterator[str]:
+    yield from indices(use)
+    count = use.attribute("batch_dims")
+    batch = use.shape()[:count]
+    if batch != use.shape(1)[:count] or not all(isinstance(size, int) for size in batch):
+        yield "with batches that may differ in size, which it does not compare"
+
+
 def counting(use: Use) -> Iterator[str]:
     if not any(steps := use.numbers(2)):
         yield "with a step of 0"

@@ -88,7 +88,7 @@ _MOVES = {
     "Pad": Form(_any("mode pads value"), constant=(2, 3)),
     "Gather": Form(_any("axis"), empty=Empty.PICKS, rule=rules.indices),
     "GatherElements": Form(_any("axis"), rule=rules.indices),
-    "GatherND": Form(_any("batch_dims"), empty=Empty.PICKS, rule=rules.indices),
+    "GatherND": Form(_any("batch_dims"), empty=Empty.PICKS, rule=rules.batched_indices),
     "ScatterND": Form(_any("reduction"), empty=Empty.UPDATES, rule=rules.indices),
     "ScatterElements": Form(_any("axis reduction"), rule=rules.scattering),
     "Trilu": Form(_any("upper"), rule=rules.triangle),

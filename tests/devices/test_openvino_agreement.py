@@ -45,6 +45,10 @@ def test_every_type_that_it_takes_is_drawn_and_agrees():
             "(float x) => (float[n] y) <float a = {0}, float d = {0.1}> { y = Range(a, x, d) }",
             "Range with a float step that is not a power of two",
         ),
+        (
+            "(float[n,3] x, int64[2,1] i) => (float[2] y) { y = GatherND<batch_dims=1>(x, i) }",
+            "GatherND with batches that may differ in size",
+        ),
     ],
 )
 def test_another_form_is_refused_with_what_sets_it_apart(text, reason):
