@@ -105,7 +105,11 @@ def needs_trial(op: Operation, known: Mapping[str, Operand]) -> bool:
     pads_itself = str(padding).startswith("SAME")
     if op.type in (*POOLS, "com.microsoft:QLinearAveragePool"):
         return bool(attributes.get("ceil_mode")) or (pads_itself and "dilations" in attributes)
+    if op.type.startswith("Reduce"):  # older kernels pass over a negative axis of an empty tensor
+        return 0 in (known[op.inputs[0]].shape or ())
     match op.type:
+        case "STFT":  # older inference takes the wrong default
+            return "onesided" not in attributes
         case "ConvTranspose":
             return pads_itself or "output_shape" in attributes
         case "Resize" | "Upsample":

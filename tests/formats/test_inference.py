@@ -1,6 +1,10 @@
 """A shape that hetplan takes as certain is the one that the kernel gives."""
 
+import ast
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,7 +17,7 @@ from partitioner.errors import InvalidModel
 from partitioner.formats.doubtful_shapes import TRIED_TYPES
 from partitioner.formats.operators import known_types
 from partitioner.formats.specialise import fits, specialise
-from tests.formats.shape_trials import run_trials, seeds
+from tests.formats.shape_trials import seeds
 from tests.support import assert_same, device, loaded, noise, parse_onnx, system_of, unsplit
 
 
@@ -77,44 +81,19 @@ def test_certain_shapes_are_the_kernels(op_type):
     assert checked >= 20
 
 
-# Some of their variants end the process inside the kernel, so only the long run has them.
-CRASHING = [
-    "DFT",
-    "FusedConv",
-    "GRU",
-    "GatherND",
-    "GridSample",
-    "InstanceNormalization",
-    "LSTM",
-    "MaxRoiPool",
-    "MultiHeadAttention",
-    "Multinomial",
-    "QAttention",
-    "QLinearWhere",
-    "RNN",
-    "Range",
-    "ReverseSequence",
-    "RoiAlign",
-    "STFT",
-    "SkipSimplifiedLayerNormalization",
-    "Upsample",
-]
-
-
 def test_every_believed_type_is_held_to_its_kernel():
-    originals = seeds()
     # The oldest runtime that hetplan takes cannot run these.
     absent = {"DeformConv", "TensorScatter"} - {each.op_name for each in get_all_opkernel_def()}
-    believed = sorted((TRIED_TYPES & known_types().keys()) - absent)
-    assert [op_type for op_type in believed if op_type not in originals] == []
-    results = [
-        result
-        for op_type in believed
-        if op_type.rpartition(":")[2] not in CRASHING
-        for result in run_trials(op_type, originals[op_type], 8)
-    ]
-    assert len(results) > 1000
-    assert list(filter(None, results)) == []
+    assert (TRIED_TYPES & known_types().keys()) - absent - seeds().keys() == set()
+    # A process of its own, since the trials fork and this one has threads.
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.formats.shape_trials", "8"],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert ast.literal_eval(done.stdout.splitlines()[-1])["right"] > 1000
 
 
 RESIZE = "k = Constant<value=float[2]{1, 0.7}>()  r = Resize(%s, , k)"
