@@ -64,7 +64,7 @@ def believed(op: Operation, inferred: list[Operand]) -> list[Operand]:
         return [replace(operand, shape=None) for operand in inferred]
     first, *others = inferred
     if op.type == "com.microsoft:GroupQueryAttention":  # the cache's length follows from a value
-        return [first, *(_without(operand, axes=(2, 3)) for operand in others)]
+        inferred = [first, *(_without(operand, axes=(2, 3)) for operand in others)]
     if op.type == "SimplifiedLayerNormalization":  # its statistics are inferred for the last axis
         return [first, *(replace(operand, shape=None) for operand in others)]
     if op.type == "com.microsoft:MultiHeadAttention" and len(others) > 1:
@@ -105,7 +105,8 @@ def needs_trial(op: Operation, known: Mapping[str, Operand]) -> bool:
     pads_itself = str(padding).startswith("SAME")
     if op.type in (*POOLS, "com.microsoft:QLinearAveragePool"):
         return bool(attributes.get("ceil_mode")) or (pads_itself and "dilations" in attributes)
-    if op.type.startswith("Reduce"):  # older kernels pass over a negative axis of an empty tensor
+    # Older kernels pass over a negative axis of an empty tensor.
+    if op.type.startswith(("Reduce", "ArgM")):
         return 0 in (known[op.inputs[0]].shape or ())
     match op.type:
         case "STFT":  # older inference takes the wrong default
