@@ -72,6 +72,8 @@ def believed(op: Operation, inferred: list[Operand]) -> list[Operand]:
         hidden, size = ((o.shape or (None,))[-1] for o in (first, others[1]))
         if isinstance(size, int) and hidden != size * op.attributes.get("num_heads", 0):
             inferred = [first, others[0], _without(others[1], axes=(3,)), *others[2:]]
+    if op.type == "Attention" and len(others) > 2:  # older inference omits a past of unknown length
+        inferred = [*inferred[:3], _without(others[2], axes=(3,))]
     if op.type.endswith("Attention"):  # an unknown size counts as 0
         return [
             _without(o, axes=[axis for axis, dim in enumerate(o.shape or ()) if dim == 0])
@@ -111,6 +113,9 @@ def needs_trial(op: Operation, known: Mapping[str, Operand]) -> bool:
     match op.type:
         case "STFT":  # older inference takes the wrong default
             return "onesided" not in attributes
+        case "DFT":  # older kernels keep the inverse of a real signal real
+            shape = known[op.inputs[0]].shape or (None,)
+            return bool(attributes.get("inverse")) and shape[-1] != 2
         case "ConvTranspose":
             return pads_itself or "output_shape" in attributes
         case "Resize" | "Upsample":
