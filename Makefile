@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 
 # The page's scripts depend on no package, and schemathesis cannot be installed beside these.
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile -rs --ignore tests/web -k 'not test_schemathesis'
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile -rs --ignore tests/app/web -k 'not test_schemathesis'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

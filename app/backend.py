@@ -13,7 +13,7 @@ from devices import load_system
 from partitioner import CompiledModel, compile_model, load_model
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
-from partitioner.formats.operators import default_opsets, join_type
+from partitioner.formats.onnx.operators import default_opsets, join_type
 
 _IR_VERSION = 10
 

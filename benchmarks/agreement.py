@@ -17,7 +17,7 @@ from benchmarks.corpus import CORPUS, Inputs, fetch_model
 from benchmarks.runtime import unsplit
 from devices import load_system
 from partitioner import compile_model, load_model, verify
-from tests.service.serving import Server, ok
+from tests.app.service.serving import Server, ok
 from tests.support import device, system_of
 
 TARGET = 1e-4

@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 
-from app.cli.buffer_table import read_table
+from app.files.buffer_table import read_table
 from devices import load_system
 from partitioner import load_model, plan_model
 from partitioner.memory import Buffer, allocate
-from partitioner.planning.pool import lay_out_pool, smaller_pool_order
-from tests.memory.reference import random_plan, tiling
+from partitioner.planning.pool_layout import lay_out_pool, smaller_pool_order
+from tests.partitioner.memory.reference import random_plan, tiling
 
 PEER_TIMEOUT_S = 20
 

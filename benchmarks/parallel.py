@@ -22,11 +22,11 @@ from pathlib import Path
 from benchmarks.planner import Json, branching, described, report, show, system_of
 from devices import load_system
 from partitioner import Plan, load_model, plan_model
-from partitioner.formats.specialise import specialise
-from partitioner.planning.cost import Step, price
-from partitioner.planning.options import PlanOptions
+from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.plan.options import PlanOptions
+from partitioner.plan.refusals import ask_drivers
+from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import Problem, build_problem
-from partitioner.planning.support import ask_drivers
 from partitioner.planning.tracker import form_steps
 
 Source = Json | Path

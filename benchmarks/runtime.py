@@ -25,9 +25,9 @@ import onnxruntime
 import psutil
 from onnx import helper
 
-import devices.simulated
+import devices.simulated.simulated_driver
 from benchmarks.corpus import CORPUS, Inputs, fetch_model
-from partitioner.formats.specialise import specialise
+from partitioner.formats.onnx.passes.specialise import specialise
 
 TIME_TARGETS = {1: 1.02, 5: 1.05, 20: 1.15}
 MEMORY_TARGET = 1.25

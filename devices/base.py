@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from devices.constraints import broken_constraints
-from devices.schema import Constraints, DeviceSpec
+from devices.systems.schema import Constraints, DeviceSpec
+from partitioner.documents import validate
 from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal
 from partitioner.errors import InvalidSystem
-from partitioner.formats.documents import validate
 from partitioner.graph import Graph, Operation
 
 OptionsT = TypeVar("OptionsT", bound=BaseModel)

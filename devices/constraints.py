@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from devices.schema import Constraints
+from devices.systems.schema import Constraints
 from partitioner.driver import Refusal
-from partitioner.dtypes import BITS, is_float
-from partitioner.formats.operators import default_attribute
-from partitioner.formats.quantised import dequantizer_of, quantised_dtypes
+from partitioner.formats.onnx.operators import default_attribute
+from partitioner.formats.onnx.passes.quantised import dequantizer_of, quantised_dtypes
 from partitioner.graph import Graph, Operand, Operation, format_shape
+from partitioner.graph.dtypes import BITS, is_float
 
 RulesOf = Callable[[str], Constraints | None]
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from partitioner.dtypes import Array, numpy_dtype
-from partitioner.formats.onnx_writer import write_onnx
+from partitioner.formats.onnx.writer import write_onnx
 from partitioner.graph import Graph, Operation
-from partitioner.rewriting import with_weights
+from partitioner.graph.dtypes import Array, numpy_dtype
+from partitioner.graph.rewriting import with_weights
 
 # Gives a reason for each operation that is refused, or raises if the model cannot be opened.
 Query = Callable[[Graph], Mapping[str, str]]

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 
-from devices.schema import DeviceSpec
+from devices.systems.schema import DeviceSpec
 from partitioner.driver import Driver
 from partitioner.errors import HetplanError, InvalidSystem, suggest
 from partitioner.runtime.program import describe
 
 ENTRY_POINT_GROUP = "hetplan.drivers"
 BUILT_IN = {
-    "onnxruntime": "devices.ort:OnnxRuntimeDriver",
-    "simulated": "devices.simulated:SimulatedDriver",
-    "openvino": "devices.ov:OpenVinoDriver",
-    "dask": "devices.remote:DaskDriver",
+    "onnxruntime": "devices.onnxruntime.ort_driver:OnnxRuntimeDriver",
+    "simulated": "devices.simulated.simulated_driver:SimulatedDriver",
+    "openvino": "devices.openvino.openvino_driver:OpenVinoDriver",
+    "dask": "devices.dask.dask_driver:DaskDriver",
 }
 # By driver: the module that it needs, and the extra that brings it.
 _EXTRAS = {"openvino": ("openvino", "openvino"), "dask": ("distributed", "cluster")}

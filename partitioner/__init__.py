@@ -6,29 +6,22 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
+from partitioner.analysis import Advice, Comparison, Explanation, advise, compare, explain
 from partitioner.errors import HetplanError
+from partitioner.exporting.bundle.preparing import load_bundle
+from partitioner.exporting.bundle.writing import export_bundle
 from partitioner.formats.loading import load_model
-from partitioner.planning.explaining import (
-    Advice,
-    Comparison,
-    Explanation,
-    advise,
-    compare,
-    explain,
-)
-from partitioner.planning.plan import Plan, load_plan
+from partitioner.measuring.benchmark import benchmark
+from partitioner.measuring.divergence import verify
+from partitioner.measuring.tracer import Tracer
+from partitioner.plan import Plan, load_plan
 from partitioner.planning.planner import plan_model
-from partitioner.runtime.batch import run_batch
-from partitioner.runtime.benchmark import benchmark
-from partitioner.runtime.bundle.reading import load_bundle
-from partitioner.runtime.bundle.writing import export_bundle
-from partitioner.runtime.cache import PreparedCache
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.compiling import compile_model
 from partitioner.runtime.controller import Controller
-from partitioner.runtime.divergence import verify
+from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.report import Observer
-from partitioner.runtime.tracer import Tracer
+from partitioner.runtime.scheduling.batch import run_batch
 
 __all__ = [
     "Advice",

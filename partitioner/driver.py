@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from partitioner.dtypes import Array
 from partitioner.errors import InvalidSystem, suggest
 from partitioner.graph import Graph, Shape
+from partitioner.graph.dtypes import Array
 
 # An array; a list for a sequence; None for an empty optional; a dict for a map.
 Value = Any

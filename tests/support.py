@@ -2,6 +2,7 @@
 
 import io
 from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from app.cli.main import main
 from devices import load_system
 from partitioner import load_model
 
+ROOT = Path(__file__).parent.parent
 HOST = {"name": "cpu", "driver": "onnxruntime", "launch_us": 10, "options": {"threads": 1}}
 FAST = {kind: {"time": 0.1, "energy": 0.1} for kind in ("float32", "quant8")}
 

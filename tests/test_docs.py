@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.serving import Server
+from tests.app.service.serving import Server
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

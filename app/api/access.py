@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from ..service.errors import Forbidden, Unauthorized
+from ..service.service_errors import Forbidden, Unauthorized
 from ..service.settings import Settings
 
 

@@ -12,12 +12,12 @@ from starlette.routing import Route
 
 from partitioner.errors import InvalidInput, suggest
 
-from ..service.records import Problem
+from ..service.messages.records import Problem
 from ..service.service import Service
 from .access import SiteCheck, check_token
 from .common import service_of
-from .errors import handle_errors
 from .gate import Gate
+from .openapi import add_body_schemas
 from .routes import (
     analysis,
     backup,
@@ -30,7 +30,7 @@ from .routes import (
     plans,
     systems,
 )
-from .schema import add_body_schemas
+from .statuses import handle_errors
 
 # All of these need the token.
 ROUTERS = [

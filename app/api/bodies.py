@@ -12,9 +12,9 @@ from fastapi import Request
 
 from partitioner.errors import InvalidInput, TooLarge
 
-from ..service.errors import TimedOut, writing
-from ..service.layout import Payload, new_id
+from ..service.service_errors import TimedOut, writing
 from ..service.store import remove
+from ..service.store.layout import Payload, new_id
 from ..service.threads import in_thread
 from .common import service_of
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Generic, TypeVar
 from fastapi import Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from ..service.records import Job
+from ..service.messages.records import Job
 from ..service.service import Service
-from ..service.wire import Task
+from ..service.workers.rpc import Task
 
 T = TypeVar("T")
 JSON = "application/json"

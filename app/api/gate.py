@@ -13,11 +13,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from partitioner.errors import HetplanError, TooLarge
 
 from ..service.clients import Client, current_client
-from ..service.errors import OUR_FAULT
 from ..service.metrics import Metrics
+from ..service.service_errors import OUR_FAULT
 from .access import SiteCheck
-from .errors import CLIENT_GONE, error_response
 from .logs import request_id
+from .statuses import CLIENT_GONE, error_response
 
 _log = logging.getLogger("hetplan")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)

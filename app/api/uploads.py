@@ -15,8 +15,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from partitioner.errors import InvalidInput, TooLarge, suggest
 
-from ..service.errors import writing
-from ..service.layout import MODEL_FILE, RECORD_FILE
+from ..service.service_errors import writing
+from ..service.store.layout import MODEL_FILE, RECORD_FILE
 from ..service.threads import in_thread
 from .bodies import MAX_DOCUMENT_BYTES, chunks, save
 

@@ -12,22 +12,22 @@ import typer
 
 from partitioner.errors import HetplanError, UserError
 
-from .advise import advise
-from .backup import backup, restore
-from .bench import bench
-from .compare import compare
-from .devices import devices
-from .explain import explain
-from .export import export
-from .options import with_option_groups
-from .pack import pack
-from .plan import plan
-from .run import run
-from .serve import forget_service_links, serve
-from .systems import systems
+from .commands.advise import advise
+from .commands.backup_restore import backup, restore
+from .commands.bench import bench
+from .commands.compare import compare
+from .commands.explain import explain
+from .commands.export import export
+from .commands.list_devices import devices
+from .commands.list_systems import systems
+from .commands.pack import pack
+from .commands.plan import plan
+from .commands.run import run
+from .commands.serve import forget_service_links, serve
+from .commands.tune import tune
+from .commands.verify import verify
+from .options.planning_options import with_option_groups
 from .terminal import note
-from .tune import tune
-from .verify import verify
 
 COMMANDS: list[Callable[..., None]] = [
     plan,

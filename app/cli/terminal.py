@@ -17,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from partitioner.errors import InvalidInput
-from partitioner.planning.options import Progress as OnProgress
+from partitioner.plan.options import Progress as OnProgress
 
 _PIPED_WIDTH = 200
 # A bar that flashes by helps nobody.

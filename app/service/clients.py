@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from .errors import Abandoned
+from .service_errors import Abandoned
 
 # What became of a request's work once its client had gone.
 Fate = Literal["dropped", "stopped", "finished"]

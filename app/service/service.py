@@ -15,27 +15,27 @@ from typing import Any, TypeVar
 
 from partitioner.errors import HetplanError, InvalidSystem, NotFound
 from partitioner.formats.limits import ModelLimits
-from partitioner.planning.options import Progress
+from partitioner.plan.options import Progress
 
+from .catalogue import Catalogue, document_of, read_clients_system
 from .clients import check_wanted
-from .errors import writing
 from .examples import EXAMPLES, Example
-from .executions import Executions
-from .jobs import Jobs
-from .layout import MODEL_FILE, new_id
-from .memory import machine_bytes
+from .job_queue import Jobs
+from .messages.records import ModelInfo, PlanSummary
+from .messages.requests import PlanChoices
 from .metrics import Metrics
-from .pool import Pool
-from .process import Worker
-from .records import ModelInfo, PlanSummary
-from .requests import PlanChoices
+from .open_executions import Executions
+from .service_errors import writing
 from .settings import Settings
 from .store import Store, Table, remove
-from .systems import Catalogue, document_of, read_clients_system
-from .tasks import planning
+from .store.layout import MODEL_FILE, new_id
 from .threads import in_thread
-from .wire import Task, task
-from .workbench import WorkerSettings
+from .workers.memory_usage import machine_bytes
+from .workers.pool import Pool
+from .workers.process import Worker
+from .workers.rpc import Task, task
+from .workers.state import WorkerSettings
+from .workers.tasks import planning
 
 R = TypeVar("R")
 _log = logging.getLogger("hetplan")

@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import Field
 
 from partitioner import Plan, explain
+from partitioner.analysis.findings import HostGroup, OperationReason, Status, Verdict
 from partitioner.driver import System
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operand, format_shape
-from partitioner.planning.explaining.records import HostGroup, OperationReason, Status, Verdict
-from partitioner.planning.plan import PlanStep, Record
+from partitioner.plan import PlanStep, Record
 from partitioner.planning.replay import planned_graph
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from partitioner.driver import Value
-from partitioner.dtypes import Array, dtype_of
 from partitioner.formats.loading import load_model
 from partitioner.graph import Graph
+from partitioner.graph.dtypes import Array, dtype_of
 
 
 @dataclass(frozen=True)

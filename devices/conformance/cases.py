@@ -8,7 +8,7 @@ import numpy as np
 
 from devices.conformance.case import Case, case, op
 from devices.conformance.edge_cases import edge_cases
-from partitioner.dtypes import Array
+from partitioner.graph.dtypes import Array
 
 
 def standard_cases() -> Iterator[Case]:

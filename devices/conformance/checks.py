@@ -14,16 +14,16 @@ import numpy as np
 
 from devices.conformance.case import Case
 from devices.conformance.cases import standard_cases
-from devices.ort_session import open_session
+from devices.onnxruntime.session import open_session
 from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value
-from partitioner.dtypes import Array, dtype_of, fills_whole_bytes
 from partitioner.errors import DeviceFailed, HetplanError, InvalidInput
-from partitioner.formats.specialise import specialise
+from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.graph import Graph
-from partitioner.planning.support import performance_class
-from partitioner.runtime.divergence import compare
+from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
+from partitioner.measuring.divergence import compare
+from partitioner.plan.refusals import performance_class
+from partitioner.runtime.devices.lock import bind
 from partitioner.runtime.program import describe
-from partitioner.runtime.serialising import bind
 
 _OPTIONS = PrepareOptions()
 _THREADS, _RUNS_PER_THREAD = 4, 4

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from devices.conformance.case import Case, case, op
-from partitioner.dtypes import Array
-from partitioner.rewriting import with_bodies
+from partitioner.graph.dtypes import Array
+from partitioner.graph.rewriting import with_bodies
 
 Noise = Callable[..., Array]
 

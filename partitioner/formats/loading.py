@@ -14,15 +14,15 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from partitioner.documents import parse_json
 from partitioner.errors import InvalidModel
-from partitioner.formats.description_reader import read_description
-from partitioner.formats.documents import parse_json
+from partitioner.formats.description.converter import read_description
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.onnx_reader import read_onnx
-from partitioner.formats.onnx_tensors import TensorReader
-from partitioner.formats.onnx_types import text
+from partitioner.formats.onnx.initializers import TensorReader
+from partitioner.formats.onnx.reader import read_onnx
+from partitioner.formats.onnx.type_protos import text
+from partitioner.formats.onnx.wire_format import Content, Malformed, without_large_initializers
 from partitioner.formats.weights import WeightFile
-from partitioner.formats.wire import Content, Malformed, without_large_initializers
 from partitioner.graph import Graph
 
 ModelSource = str | os.PathLike[str] | bytes | Mapping[str, Any] | onnx.ModelProto

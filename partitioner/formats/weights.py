@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from partitioner.dtypes import BITS, Array, dtype_of, fills_whole_bytes, numpy_dtype
 from partitioner.errors import InvalidModel
-from partitioner.formats.onnx_types import from_bytes, to_bytes
+from partitioner.formats.onnx.type_protos import from_bytes, to_bytes
 from partitioner.graph import Weights
+from partitioner.graph.dtypes import BITS, Array, dtype_of, fills_whole_bytes, numpy_dtype
 
 # Smaller constants stay in memory, and are written into a sub-model rather than beside it.
 LARGE_BYTES = 16 * 1024

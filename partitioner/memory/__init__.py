@@ -1,6 +1,6 @@
 """A static allocator: buffers with sizes and lifetimes in, offsets out."""
 
-from .allocator import allocate
-from .buffers import Buffer, Layout
+from partitioner.memory.allocator import allocate
+from partitioner.memory.buffers import Buffer, Layout
 
 __all__ = ["Buffer", "Layout", "allocate"]

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from partitioner.errors import InvalidInput, TooLarge
-
-from .budget import WORK_PER_EFFORT, Budget
-from .buffers import Buffer, Layout
-from .conflicts import pack_conflicting
-from .packing import pack
-from .tactics import Best
-from .timeline import Ints, Timeline
+from partitioner.memory.budget import WORK_PER_EFFORT, Budget
+from partitioner.memory.buffers import Buffer, Layout
+from partitioner.memory.conflicts import pack_conflicting
+from partitioner.memory.packing import pack
+from partitioner.memory.tactics import Best
+from partitioner.memory.timeline import Ints, Timeline
 
 # Offsets are 64-bit integers, and the search needs headroom above the sum of all sizes.
 _MOST_BYTES = 1 << 56

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from partitioner.memory.budget import Budget
+from partitioner.memory.exact.cliques import Cliques
+from partitioner.memory.greedy import lowest_gap
+from partitioner.memory.tactics import Best, Tactic
+from partitioner.memory.timeline import Ints, Mask, ranked
+
 from . import tactics
-from .budget import Budget
-from .cliques import Cliques
-from .sweeps import lowest_gap
-from .tactics import Best, Tactic
-from .timeline import Ints, Mask, ranked
 
 # There are up to as many cliques as buffers, so the search's tables grow with the square.
 _MOST_SEARCHED_BUFFERS = 500

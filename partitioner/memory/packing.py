@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from partitioner.memory.budget import Budget
+from partitioner.memory.exact.cliques import Cliques
+from partitioner.memory.greedy import first_fit, first_fit_cost, orderings, stack_up
+from partitioner.memory.tactics import Best, Tactic
+from partitioner.memory.timeline import Ints, Timeline, ranked
+
 from . import tactics
-from .budget import Budget
-from .cliques import Cliques
-from .sweeps import first_fit, first_fit_cost, orderings, stack_up
-from .tactics import Best, Tactic
-from .timeline import Ints, Timeline, ranked
 
 # The search keeps an entry for each buffer in each section. These limits hold its tables to some
 # tens of megabytes, however large the input.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .buffers import Buffer
-from .timeline import Ints, runs
+from partitioner.memory.buffers import Buffer
+from partitioner.memory.timeline import Ints, runs
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .budget import Budget
-from .timeline import Ints
+from partitioner.memory.budget import Budget
+from partitioner.memory.timeline import Ints
 
 _WINDOWS = (8, 24, 72, 216)
 _BASE_WORK, _WORK_PER_STEP = 400_000, 10

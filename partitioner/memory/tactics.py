@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .budget import Budget
-from .cliques import Cliques
-from .search import Search
-from .sweeps import orderings, stack_up
-from .timeline import Ints, Timeline, ranked
+from partitioner.memory.budget import Budget
+from partitioner.memory.exact.backtracking import Search
+from partitioner.memory.exact.cliques import Cliques
+from partitioner.memory.greedy import orderings, stack_up
+from partitioner.memory.timeline import Ints, Timeline, ranked
 
 Tactic = Iterator[None]
 

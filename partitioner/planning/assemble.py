@@ -5,25 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from partitioner.costs.roofline import control_flow_assumptions
 from partitioner.driver import System
 from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
-from partitioner.planning.cost import Priced, PricedStep, crossings
-from partitioner.planning.host_time import control_flow_assumptions
-from partitioner.planning.limits import pool_of
-from partitioner.planning.options import PlanOptions
-from partitioner.planning.plan import (
-    Baseline,
-    Estimate,
-    Plan,
-    PlanStep,
-    Pool,
-    StepEstimate,
-    Temporary,
-)
-from partitioner.planning.pool import ALIGNMENT
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan import Baseline, Estimate, Plan, PlanStep, Pool, StepEstimate, Temporary
+from partitioner.plan.options import PlanOptions
+from partitioner.planning.feasibility import pool_of
+from partitioner.planning.pool_layout import ALIGNMENT
+from partitioner.planning.pricing import Priced, PricedStep, crossings
 from partitioner.planning.problem import MODEL_INPUT, Problem
-from partitioner.rewriting import nested_graphs
 
 
 def assemble(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from partitioner.errors import NoPlan
-from partitioner.planning.cost import Step
+from partitioner.planning.pricing import Step
 from partitioner.planning.problem import Problem
 from partitioner.planning.tracker import form_steps
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Measurements, System
 from partitioner.errors import InvalidInput
 from partitioner.graph import Graph, Operation, format_shape
-from partitioner.planning.host_time import host_time_us
-from partitioner.planning.options import PlanOptions
-from partitioner.planning.plan import CostsRecord, Plan
-from partitioner.planning.seeding import Seed, SeedStep
+from partitioner.plan import CostsRecord, Plan
+from partitioner.plan.options import PlanOptions
+from partitioner.planning.warm_start import Seed, SeedStep
 
 
 def with_measured_times(graph: Graph, system: System, relaxed: bool) -> Graph:

@@ -6,25 +6,25 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Unpack
 
+from partitioner.costs.roofline import control_flow_assumptions
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
-from partitioner.formats.specialise import Shapes, specialise
+from partitioner.formats.onnx.passes.specialise import Shapes, specialise
 from partitioner.graph import Graph
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanKeywords, PlanOptions
+from partitioner.plan.refusals import Refusals
+from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
-from partitioner.planning.cost import Priced, crossings, overlap_waits, price, schedule_of
-from partitioner.planning.host_time import control_flow_assumptions
-from partitioner.planning.limits import broken_limit, pool_of
+from partitioner.planning.control_flow.nested import price_nested
+from partitioner.planning.control_flow.scope import survey
+from partitioner.planning.feasibility import broken_limit, pool_of
 from partitioner.planning.measured import marked, timed_steps
-from partitioner.planning.nested import price_nested
-from partitioner.planning.options import PlanKeywords, PlanOptions
-from partitioner.planning.plan import Plan
-from partitioner.planning.pool import smaller_pool_order
-from partitioner.planning.scope import survey
-from partitioner.planning.seeding import Seed, seeded_schedule
+from partitioner.planning.pool_layout import smaller_pool_order
+from partitioner.planning.pricing import Priced, crossings, overlap_waits, price, schedule_of
 from partitioner.planning.solving import Solution, solve
-from partitioner.planning.support import Refusals
-from partitioner.planning.verifier import verify_plan
-from partitioner.rewriting import nested_graphs
+from partitioner.planning.warm_start import Seed, seeded_schedule
 
 
 def plan_model(

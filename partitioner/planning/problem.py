@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Driver, Ratio, System
 from partitioner.errors import NoPlan
 from partitioner.graph import Graph, Operation
-from partitioner.planning.host_time import host_time_us
-from partitioner.planning.support import Refusals, performance_class
+from partitioner.plan.refusals import Refusals, performance_class
 
 MODEL_INPUT = -1
 

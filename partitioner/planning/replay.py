@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.formats.recorded import Recorded
-from partitioner.formats.specialise import specialise
 from partitioner.graph import Graph
-from partitioner.planning.plan import Plan
+from partitioner.plan import Plan
 
 
 def planned_graph(plan: Plan, model: Graph, limits: ModelLimits = DEFAULT_LIMITS) -> Graph:

@@ -9,25 +9,31 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from partitioner.errors import NoPlan
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan import Baseline
+from partitioner.plan.options import BASELINES, PlanOptions, Progress, during, share_of
 from partitioner.planning.assemble import estimate_of
 from partitioner.planning.baselines import baseline_steps
-from partitioner.planning.bounds import PARALLEL_OBJECTIVES, lower_bound
-from partitioner.planning.cost import Priced, price, schedule_of
-from partitioner.planning.limits import broken_limit
-from partitioner.planning.nested import (
+from partitioner.planning.control_flow.nested import (
     Usage,
     in_steps_of_their_own,
     price_nested,
     with_cheaper_host,
     with_controller,
 )
-from partitioner.planning.options import BASELINES, PlanOptions, Progress, during, share_of
-from partitioner.planning.plan import Baseline
+from partitioner.planning.control_flow.scope import (
+    Cost,
+    Scope,
+    alone_on_host,
+    host_is_limited,
+    host_overhead,
+)
+from partitioner.planning.feasibility import broken_limit
+from partitioner.planning.pricing import Priced, price, schedule_of
 from partitioner.planning.problem import DeviceTerms, Problem
-from partitioner.planning.scope import Cost, Scope, alone_on_host, host_is_limited, host_overhead
-from partitioner.planning.search import search
-from partitioner.planning.seeding import Seed, SeedStep, seeded_schedule
-from partitioner.rewriting import nested_graphs
+from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES, lower_bound
+from partitioner.planning.search.dispatch import search
+from partitioner.planning.warm_start import Seed, SeedStep, seeded_schedule
 
 _LEAST_SHARE_OF_EFFORT = 0.01
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from partitioner.planning.cost import Step
+from partitioner.planning.pricing import Step
 from partitioner.planning.problem import Problem
 
 

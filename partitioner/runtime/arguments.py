@@ -11,10 +11,10 @@ from typing import TypedDict
 import numpy as np
 
 from partitioner.driver import Value
-from partitioner.dtypes import Array, dtype_of, numpy_dtype, to_array
 from partitioner.errors import InvalidInput, suggest
-from partitioner.formats.specialise import fits
+from partitioner.formats.onnx.passes.specialise import fits
 from partitioner.graph import Graph, Operand, format_shape
+from partitioner.graph.dtypes import Array, dtype_of, numpy_dtype, to_array
 
 _TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 

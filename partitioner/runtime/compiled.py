@@ -13,19 +13,19 @@ from typing import Any, Self, Unpack
 
 from partitioner.driver import Value
 from partitioner.errors import BadState, InvalidInput, NotRunnable
-from partitioner.formats.specialise import fits, specialise
+from partitioner.formats.onnx.passes.specialise import fits, specialise
 from partitioner.graph import Graph, Shape
-from partitioner.planning.plan import Plan
+from partitioner.plan import Plan
 from partitioner.planning.planner import plan_graph
 from partitioner.runtime.arguments import Request, RunKeywords
 from partitioner.runtime.controller import Controller
 from partitioner.runtime.execution import Execution
-from partitioner.runtime.overlap import run_overlapped
-from partitioner.runtime.pipeline import in_order
 from partitioner.runtime.program import Program
 from partitioner.runtime.refitting import note_refusals, options_of, refit
 from partitioner.runtime.report import Fallback, RunReport
-from partitioner.runtime.settings import RunSettings
+from partitioner.runtime.run_settings import RunSettings
+from partitioner.runtime.scheduling.overlap import run_overlapped
+from partitioner.runtime.scheduling.pipeline import in_order
 
 Inputs = Mapping[str, Value]
 Outputs = dict[str, Value]

@@ -8,21 +8,21 @@ from typing import Unpack
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, DeviceFailed, InvalidInput, NoPlan, UserError
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.specialise import Shapes, specialise
+from partitioner.formats.onnx.passes.specialise import Shapes, specialise
 from partitioner.graph import Graph
-from partitioner.planning.options import PlanKeywords, PlanOptions
-from partitioner.planning.plan import Plan
+from partitioner.graph.rewriting import with_inputs
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanKeywords, PlanOptions
+from partitioner.plan.verifier import verify_origin, verify_structure
+from partitioner.planning.control_flow.scope import survey
 from partitioner.planning.planner import check_loaded, plan_graph
 from partitioner.planning.replay import planned_graph
-from partitioner.planning.scope import survey
-from partitioner.planning.verifier import verify_origin, verify_structure
-from partitioner.rewriting import with_inputs
-from partitioner.runtime.cache import SHARED_CACHE, PreparedCache
 from partitioner.runtime.compiled import CompiledModel
+from partitioner.runtime.devices.cache import SHARED_CACHE, PreparedCache
 from partitioner.runtime.program import Program, Stage
 from partitioner.runtime.refitting import options_of
 from partitioner.runtime.report import Fallback, Observer
-from partitioner.runtime.settings import RunSettings
+from partitioner.runtime.run_settings import RunSettings
 
 
 def compile_model(

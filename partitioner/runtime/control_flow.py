@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from partitioner.driver import Value
-from partitioner.dtypes import numpy_dtype
 from partitioner.errors import InvalidInput
 from partitioner.graph import Operation
+from partitioner.graph.dtypes import numpy_dtype
 
 # Runs the named body on these inputs, and gives its outputs by position.
 RunBody = Callable[[str, Mapping[str, Value]], list[Value]]

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from partitioner.driver import Value
 from partitioner.errors import BadState, NotFound, NotRunnable, suggest
-from partitioner.planning.plan import Plan
+from partitioner.plan import Plan
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.execution import Execution, NeedsWholeModel
 from partitioner.runtime.report import RunReport, StepReport

@@ -13,15 +13,15 @@ from time import perf_counter_ns
 import numpy as np
 
 from partitioner.driver import Run, Value
-from partitioner.dtypes import Array, dtype_of
 from partitioner.errors import DeviceFailed, HetplanError, NotRunnable, OutOfMemory, UserError
 from partitioner.graph import Operand, format_shape
+from partitioner.graph.dtypes import Array, dtype_of
 from partitioner.runtime.control_flow import run_control_flow
+from partitioner.runtime.devices.lock import bind
+from partitioner.runtime.devices.timeouts import within
 from partitioner.runtime.frame import Call
 from partitioner.runtime.program import Program, Stage, describe
 from partitioner.runtime.report import Fallback, RunReport, StepReport
-from partitioner.runtime.serialising import bind
-from partitioner.runtime.timeouts import within
 
 _log = logging.getLogger("hetplan")
 _run_numbers = itertools.count(1)

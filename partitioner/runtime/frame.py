@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from partitioner.driver import Run
-from partitioner.dtypes import Array, numpy_dtype
 from partitioner.errors import OutOfMemory
-from partitioner.planning.plan import Pool
+from partitioner.graph.dtypes import Array, numpy_dtype
+from partitioner.plan import Pool
 
 
 class Call:

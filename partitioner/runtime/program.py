@@ -10,16 +10,16 @@ from functools import cached_property
 from typing import Any
 
 from partitioner.driver import Driver, PrepareOptions, System
-from partitioner.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.errors import DeviceFailed, HetplanError
-from partitioner.formats.onnx_writer import write_onnx
+from partitioner.formats.onnx.writer import write_onnx
 from partitioner.graph import Graph, Operation
-from partitioner.planning.plan import Plan, PlanStep
-from partitioner.rewriting import nested_graphs
-from partitioner.runtime.cache import Lease
+from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan import Plan, PlanStep
+from partitioner.runtime.devices.cache import Lease
+from partitioner.runtime.devices.lock import prepare_safely
 from partitioner.runtime.frame import Frame
-from partitioner.runtime.serialising import prepare_safely
-from partitioner.runtime.settings import RunSettings
+from partitioner.runtime.run_settings import RunSettings
 
 _MAX_IDLE_FRAMES = 16
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from partitioner.driver import System
 from partitioner.graph import Graph
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanOptions
+from partitioner.plan.refusals import ask_drivers
 from partitioner.planning.assemble import assemble
-from partitioner.planning.cost import Step, price
-from partitioner.planning.options import PlanOptions
-from partitioner.planning.plan import Plan
+from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import build_problem
-from partitioner.planning.support import ask_drivers
-from partitioner.rewriting import nested_graphs
 from partitioner.runtime.program import Program
 
 

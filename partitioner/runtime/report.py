@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from partitioner.planning.plan import Plan
+from partitioner.plan import Plan
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,18 +12,18 @@ from itertools import repeat
 from partitioner.driver import System, Value
 from partitioner.errors import HetplanError, NoPlan
 from partitioner.graph import Graph
-from partitioner.planning.cost import Schedule, price, schedule_of
-from partitioner.planning.limits import broken_limit
-from partitioner.planning.options import PlanOptions, Progress
-from partitioner.planning.plan import Plan
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanOptions, Progress
+from partitioner.planning.control_flow.scope import Scope
+from partitioner.planning.feasibility import broken_limit
 from partitioner.planning.planner import plan_of_solution
-from partitioner.planning.scope import Scope
+from partitioner.planning.pricing import Schedule, price, schedule_of
 from partitioner.planning.solving import Solution, solve
-from partitioner.runtime.cache import PreparedCache
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.compiling import prepare_steps
+from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.program import Program
-from partitioner.runtime.settings import RunSettings
+from partitioner.runtime.run_settings import RunSettings
 from partitioner.tuning.segments import device_first
 from partitioner.tuning.timing import Timing, time_in_turns
 

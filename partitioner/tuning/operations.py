@@ -15,15 +15,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
+from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Driver, PrepareOptions, System, Value
 from partitioner.graph import Graph
-from partitioner.planning.host_time import host_time_us
-from partitioner.planning.options import Progress, share_of
-from partitioner.planning.plan import Plan
-from partitioner.planning.scope import Scope
-from partitioner.runtime.profiling import ProfilesOperations, scaled_to
+from partitioner.plan import Plan
+from partitioner.plan.options import Progress, share_of
+from partitioner.planning.control_flow.scope import Scope
+from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
 from partitioner.runtime.program import describe
-from partitioner.tuning.costs import DeviceCosts, Overhead
+from partitioner.tuning.cost_file import DeviceCosts, Overhead
 from partitioner.tuning.overheads import measure_overhead, overhead_us, with_cost_of_cuts
 from partitioner.tuning.segments import Units, loads, operations_of, slice_numbers
 from partitioner.tuning.timing import time_in_turns

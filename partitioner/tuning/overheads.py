@@ -8,10 +8,10 @@ from typing import Any
 
 from partitioner.driver import Driver, Performance, PrepareOptions
 from partitioner.formats.loading import load_model
-from partitioner.formats.specialise import specialise
+from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.graph import Graph
-from partitioner.runtime.samples import seeded_inputs
-from partitioner.tuning.costs import Overhead
+from partitioner.measuring.samples import seeded_inputs
+from partitioner.tuning.cost_file import Overhead
 from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from partitioner.planning.cost import Step
+from partitioner.planning.pricing import Step
 from partitioner.planning.problem import Problem
 from partitioner.planning.tracker import form_steps
 

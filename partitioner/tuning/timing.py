@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Generic, TypeVar
 
-from partitioner.planning.options import Progress
+from partitioner.plan.options import Progress
 from partitioner.runtime.program import describe
 
 Key = TypeVar("Key")

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from partitioner.driver import Driver, PrepareOptions, System, Value
-from partitioner.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.errors import DeviceFailed, HetplanError
 from partitioner.graph import Graph
-from partitioner.planning.plan import Plan
+from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
+from partitioner.plan import Plan
+from partitioner.runtime.devices.lock import bind, prepare_safely
 from partitioner.runtime.program import describe
-from partitioner.runtime.serialising import bind, prepare_safely
 
 
 @contextmanager

@@ -11,17 +11,17 @@ from typing import Any, Unpack
 
 from partitioner.driver import System, Value
 from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NoPlan, NotRunnable
-from partitioner.formats.specialise import Shapes, specialise
+from partitioner.formats.onnx.passes.specialise import Shapes, specialise
 from partitioner.graph import Graph
+from partitioner.graph.rewriting import with_inputs
+from partitioner.measuring.samples import seeded_inputs
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanKeywords, PlanOptions, share_of
+from partitioner.planning.control_flow.scope import Scope, survey
 from partitioner.planning.measured import marked
-from partitioner.planning.options import PlanKeywords, PlanOptions, share_of
-from partitioner.planning.plan import Plan
 from partitioner.planning.planner import plan_graph
-from partitioner.planning.scope import Scope, survey
-from partitioner.rewriting import with_inputs
 from partitioner.runtime.arguments import Request
-from partitioner.runtime.samples import seeded_inputs
-from partitioner.tuning.costs import (
+from partitioner.tuning.cost_file import (
     FORMAT_VERSION,
     Costs,
     DeviceCosts,

@@ -3,11 +3,12 @@
 import tomllib
 from pathlib import Path
 
-from devices.ort import OnnxRuntimeDriver
+from devices.onnxruntime.ort_driver import OnnxRuntimeDriver
 from partitioner.errors import DeviceFailed
-from tests.devices.cluster import eventually
+from tests.devices.dask.cluster import eventually
+from tests.support import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "acme_driver"
+EXAMPLE = ROOT / "examples" / "acme_driver"
 
 
 def install(folder, **drivers):

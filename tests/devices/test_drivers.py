@@ -8,7 +8,7 @@ import pytest
 
 from devices import BaseDriver, DeviceSpec, load_system, registry
 from devices.conformance import Case, check_driver
-from devices.ort_session import open_session
+from devices.onnxruntime.session import open_session
 from partitioner import compile_model, load_model
 from partitioner.errors import InvalidInput, InvalidSystem
 from tests.devices.plugins import EXAMPLE, install

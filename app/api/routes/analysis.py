@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query, Request, Response
 
 from partitioner import Advice, Comparison, Explanation
 
-from ...service.requests import AdviceRequest, ComparisonRequest, read_request
-from ...service.tasks import analysis
-from ...service.wire import task
+from ...service.messages.requests import AdviceRequest, ComparisonRequest, read_request
+from ...service.workers.rpc import task
+from ...service.workers.tasks import analyse as analysis
 from ..bodies import document
 from ..common import JOB_RESPONSE, AsJob, PlanKey, answer, service_of
-from ..schema import body
+from ..openapi import body
 
 router = APIRouter(tags=["explanations"], responses=JOB_RESPONSE)
 

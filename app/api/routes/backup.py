@@ -8,12 +8,12 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ...service.backup import snapshot, zipped
-from ...service.layout import Layout
-from ...service.records import now
+from ...service.messages.records import now
+from ...service.store.archive import snapshot, zipped
+from ...service.store.layout import Layout
 from ...service.threads import in_thread
 from ..common import service_of
-from ..schema import BINARY
+from ..openapi import BINARY
 
 router = APIRouter(tags=["operation"])
 _ZIP = "application/zip"

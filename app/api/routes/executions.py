@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ...service.requests import ExecutionRequest, RunRequest
-from ...service.results import ExecutionState, RunResult, TemporaryValue
-from ...service.tasks import running
-from ...service.tasks.running import Form, is_npz
-from ...service.wire import task
+from ...service.messages.requests import ExecutionRequest, RunRequest
+from ...service.messages.results import ExecutionState, RunResult, TemporaryValue
+from ...service.workers.rpc import task
+from ...service.workers.tasks import running
+from ...service.workers.tasks.running import Form, is_npz
 from ..bodies import head_of, payload
 from ..common import JSON, PlanKey, encoded, service_of
-from ..schema import BINARY, body
+from ..openapi import BINARY, body
 
 router = APIRouter(tags=["running"])
 

@@ -12,14 +12,14 @@ from pydantic import BaseModel, Field
 
 from partitioner.errors import InvalidInput, NotFound, NotRunnable
 
-from ...service.layout import CONTEXT_FILE
-from ...service.oip import DATATYPES, InferRequest, InferResponse
-from ...service.records import PlanSummary
-from ...service.tasks import inference
-from ...service.wire import task
+from ...service.messages.oip import DATATYPES, InferRequest, InferResponse
+from ...service.messages.records import PlanSummary
+from ...service.store.layout import CONTEXT_FILE
+from ...service.workers.rpc import task
+from ...service.workers.tasks import infer as inference
 from ..bodies import payload
 from ..common import JSON, PlanKey, service_of
-from ..schema import BINARY, body
+from ..openapi import BINARY, body
 from .plans import plan_file
 
 router = APIRouter(tags=["Open Inference Protocol"])

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from partitioner import Advice, Comparison, Explanation
 
-from ...service.records import Job
+from ...service.messages.records import Job
 from ..common import Cursor, Limit, Page, encoded, service_of
 from .plans import StoredPlan, plan_document
 

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from partitioner.errors import NotFound, suggest
-from partitioner.formats.description import Description
+from partitioner.formats.description.specs import Description
 
 from ...service.examples import EXAMPLES
-from ...service.records import ModelInfo
+from ...service.messages.records import ModelInfo
 from ..common import Cursor, Limit, Page, service_of
-from ..schema import BINARY, body, model_form
+from ..openapi import BINARY, body, model_form
 from ..uploads import receive_model
 
 router = APIRouter(tags=["models"])

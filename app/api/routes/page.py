@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 
 from partitioner.errors import NotFound
 
-from ...service.tasks import page
-from ...service.wire import task
+from ...service.workers.rpc import task
+from ...service.workers.tasks import render as page
 from ...web.assets import LOCKED_DOWN, MEDIA_TYPES, assets
 from ..common import PlanKey, answer, service_of
 

@@ -10,15 +10,14 @@ from typing import Annotated, Any
 import fastapi
 from fastapi import APIRouter, Request, Response
 
+from partitioner.documents import validate
 from partitioner.errors import InvalidInput, NotFound
-from partitioner.formats.documents import validate
-from partitioner.planning.plan import Plan, PlanStep
+from partitioner.plan import Plan, PlanStep
 
 from ...service.clients import current_client
 from ...service.examples import EXAMPLES
-from ...service.layout import MODEL_FILE, PLAN_FILE, new_id
-from ...service.records import PlanSummary
-from ...service.requests import (
+from ...service.messages.records import PlanSummary
+from ...service.messages.requests import (
     REPEATED,
     Naming,
     PlanChoices,
@@ -26,11 +25,12 @@ from ...service.requests import (
     read_request,
     request_error,
 )
-from ...service.results import json_bytes
+from ...service.messages.results import json_bytes
 from ...service.service import Service
-from ...service.tasks.planning import split_request
+from ...service.store.layout import MODEL_FILE, PLAN_FILE, new_id
 from ...service.threads import in_thread
-from ...service.wire import task
+from ...service.workers.rpc import task
+from ...service.workers.tasks.planning import split_request
 from ..bodies import MAX_DOCUMENT_BYTES, document, head_of
 from ..common import (
     JOB_RESPONSE,
@@ -44,7 +44,7 @@ from ..common import (
     service_of,
     wants_job,
 )
-from ..schema import BINARY, body, model_form
+from ..openapi import BINARY, body, model_form
 from ..uploads import Upload, receive_model
 
 router = APIRouter(tags=["plans"])

@@ -6,16 +6,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
-from devices.schema import SystemSpec
+from devices.systems.schema import SystemSpec
 from partitioner.errors import BadState, InvalidInput, NotFound
 
-from ...service.requests import is_multipart
-from ...service.results import json_bytes
-from ...service.systems import SystemInfo
+from ...service.catalogue import SystemInfo
+from ...service.messages.requests import is_multipart
+from ...service.messages.results import json_bytes
 from ...service.threads import in_thread
 from ..bodies import document
 from ..common import Cursor, Limit, Page, encoded, service_of
-from ..schema import body
+from ..openapi import body
 
 router = APIRouter(tags=["systems"])
 _EXAMPLE = {

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from partitioner.errors import NotFound
 
-from ..layout import RECORD_FILE, Layout, new_id
 from . import index
 from .disk import flush, remove
 from .entries import Entry, Table, place_of, read_entry
+from .layout import RECORD_FILE, Layout, new_id
 
 
 class Change:

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from devices.schema import SystemSpec
-from partitioner.planning.plan import Record
+from devices.systems.schema import SystemSpec
+from partitioner.plan import Record
 
-from ..layout import ID, RECORD_FILE, Layout
-from ..records import Job, ModelInfo, PlanSummary
+from ..messages.records import Job, ModelInfo, PlanSummary
 from .disk import flush
+from .layout import ID, RECORD_FILE, Layout
 
 Table = Literal["models", "plans", "systems", "jobs"]
 # Models come before the plans that refer to them.

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..layout import FORMAT_VERSION, Layout, new_id
 from .disk import flush
 from .entries import TABLES, Entry, Place, Table
+from .layout import FORMAT_VERSION, Layout, new_id
 
 _SCHEMA = f"""
 BEGIN;

@@ -8,16 +8,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from devices.loading import built_in_systems
+from devices.systems.system_files import built_in_systems
 from partitioner import load_model, load_plan
 from partitioner.errors import HetplanError, InvalidInput, InvalidModel
 from partitioner.formats.limits import ModelLimits
 
-from ..describing import describe_model, describe_plan
-from ..layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
-from ..records import ModelInfo, PlanSummary
-from ..systems import read_clients_system
+from ..catalogue import read_clients_system
+from ..messages.describing import describe_model, describe_plan
+from ..messages.records import ModelInfo, PlanSummary
 from .entries import Entry, Table
+from .layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
 
 
 def infer_model(folder: Path, name: str, limits: ModelLimits) -> Entry:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from partitioner.formats.limits import ModelLimits
 
-from ..layout import FORMAT_VERSION, ID, MODEL_FILE, PLAN_FILE, RECORD_FILE, Layout, new_id
-from ..records import now
+from ..messages.records import now
 from .disk import flush, flush_tree, locked, remove
 from .entries import TABLES, Entry, Place
 from .index import Reading, read_index, row_of, write_index
+from .layout import FORMAT_VERSION, ID, MODEL_FILE, PLAN_FILE, RECORD_FILE, Layout, new_id
 from .survey import Survey
 
 _log = logging.getLogger("hetplan")

@@ -14,13 +14,13 @@ from typing import Any
 from partitioner.errors import BadState, InvalidInput, NotFound
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 
-from ..errors import StorageFull, writing
-from ..layout import Layout
-from ..records import Job, ModelInfo, PlanSummary
+from ..messages.records import Job, ModelInfo, PlanSummary
+from ..service_errors import StorageFull, writing
 from . import index
 from .change import Change
 from .disk import flush_tree, locked
 from .entries import Entry, Table
+from .layout import Layout
 from .recovery import recover
 
 # Deleting a row is a write too, so this much is held back for deleting from a full disk.

@@ -8,10 +8,10 @@ from pathlib import Path
 from partitioner.errors import HetplanError
 from partitioner.formats.limits import ModelLimits
 
-from ..describing import model_bytes
-from ..layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
+from ..messages.describing import model_bytes
 from .entries import TABLES, Entry, Place, folders_of, read_entry
 from .inferring import infer_model, infer_plan, infer_systems
+from .layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
 
 
 class Survey:

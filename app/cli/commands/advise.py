@@ -1,0 +1,156 @@
+"""`hetplan advise`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+import partitioner
+from partitioner import Advice, Plan, load_model, load_plan, plan_model
+from partitioner.analysis.findings import Suggestion
+from partitioner.driver import System
+from partitioner.errors import InvalidInput, UserError
+from partitioner.graph import Graph
+from partitioner.graph.rewriting import nested_graphs
+from partitioner.plan.options import figure_of, share_of
+
+from ..options.planning_options import JsonFlag, Planning
+from ..terminal import counted, format_cost, print_json, print_table, progress_bar, say
+from .explain import remedy_for, say_estimated
+
+T = TypeVar("T")
+_MAX_MODEL_COLUMNS = 4
+
+
+def advise(
+    models: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL...",
+            help="With several, write --shape FILE:NAME=… to address one; so too hints and pins.",
+        ),
+    ],
+    planning: Planning,
+    stored: Annotated[
+        list[Path] | None,
+        typer.Option("--plan", metavar="FILE", help="Start from a stored plan; one per model."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many changes to list.")] = 12,
+    as_json: JsonFlag = False,
+) -> None:
+    """Rank changes to a system or its models by the gain that planning again finds."""
+    planning.keywords()
+    if stored:
+        planning.refuse_beside("--plan", allowed=("system", "effort", "costs"))
+        plans = [load_plan(path) for path in stored]
+        system = planning.load_system(plans[0].system.name)
+        graphs = [load_model(path) for path in models]
+    else:
+        system, graphs = planning.load_system(), [load_model(path) for path in models]
+        plans = _plans(models, graphs, system, planning)
+    with progress_bar("Trying changes") as progress:
+        effort = planning.effort or 1.0
+        advice = partitioner.advise(graphs, system, plans, effort=effort, progress=progress)
+    if as_json:
+        print_json(advice.to_dict())
+    else:
+        _print_advice(advice, top)
+
+
+def _plans(
+    paths: Sequence[Path], graphs: Sequence[Graph], system: System, planning: Planning
+) -> list[Plan]:
+    keywords, within = planning.keywords(), [list(nested_graphs(graph)) for graph in graphs]
+    shapes = _dealt(planning.shapes, paths, [graph.inputs for graph in graphs])
+    hints = _dealt(
+        planning.hints, paths, [{n for g in each for n in g.operands} for each in within]
+    )
+    names = [{name for graph in each for name in graph.by_name} for each in within]
+    pins = _dealt(keywords.get("pins", {}), paths, names)
+    plans = []
+    with progress_bar("Planning") as progress:
+        for index, graph in enumerate(graphs):
+            keywords["pins"] = pins[index]
+            keywords["progress"] = share_of(progress, index / len(paths), (index + 1) / len(paths))
+            try:
+                plan = plan_model(
+                    graph, system, shapes=shapes[index], hints=hints[index], **keywords
+                )
+            except UserError as error:
+                raise type(error)(f"{paths[index]}: {error}") from error
+            plans.append(plan)
+    return plans
+
+
+def _dealt(
+    given: Mapping[str, T], paths: Sequence[Path], known: Sequence[Collection[str]]
+) -> list[dict[str, T]]:
+    """Each model gets what is addressed to its file, and otherwise what names a part of it."""
+    shared: list[dict[str, T]] = [{} for _ in paths]
+    addressed: list[dict[str, T]] = [{} for _ in paths]
+    for name, value in given.items():
+        used = False
+        for index, path in enumerate(paths):
+            prefixes = [f"{form}:" for form in (path, path.name, path.stem)]
+            prefix = next((prefix for prefix in prefixes if name.startswith(prefix)), None)
+            if name in known[index] or (prefix is None and len(paths) == 1):
+                shared[index][name], used = value, True
+            elif prefix is not None:
+                addressed[index][name.removeprefix(prefix)], used = value, True
+        if not used:
+            raise InvalidInput(f"none of the models has anything named {name!r}")
+    return [common | own for common, own in zip(shared, addressed, strict=True)]
+
+
+def _print_advice(advice: Advice, top: int) -> None:
+    for each in advice.models:
+        cost = format_cost(each.cost, each.objective)
+        say(
+            f"{each.model} on {advice.system}: estimated {figure_of(each.objective)} {cost}", "bold"
+        )
+        if each.cost < each.plan_cost * 0.999:
+            planned = format_cost(each.plan_cost, each.objective)
+            say(f"The given plan costs {planned}; try {remedy_for(each.strategy)} first.")
+    say()
+    shown = advice.suggestions[:top]
+    if shown:
+        headers = [">gain", *_headers(advice), "change"]
+        print_table(headers, [[f"{s.gain:.1%}", *_cells(advice, s), s.change] for s in shown])
+        say()
+    else:
+        say("No change that was tried gains as much as 0.1%.")
+    hidden = len(advice.suggestions) - len(shown)
+    sentences = [
+        f"Tried {counted(advice.tried, 'change')}"
+        + ("; their gains do not add up." if shown else "."),
+        f"--top lists {hidden} more." if hidden else "",
+        f"More --effort would try {advice.untried} of less promise." if advice.untried else "",
+    ]
+    say(" ".join(filter(None, sentences)))
+    if shown and len(advice.models) == 1:
+        say("`proven` is the part of a gain that no better search could find without the change.")
+    elif shown:
+        say("`gain` is the geometric mean over the models.")
+    say_estimated(advice.simulated)
+
+
+def _headers(advice: Advice) -> list[str]:
+    if len(advice.models) == 1:
+        return [">proven", f">{figure_of(advice.models[0].objective)}", ">steps"]
+    if len(advice.models) <= _MAX_MODEL_COLUMNS:
+        return [f">{each.model}" for each in advice.models]
+    return [">models helped", "most of all"]
+
+
+def _cells(advice: Advice, suggestion: Suggestion) -> list[object]:
+    gains = suggestion.models
+    if len(gains) == 1:
+        cost = format_cost(gains[0].cost, advice.models[0].objective)
+        return [f"{gains[0].proven_gain:.1%}", cost, gains[0].steps]
+    if len(gains) <= _MAX_MODEL_COLUMNS:
+        return [f"{each.gain:.1%}" if each.gain else "–" for each in gains]
+    best = max(gains, key=lambda each: each.gain)
+    return [sum(each.gain > 0 for each in gains), f"{best.model} ({best.gain:.1%})"]

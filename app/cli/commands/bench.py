@@ -1,0 +1,108 @@
+"""`hetplan bench`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from partitioner import CompiledModel
+from partitioner.errors import InvalidInput
+from partitioner.measuring.benchmark import benchmark, check_counts
+from partitioner.measuring.each_device import on_each_device
+from partitioner.measuring.operation_times import operation_times, totals_by_type
+from partitioner.measuring.tracer import Tracer
+from partitioner.runtime.compiled import Inputs
+from partitioner.runtime.program import Program
+
+from ..options.compile_options import (
+    check_flags,
+    compile_for,
+    files_of,
+    graph_of,
+    made_up_inputs,
+    note_fallbacks,
+    open_model,
+    read_inputs,
+    stated_shapes,
+)
+from ..options.input_options import Reading
+from ..options.planning_options import InputFile, JsonFlag, Planning, Running
+from ..options.run_options import save_trace
+from ..reports.bench_report import print_benchmark, print_devices, print_operations
+from ..terminal import check_writable, print_json, progress_bar
+from .run import RunnableArgument
+
+_TRACED_RUNS_PER_STREAM = 5
+
+
+def bench(
+    model: RunnableArgument,
+    planning: Planning,
+    running: Running,
+    reading: Reading,
+    inputs: InputFile = None,
+    runs: Annotated[int, typer.Option(metavar="N", help="Timed runs, over all streams.")] = 50,
+    warmup: Annotated[int, typer.Option(metavar="N", help="Runs of each stream before those.")] = 3,
+    streams: Annotated[int, typer.Option(metavar="N", help="Threads that run at once.")] = 1,
+    per_op: Annotated[
+        bool, typer.Option("--per-op", help="Add each operation's time and GFLOP/s.")
+    ] = False,
+    each_device: Annotated[
+        bool, typer.Option("--each-device", help="Add each device that can take the whole model.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save a Chrome trace, for Perfetto.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time a model on this machine: whole, by step, by operation and by device."""
+    check_flags(planning, running)
+    check_counts(runs, warmup, streams)
+    reading.check(has_inputs=inputs is not None)
+    if per_op and streams > 1:
+        raise InvalidInput(
+            "--per-op cannot go with --streams: a step's time would include waiting for the others"
+        )
+    check_writable(trace, sources=[*files_of(model, planning, running), inputs])
+    opened = open_model(model, planning, running)
+    graph = graph_of(opened)
+    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
+    counts = {"runs": runs, "warmup": warmup, "streams": streams}
+    with compile_for(opened, given, planning, running) as compiled:
+        values = made_up_inputs(compiled, running) if given is None else given
+        with progress_bar("Timing") as progress:
+            result = benchmark(compiled, values, progress=progress, **counts)
+        operations = operation_times(compiled, values, result) if per_op else []
+        devices = list(on_each_device(compiled, values, **counts)) if each_device else []
+        if trace:
+            save_trace(trace, _traced(compiled, values, runs, streams))
+    note_fallbacks(result.fallbacks)
+    if as_json:
+        document = result.to_dict()
+        if per_op:
+            document["operations"] = list(map(asdict, operations))
+            document["operation_types"] = list(map(asdict, totals_by_type(operations)))
+        if each_device:
+            document["devices"] = list(map(asdict, devices))
+        print_json(document)
+        return
+    print_benchmark(result)
+    if operations:
+        print_operations(operations)
+    if devices:
+        print_devices(devices)
+
+
+def _traced(compiled: CompiledModel, inputs: Inputs, runs: int, streams: int) -> Tracer:
+    """Runs of their own, because a driver that records its events is slower."""
+    tracer = Tracer()
+    settings = replace(compiled.settings, observers=(tracer,))
+    system = tracer.watch(compiled.system)
+    program = Program(compiled.graph, compiled.plan, system, settings, compiled.model)
+    with CompiledModel(compiled.model, program, compiled.fallbacks) as twin:
+        count = min(runs, _TRACED_RUNS_PER_STREAM * streams)
+        benchmark(twin, inputs, runs=count, warmup=1, streams=streams)
+    return tracer

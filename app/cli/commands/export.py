@@ -1,0 +1,130 @@
+"""`hetplan export`."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from partitioner import Plan, load_model
+from partitioner.analysis import drawings
+from partitioner.driver import System
+from partitioner.errors import InvalidInput
+from partitioner.exporting.bundle.writing import check_destination, write_bundle
+from partitioner.formats.onnx.annotated import annotated_model, needs_external_data
+from partitioner.formats.onnx.external_data import WeightStore
+from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.graph import Graph
+from partitioner.plan.options import PlanOptions
+from partitioner.planning.planner import plan_graph
+from partitioner.runtime.compiling import graph_of_plan
+
+from ..options.compile_options import stored_plan
+from ..options.planning_options import ModelArgument, Planning
+from ..terminal import (
+    check_writable,
+    counted,
+    format_bytes,
+    note,
+    progress_bar,
+    replacing,
+    say,
+    write_text,
+)
+
+
+def _file(text: str) -> Any:
+    return typer.Option(metavar="FILE", help=text)
+
+
+def export(
+    model: ModelArgument,
+    planning: Planning,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "--bundle", "-o", metavar="FOLDER", help="Write a bundle that `run` loads."
+        ),
+    ] = None,
+    annotated: Annotated[
+        Path | None, _file("Write the model with each node's device in its metadata, for Netron.")
+    ] = None,
+    node_data: Annotated[Path | None, _file("Write node data for Model Explorer.")] = None,
+    dot: Annotated[Path | None, _file("Write the steps and operations for Graphviz.")] = None,
+    plan: Annotated[Path | None, _file("Export this stored plan instead of planning.")] = None,
+) -> None:
+    """Write a plan as a bundle that runs without the model, or for a graph viewer."""
+    files = [path for path in (annotated, node_data, dot) if path]
+    sources = [model, plan, planning.system, planning.costs]
+    if not (output or files):
+        raise InvalidInput("say what to write: -o FOLDER, --annotated, --node-data or --dot")
+    planning.keywords()
+    if plan:
+        planning.refuse_beside("--plan")
+    check_writable(*files, sources=sources)
+    if output:
+        check_destination(output)
+        _check_outside(output, [*files, *(Path(source) for source in sources if source)])
+    source = load_model(model)
+    data_file = None
+    if annotated and needs_external_data(source):
+        data_file = annotated.with_name(f"{annotated.name}.data")
+        if os.path.lexists(data_file):  # it may well be where the model keeps its own weights
+            raise InvalidInput(f"cannot write {data_file}, for the weights: it exists already")
+    graph, system, result = _planned(source, planning, plan)
+
+    if output:
+        write_bundle(source, graph, system, result, output)
+        size = format_bytes(sum(path.stat().st_size for path in output.iterdir()))
+        steps = counted(len(result.steps), "step")
+        say(f"Wrote the bundle {output}: {steps} for {system.name}, {size}.")
+        _note_unknown_rank(graph, result)
+    if annotated:
+        _write_annotated(source, graph, result, annotated, data_file)
+    if node_data:
+        write_text(node_data, json.dumps(drawings.node_data(result, graph), indent=2) + "\n")
+    if dot:
+        write_text(dot, drawings.dot(result, graph))
+    for path in files:
+        say(f"Wrote {path}.")
+
+
+def _check_outside(folder: Path, paths: list[Path]) -> None:
+    for path in paths:
+        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+            raise InvalidInput(f"{path} cannot be in {folder}, which the bundle takes for itself")
+
+
+def _note_unknown_rank(graph: Graph, plan: Plan) -> None:
+    for operand in (graph.operands[name] for step in plan.steps for name in step.inputs):
+        if operand.kind == "tensor" and operand.shape is None:
+            note(
+                f"The rank of {operand.name!r} is known only at run time. ONNX Runtime accepts the "
+                "steps that exchange it, but onnx.checker will not."
+            )
+            return
+
+
+def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[Graph, System, Plan]:
+    if stored:
+        plan, system = stored_plan(stored, planning)
+        return graph_of_plan(plan, model, system), system, plan
+    system, keywords = planning.load_system(), planning.keywords()
+    graph = specialise(model, planning.shapes, planning.hints)
+    with progress_bar("Planning") as keywords["progress"]:
+        return graph, system, plan_graph(graph, system, PlanOptions(**keywords))
+
+
+def _write_annotated(
+    model: Graph, graph: Graph, plan: Plan, path: Path, data_file: Path | None
+) -> None:
+    about = {"hetplan.system": plan.system.name, "hetplan.objective": plan.objective}
+    with ExitStack() as stack:
+        file, store = stack.enter_context(replacing(path)), None
+        if data_file:
+            store = WeightStore(stack.enter_context(replacing(data_file)), data_file.name)
+        file.write(annotated_model(model, drawings.node_notes(plan, graph, model), about, store))

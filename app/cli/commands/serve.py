@@ -1,0 +1,41 @@
+"""`hetplan serve`."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from partitioner.errors import InvalidInput
+
+from ...service.settings import Settings
+from ..terminal import say
+
+
+def serve(settings: Settings) -> None:
+    """Serve the HTTP API and the web page."""
+    require_posix()
+    # Imported here, so that no other command waits for the web framework.
+    from ...api.server import run_service
+
+    def announce(address: str) -> None:
+        say(f"hetplan is serving at {address} (API documentation: {address}/docs)", "bold")
+        if settings.example:
+            say(f"An example is planned: {address}/#/plans/example")
+        if settings.data_dir is None:
+            say("Models and plans last until it stops; pass --data-dir to keep them.", "dim")
+
+    run_service(settings, announce)
+
+
+def require_posix() -> None:
+    if os.name != "posix":
+        raise InvalidInput("the service needs Linux or macOS; on Windows, use WSL or Docker")
+
+
+def forget_service_links() -> None:
+    """Kubernetes and Docker's links set NAME_PORT=tcp://… for each service that can be reached.
+
+    One named hetplan thereby sets a variable of ours, to a port that need not be this process's.
+    """
+    if re.match("(tcp|udp|sctp)://", os.environ.get("HETPLAN_PORT", "")):
+        del os.environ["HETPLAN_PORT"]

@@ -1,0 +1,114 @@
+"""`hetplan verify`."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import typer
+
+import partitioner
+from partitioner.measuring.divergence import Verification
+from partitioner.measuring.reference import Comparison
+from partitioner.measuring.sensitivity import Sensitivity
+
+from ..options.compile_options import (
+    check_flags,
+    compile_for,
+    graph_of,
+    made_up_inputs,
+    note_fallbacks,
+    open_model,
+    read_inputs,
+    stated_shapes,
+)
+from ..options.input_options import Reading
+from ..options.planning_options import InputFile, JsonFlag, ModelArgument, Planning, Running
+from ..terminal import counted, print_json, say
+
+
+def verify(
+    model: ModelArgument,
+    planning: Planning,
+    running: Running,
+    reading: Reading,
+    inputs: InputFile = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="As a share of each tensor's peak. Default: by dtype."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a model split and unsplit, and name the first tensor that diverges."""
+    check_flags(planning, running)
+    reading.check(has_inputs=inputs is not None)
+    opened = open_model(model, planning, running)
+    graph = graph_of(opened)
+    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
+    with compile_for(opened, given, planning, running) as compiled:
+        values = made_up_inputs(compiled, running) if given is None else given
+        result = partitioner.verify(compiled, values, tolerance=tolerance)
+    note_fallbacks(result.fallbacks)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _print_verdict(result, len(compiled.plan.steps))
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def _print_verdict(result: Verification, step_count: int) -> None:
+    first, compared = result.first_divergence, counted(len(result.comparisons), "tensor")
+    steps = counted(step_count, "step")
+    if first is not None:
+        say(f"{_blame(first)}, at {first.tensor!r}: {_how_far(first)}.", "bold")
+        if first.sensitivity:
+            say(_movement(first, first.sensitivity))
+        say(f"{sum(not comparison.ok for comparison in result.comparisons)} of {compared} differ.")
+    elif result.gave_up:
+        say("The split model failed, and the host ran it whole: nothing is verified.", "bold")
+    elif result.sensitive:
+        within = "within the model's own sensitivity"
+        say(f"Split into {steps}, it matches the unsplit model on {compared}, {within}.", "bold")
+    else:
+        worst = max((comparison.error or 0 for comparison in result.comparisons), default=0)
+        say(f"Split into {steps}, it matches the unsplit model on {compared}.", "bold")
+        say(f"The largest difference is {worst:.1e} of a tensor's peak.")
+    if result.sensitive:
+        widest = max(result.sensitive, key=lambda each: each.error or math.inf)
+        assert widest.sensitivity is not None
+        say(f"The model is sensitive to rounding: {widest.tensor!r} differs ({_how_far(widest)}).")
+        say(_movement(widest, widest.sensitivity))
+        say(f"{counted(len(result.sensitive), 'tensor')} cannot be verified closer than that.")
+    if result.random:
+        say(f"Not compared: {counted(len(result.random), 'tensor')} that are random.")
+    if result.fallbacks:
+        say("What fell back ran on the host, and says nothing of the device that it was meant for.")
+
+
+def _blame(first: Comparison) -> str:
+    if first.step is not None:
+        alone = " from the host's run of that step on the same inputs" * first.isolated
+        return f"Step {first.step} on {first.device} first diverges{alone}"
+    if first.sensitivity and first.sensitivity.explains:
+        return "Every step agrees, but the model is too sensitive for this tolerance"
+    return "Every step agrees, but folding or binding the shapes changes the model"
+
+
+def _how_far(found: Comparison) -> str:
+    return found.note or f"by {found.error:.1e} of its peak, over {found.tolerance:.1e}"
+
+
+def _movement(found: Comparison, sensitivity: Sensitivity) -> str:
+    subject = "That step" if found.isolated else "The unsplit model"
+    size = "one ulp" if sensitivity.ulps == 1 else f"up to {sensitivity.ulps} ulps"
+    effect = (
+        "changes its shape"
+        if sensitivity.movement is None
+        else f"moves it by {sensitivity.movement:.1e} of its peak"
+    )
+    verdict = "explains" if sensitivity.explains else "does not explain"
+    return (
+        f"{subject} itself {effect} for {size} of change in its {sensitivity.perturbed}, "
+        f"which {verdict} the difference."
+    )

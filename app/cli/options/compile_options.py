@@ -1,0 +1,172 @@
+"""What the commands that run a model share: reading inputs, and compiling for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from devices.systems.system_files import build_system, read_system
+from partitioner import CompiledModel, Observer, Plan, compile_model, load_model, load_plan
+from partitioner.driver import System, Value
+from partitioner.errors import InvalidInput, InvalidSystem, TooLarge
+from partitioner.exporting.bundle import manifest
+from partitioner.exporting.bundle.checksums import bundle_folder
+from partitioner.exporting.bundle.preparing import compile_bundle
+from partitioner.exporting.bundle.reading import Bundle, read_bundle
+from partitioner.graph import Dim, Graph
+from partitioner.graph.rewriting import with_inputs
+from partitioner.measuring.samples import seeded_inputs
+from partitioner.runtime.arguments import Request
+from partitioner.runtime.report import Fallback
+from partitioner.runtime.run_settings import RunSettings
+
+from ...files.input_files import InputReader
+from ..terminal import note, progress_bar, say
+from .planning_options import Planning, Running
+
+# With no option but `threads`, these compute on this machine and touch nothing else.
+_HARMLESS_DRIVERS = ("onnxruntime", "simulated")
+
+
+def open_model(path: Path, planning: Planning, running: Running) -> Graph | Bundle:
+    if bundle_folder(path) is None:
+        return with_inputs(load_model(path), stated_shapes(planning, running))
+    if running.plan:
+        raise InvalidInput("--plan cannot go with a bundle, which has its own")
+    planning.refuse_beside("a bundle")
+    return read_bundle(path)
+
+
+def graph_of(model: Graph | Bundle) -> Graph:
+    return model.graph if isinstance(model, Bundle) else model
+
+
+def files_of(model: Path, planning: Planning, running: Running) -> list[Path | str | None]:
+    """What compiling reads, and so no output may replace."""
+    folder = bundle_folder(model)
+    return [
+        model,
+        *(folder.glob("*") if folder else ()),
+        running.plan,
+        planning.system,
+        planning.costs,
+    ]
+
+
+def stated_shapes(planning: Planning, running: Running) -> Mapping[str, Sequence[Dim] | None]:
+    return load_plan(running.plan).model.shapes if running.plan else planning.shapes
+
+
+def read_inputs(
+    path: Path | None, model: Graph, reader: InputReader | None = None
+) -> dict[str, Value] | None:
+    if path is None:
+        return None
+    try:
+        given = (reader or InputReader(model)).read(path)
+        return Request(with_inputs(model, given), given).inputs
+    except (InvalidInput, TooLarge) as cause:
+        raise type(cause)(f"{path}: {cause}") from cause
+
+
+def check_flags(planning: Planning, running: Running) -> None:
+    planning.keywords()
+    RunSettings(step_timeout_s=running.step_timeout)
+    if running.plan:
+        planning.refuse_beside("--plan")
+
+
+def stored_plan(path: Path, planning: Planning) -> tuple[Plan, System]:
+    plan = load_plan(path)
+    return plan, planning.load_system(plan.system.name)
+
+
+def compile_for(
+    model: Graph | Bundle,
+    inputs: Mapping[str, Value] | None,
+    planning: Planning,
+    running: Running,
+    observers: Sequence[Observer] = (),
+    adapt: Callable[[System], System] = lambda system: system,
+) -> CompiledModel:
+    """Shapes come from the inputs, where there are any. `adapt` sees the system first."""
+    fallback, timeout = not running.no_fallback, running.step_timeout
+    if isinstance(model, Bundle):
+        system = planning.load_system() if planning.system else _own_system(model)
+        return compile_bundle(
+            model, adapt(system), RunSettings(fallback, timeout, tuple(observers))
+        )
+    if running.plan:
+        plan, system = stored_plan(running.plan, planning)
+        return compile_model(
+            model,
+            adapt(system),
+            plan=plan,
+            fallback=fallback,
+            step_timeout_s=timeout,
+            observers=observers,
+        )
+    shapes, keywords = planning.shapes, planning.keywords()
+    for name, value in (inputs or {}).items():
+        if hasattr(value, "shape") and shapes.setdefault(name, value.shape) != value.shape:
+            flag = "--costs" if planning.costs and not planning.shape else "--shape"
+            raise InvalidInput(
+                f"{flag} says that {name!r} is {list(shapes[name])}, but the inputs have it as "
+                f"{list(value.shape)}"
+            )
+    with progress_bar("Planning") as keywords["progress"]:
+        return compile_model(
+            model,
+            adapt(planning.load_system()),
+            shapes=shapes,
+            hints=planning.hints,
+            fallback=fallback,
+            step_timeout_s=timeout,
+            observers=observers,
+            **keywords,
+        )
+
+
+def _own_system(bundle: Bundle) -> System:
+    """A bundle may come from anywhere, and drivers can load libraries and call other machines."""
+    file = bundle.folder / manifest.SYSTEM
+    try:
+        spec = read_system(bundle.system_document)
+    except InvalidSystem as cause:
+        raise InvalidSystem(f"{file}: {cause}") from cause
+    for device in spec.devices:
+        options = sorted(device.options.keys() - {"threads"})
+        if device.driver not in _HARMLESS_DRIVERS or options:
+            raise InvalidSystem(
+                f"the bundle's device {device.name!r} uses the driver {device.driver!r}"
+                + (f" (options: {', '.join(options)})" if options else "")
+                + f", which needs your say: give your own --system, or read {file} and give that"
+            )
+    return build_system(spec)
+
+
+def made_up_inputs(compiled: CompiledModel, running: Running) -> dict[str, Value]:
+    note(f"No --inputs were given, so they are random, from seed {running.seed}.")
+    return seeded_inputs(compiled.graph, running.seed)
+
+
+def note_fallbacks(fallbacks: Sequence[Fallback], most: int = 10) -> None:
+    for event in fallbacks[:most]:
+        step = f"Step {event.step}" + (f" inside {event.within!r}" if event.within else "")
+        what = {
+            "replanned": f"The plan avoids {event.device}",
+            "step": f"{step} fell back from {event.device} to the host",
+            "model": f"{step} failed, so the host ran the whole model",
+        }[event.scope]
+        note(f"{what}: {event.cause}")
+    if len(fallbacks) > most:
+        note(f"… and {len(fallbacks) - most} more fallbacks.")
+
+
+def note_simulated(devices: Iterable[str]) -> None:
+    if names := sorted(set(devices)):
+        say(
+            f"Simulated devices ({', '.join(names)}) compute on this machine's processor, so "
+            "the measured time shows no speed-up.",
+            "dim",
+        )

@@ -1,0 +1,138 @@
+"""The options of `hetplan run` alone, and the job that they add up to."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from partitioner import CompiledModel
+from partitioner.driver import System
+from partitioner.errors import InvalidInput
+from partitioner.exporting.bundle.reading import Bundle
+from partitioner.graph import Graph
+from partitioner.measuring.ranges import RangeRecorder
+from partitioner.measuring.tracer import Tracer
+from partitioner.runtime.compiled import Inputs, RunResult
+from partitioner.runtime.scheduling.batch import MAX_WORKERS
+
+from ...files.top_k import TopK
+from ..terminal import counted, note, write_text
+from .compile_options import compile_for, graph_of
+from .planning_options import Planning, Running
+
+
+def _option(panel: str, text: str, metavar: str, **limits: Any) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel, **limits)
+
+
+@dataclass(frozen=True)
+class Batching:
+    batch: Annotated[
+        int | None, _option("Many inputs", "Join this many inputs into one run.", "N", min=1)
+    ] = None
+    workers: Annotated[
+        int,
+        _option("Many inputs", "Read and run on this many threads.", "N", min=1, max=MAX_WORKERS),
+    ] = 1
+    preload: Annotated[
+        bool,
+        typer.Option(
+            "--preload",
+            help="Read every input before the first run.",
+            rich_help_panel="Many inputs",
+        ),
+    ] = False
+
+    def check(self, *, has_inputs: bool, streamed: bool) -> None:
+        given = {"--batch": self.batch, "--workers": self.workers > 1, "--preload": self.preload}
+        for flag in [] if has_inputs else filter(given.__getitem__, given):
+            raise InvalidInput(f"{flag} is for running --inputs, and none were given")
+        if self.preload and streamed:
+            raise InvalidInput(
+                "--preload cannot go with names on standard input, which are run as they arrive"
+            )
+
+
+@dataclass(frozen=True)
+class Results:
+    outputs: Annotated[
+        Path | None,
+        _option("Results", "Save the outputs as .npz; for many inputs, in this folder.", "PATH"),
+    ] = None
+    report: Annotated[
+        Path | None, _option("Results", "Save the plan and step times as JSON.", "FILE")
+    ] = None
+    trace: Annotated[
+        Path | None, _option("Results", "Save a Chrome trace, for Perfetto.", "FILE")
+    ] = None
+    ranges: Annotated[
+        Path | None, _option("Results", "Save each tensor's minimum and maximum as JSON.", "FILE")
+    ] = None
+    top_k: Annotated[int | None, _option("Results", "Show the best classes.", "K", min=1)] = None
+    top_output: Annotated[
+        str | None, _option("Results", "The output to rank. Default: the first.", "NAME")
+    ] = None
+    labels: Annotated[
+        Path | None, _option("Results", "The classes' names, one to a line or as JSON.", "FILE")
+    ] = None
+
+    def check(self, *, has_inputs: bool) -> None:
+        if self.top_k is None and (self.labels or self.top_output):
+            raise InvalidInput(f"{'--labels' if self.labels else '--top-output'} needs --top-k")
+        if self.ranges and not has_inputs:
+            raise InvalidInput("--ranges needs --inputs: made-up ones would give useless ranges")
+
+
+class Job:
+    """What running one input and running many have in common."""
+
+    def __init__(
+        self, model: Graph | Bundle, planning: Planning, running: Running, results: Results
+    ) -> None:
+        self.graph, self.planning, self.running = graph_of(model), planning, running
+        self.results, self._model = results, model
+        # Whether the plan's shapes are settled before any input is seen.
+        self.settled = isinstance(model, Bundle) or running.plan is not None
+        self.top: TopK | None = None
+        if results.top_k:
+            self.top = TopK(self.graph, results.top_k, results.top_output, results.labels)
+        self._tracer = Tracer() if results.trace else None
+        self._ranges: RangeRecorder | None = None
+
+    def compile(self, inputs: Inputs | None) -> CompiledModel:
+        tracer, untraced = self._tracer, list[System]()
+
+        def adapt(system: System) -> System:
+            untraced.append(system)
+            return tracer.watch(system) if tracer else system
+
+        observers = [tracer] if tracer else []
+        compiled = compile_for(self._model, inputs, self.planning, self.running, observers, adapt)
+        if self.results.ranges:
+            self._ranges = RangeRecorder(compiled, untraced[0])
+        return compiled
+
+    def execute(self, compiled: CompiledModel, inputs: Inputs) -> RunResult:
+        result = compiled.execute(inputs)
+        if self._ranges:
+            self._ranges.observe(inputs)
+        return result
+
+    def save(self, report: dict[str, Any]) -> None:
+        results = self.results
+        if results.report:
+            write_text(results.report, json.dumps(report, indent=2) + "\n")
+        if results.trace and self._tracer:
+            save_trace(results.trace, self._tracer)
+        if results.ranges and self._ranges and self._ranges.ranges:
+            write_text(results.ranges, json.dumps(self._ranges.to_dict(), indent=2) + "\n")
+
+
+def save_trace(path: Path, tracer: Tracer) -> None:
+    write_text(path, json.dumps(tracer.to_dict()) + "\n")
+    if tracer.runs_left_out:
+        note(f"The trace is full, and leaves out the last {counted(tracer.runs_left_out, 'run')}.")

@@ -1,0 +1,1 @@
+"""Results, in a few lines for a person."""

@@ -1,0 +1,123 @@
+"""A plan, in a few lines for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from partitioner.plan import Plan, PlanStep
+from partitioner.plan.options import figure_of
+
+from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
+
+_MAX_STEPS_SHOWN = 24
+_MAX_ASSUMPTIONS_SHOWN = 5
+# Standard error has them all.
+_MAX_WARNINGS_SHOWN = 5
+
+
+def print_plan(plan: Plan) -> None:
+    figure = figure_of(plan.objective)
+    say(
+        f"{plan.model.name} on {plan.system.name}: {counted(len(plan.steps), 'step')}, "
+        f"estimated {figure} {format_cost(plan.cost, plan.objective)} ({plan.strategy})",
+        "bold",
+    )
+    if plan.gap < 1e-9:
+        say("Proven optimal under the cost model.")
+    else:
+        say(
+            f"No plan is below {format_cost(plan.lower_bound, plan.objective)} under the cost "
+            f"model: a gap of at most {plan.gap:.2%}."
+        )
+    for warning in (plan.warnings or [])[:_MAX_WARNINGS_SHOWN]:
+        say(f"Check the system file: {warning}", "yellow")
+    if plan.steps:
+        say()
+        _print_steps(plan.steps)
+        say()
+        _print_devices(plan)
+        say()
+        print_table(["baseline", ">steps", f">{figure}", ""], _baseline_rows(plan))
+    say()
+    _print_notes(plan)
+
+
+def _times(steps: Sequence[PlanStep]) -> list[str]:
+    parts = ("compute_us", "transfer_us", "launch_us", "time_us")
+    return [format_us(sum(getattr(step.estimate, part) for step in steps)) for part in parts]
+
+
+def _print_steps(steps: Sequence[PlanStep]) -> None:
+    rows: list[list[object]] = [
+        [step.index, step.device, len(step.operations), *_times([step]), _span(step)]
+        for step in steps[:_MAX_STEPS_SHOWN]
+    ]
+    print_table([">step", "device", ">ops", ">compute", ">transfer", ">launch", ">total", ""], rows)
+    if len(steps) > _MAX_STEPS_SHOWN:
+        say(f"… and {len(steps) - _MAX_STEPS_SHOWN} more; --json lists them all.")
+
+
+def _span(step: PlanStep) -> str:
+    def short(name: str) -> str:
+        return name if len(name) <= 24 else "…" + name[-23:]
+
+    first, last = short(step.operations[0]), short(step.operations[-1])
+    if step.bodies:
+        devices = dict.fromkeys(s.device for body in step.bodies.values() for s in body.steps)
+        return f"{first}, its bodies split over {', '.join(devices)}"
+    return first if len(step.operations) == 1 else f"{first} → {last}"
+
+
+def _print_devices(plan: Plan) -> None:
+    groups: dict[str, list[PlanStep]] = {}
+    for step in plan.steps:
+        label = step.device + (" (simulated)" if step.device in plan.system.simulated else "")
+        groups.setdefault(label, []).append(step)
+    shown = [*groups.items(), *([("all", plan.steps)] if len(groups) > 1 else [])]
+    print_table(
+        ["device", ">steps", ">ops", ">compute", ">transfer", ">launch", ">total"],
+        [
+            [label, len(steps), sum(len(step.operations) for step in steps), *_times(steps)]
+            for label, steps in shown
+        ],
+    )
+
+
+def _baseline_rows(plan: Plan) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for name, baseline in plan.baselines.items():
+        if not baseline.feasible or baseline.cost is None:
+            rows.append([name, "", "infeasible", baseline.reason])
+        else:
+            ratio = f"{baseline.cost / plan.cost:.2f}× this plan" if plan.cost else ""
+            rows.append([name, baseline.steps, format_cost(baseline.cost, plan.objective), ratio])
+    return rows
+
+
+def _print_notes(plan: Plan) -> None:
+    pool = plan.pool
+    outside = f"; {len(pool.outside)} of unknown size live outside it" if pool.outside else ""
+    say(
+        f"Pool: {format_bytes(pool.size)} (lower bound {format_bytes(pool.lower_bound)}, "
+        f"{format_bytes(pool.size_without_reuse)} without reuse) for "
+        f"{counted(len(pool.temporaries), 'tensor')}{outside}."
+    )
+    changes = {"folded": plan.folded, "dropped as unused": plan.dropped, "copied": plan.copies}
+    if any(changes.values()):
+        listed = ", ".join(f"{len(names):,} {what}" for what, names in changes.items() if names)
+        say(f"Operations: {listed}.")
+    for assumption in plan.assumptions[:_MAX_ASSUMPTIONS_SHOWN]:
+        say(f"Assumption: {assumption}.")
+    if len(plan.assumptions) > _MAX_ASSUMPTIONS_SHOWN:
+        say("--json lists the other assumptions.")
+    if any(not isinstance(dim, int) for shape in plan.model.shapes.values() for dim in shape or ()):
+        say("Some input dimensions are unbound. Fixing them with --shape may open more devices.")
+    if not plan.runnable:
+        say(f"This plan cannot be run: {plan.not_runnable_reason}.")
+    if plan.costs is None:
+        say("These figures are the cost model's estimates, not measurements.", "dim")
+        return
+    if plan.costs.timed_us is not None:
+        say(f"Timed whole by tune, this was the fastest plan: {format_us(plan.costs.timed_us)}.")
+    measured = ", ".join(plan.costs.measured)
+    say(f"The estimates rest on measured costs, for {measured}.", "dim")

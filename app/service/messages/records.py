@@ -1,0 +1,67 @@
+"""What the store lists."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from partitioner.graph import Dim
+from partitioner.plan import Estimate, Record
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class TensorInfo(Record):
+    name: str
+    dtype: str | None
+    shape: list[Dim] | None = Field(
+        description="A name or null stands for a dynamic dimension. Null if the rank is unknown."
+    )
+    kind: str = Field(description="`tensor`, `sequence`, `optional`, `optional_sequence` or `map`.")
+
+
+class ModelInfo(Record):
+    id: str = Field(description="A hash of the model's content, weights included.")
+    name: str
+    created: datetime = Field(default_factory=now)
+    size_bytes: int
+    operations: int
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+class PlanSummary(Record):
+    id: str
+    name: str | None = None
+    created: datetime = Field(default_factory=now)
+    model_id: str
+    model: str
+    system: str
+    strategy: str
+    objective: str
+    steps: int
+    devices: list[str] = Field(description="Those that have a step.")
+    simulated: list[str] = Field(description="Devices whose speeds are stated, not real.")
+    estimate: Estimate
+    gap: float
+    runnable: bool
+
+
+class Problem(Record):
+    error: str = Field(description="What is wrong, where, and what to do.")
+    code: str = Field(examples=["invalid_model"])
+
+
+class Job(Record):
+    id: str
+    kind: str = Field(description="`plan`, `explain`, `advise` or `compare`.")
+    created: datetime = Field(default_factory=now)
+    state: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
+    progress: float = Field(default=0.0, description="The share done, from 0 to 1.")
+    plan_id: str | None = Field(default=None, description="The plan that it made, once done.")
+    error: str | None = None
+    code: str | None = None

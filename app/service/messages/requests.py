@@ -1,0 +1,162 @@
+"""What clients ask for. A misspelt key is an error."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from partitioner.documents import Schema, parse_json, validate
+from partitioner.errors import InvalidInput
+from partitioner.plan.options import (
+    MAX_EFFORT,
+    OBJECTIVES,
+    PREFERENCES,
+    STRATEGIES,
+    PlanKeywords,
+    PlanOptions,
+)
+
+from ...assignments import parse_pins, parse_shapes
+
+SchemaT = TypeVar("SchemaT", bound=Schema)
+_NAME = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+# The fields that flags and forms repeat, each with the field that it fills.
+REPEATED = {"shape": "shapes", "hint": "hints", "pin": "pins"}
+
+
+def _plan_name(name: str) -> str:
+    if not re.fullmatch(_NAME, name) or re.fullmatch("[0-9a-f]{32}", name):
+        raise ValueError(
+            "a plan's name is up to 100 letters, digits, '.', '_' and '-', starts with a letter "
+            "or a digit, and does not look like an id"
+        )
+    return name
+
+
+PlanName = Annotated[str, AfterValidator(_plan_name), Field(json_schema_extra={"pattern": _NAME})]
+Size = Annotated[int, Field(ge=0, le=2**62)]
+Effort = Annotated[float, Field(gt=0, le=MAX_EFFORT, description="A multiple of the default work.")]
+Strategy = Annotated[str, Field(json_schema_extra={"enum": [*STRATEGIES]})]
+Objective = Annotated[str, Field(json_schema_extra={"enum": [*OBJECTIVES, *PREFERENCES]})]
+SystemChoice = Annotated[
+    str | dict[str, Any], Field(description="The name of a system on offer, or a system.")
+]
+
+
+def read_request(schema: type[SchemaT], content: bytes) -> SchemaT:
+    """No body at all stands for an empty object."""
+    if is_multipart(content):
+        raise request_error(
+            "this route takes no form; send the body itself, with curl as --data-binary @FILE"
+        )
+    if content.startswith(b"\x93NUMPY"):
+        raise request_error("an .npy array has no name; send an .npz, from np.savez(file, NAME=…)")
+    document = parse_json(content, request_error) if content.strip() else {}
+    return validate(schema, document, request_error)
+
+
+def is_multipart(content: bytes) -> bool:
+    return content.startswith(b"--") and b"form-data" in content[:200]
+
+
+def request_error(message: str) -> InvalidInput:
+    return InvalidInput(f"request: {message}")
+
+
+class PlanChoices(Schema):
+    system: SystemChoice | None = None
+    name: PlanName | None = Field(
+        default=None, description="Stands for the plan's id in any route."
+    )
+    strategy: Strategy = "search"
+    objective: Objective = "latency"
+    shapes: dict[str, list[Size | str | None] | None] = Field(
+        default={}, description="Shapes by input."
+    )
+    hints: dict[str, list[Size]] = Field(
+        default={}, description="Likely shapes of tensors whose size depends on values."
+    )
+    pins: dict[str, str] = Field(default={}, description="Devices by operation.")
+    relaxed: bool = Field(default=False, description="Allow float32 to run as float16.")
+    effort: Effort = 1.0
+    pool_limit: Size | None = Field(default=None, description="The most bytes for the pool.")
+    deadline_us: float | None = Field(
+        default=None, ge=0, description="Find the least energy within this latency."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_flags_spell_them(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = dict(given)
+        for singular, plural in REPEATED.items():
+            if singular not in fields:
+                continue
+            if plural in fields:
+                raise ValueError(f"give {singular!r} or {plural!r}, not both")
+            value = fields.pop(singular)
+            value = [value] if isinstance(value, str) else value
+            if isinstance(value, list) and all(isinstance(item, str) for item in value):
+                value = (parse_pins if singular == "pin" else parse_shapes)(value, singular)
+            fields[plural] = value
+        return fields
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        PlanOptions(**self.keywords())
+        return self
+
+    def keywords(self) -> PlanKeywords:
+        return PlanKeywords(
+            strategy=self.strategy,
+            objective=self.objective,
+            relaxed=self.relaxed,
+            pins=self.pins,
+            effort=self.effort,
+            pool_limit=self.pool_limit,
+            deadline_us=self.deadline_us,
+        )
+
+
+class PlanRequest(PlanChoices):
+    model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
+
+
+class Naming(Schema):
+    name: PlanName | None = Field(description="Null takes the plan's name away.")
+
+
+class ExecutionRequest(Schema):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"seed": 0}]})
+
+    inputs: dict[str, Any] | None = Field(
+        default=None,
+        description='Nested lists by name, or `{"shape": […], "data": […]}` with flat data.',
+    )
+    seed: Size | None = Field(default=None, description="Make up the inputs that are not given.")
+    fallback: bool = Field(default=True, description="Whether the host takes over a failed step.")
+
+
+class RunRequest(ExecutionRequest):
+    outputs: list[str] | None = Field(default=None, description="Only these.")
+    trace: bool = Field(default=False, description="Add a Chrome trace of the run.")
+
+
+class AdviceRequest(Schema):
+    effort: Effort = 1.0
+    plans: list[str] = Field(
+        default=[], max_length=100, description="More plans for the same system, to rank across."
+    )
+
+
+class ComparisonRequest(Schema):
+    systems: list[SystemChoice] = Field(
+        default=[], max_length=32, description="Default: the plan's own."
+    )
+    strategies: list[Strategy] = list(STRATEGIES)
+    frontier: Size | None = Field(
+        default=None, description="The most plans to try for each frontier; 0 leaves it out."
+    )

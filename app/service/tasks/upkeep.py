@@ -1,9 +1,0 @@
-"""Looking after a worker."""
-
-from __future__ import annotations
-
-from ..workbench import Workbench
-
-
-def idle(bench: Workbench) -> None:
-    """Nothing more is needed: a worker tidies before every task, and reports after it."""

@@ -1,0 +1,1 @@
+"""The worker processes, in which models are loaded, planned and run."""

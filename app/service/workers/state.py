@@ -1,0 +1,223 @@
+"""What a worker holds between tasks: loaded models, prepared plans and controllers."""
+
+from __future__ import annotations
+
+import gc
+import json
+import math
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypedDict, TypeVar
+
+from devices.systems.system_files import build_system, read_system
+from partitioner import CompiledModel, Controller, Plan, compile_model, load_model, load_plan
+from partitioner.driver import System
+from partitioner.errors import InvalidModel, NotFound
+from partitioner.formats.limits import ModelLimits
+from partitioner.graph import Graph
+from partitioner.plan.options import Progress
+from partitioner.runtime.devices.cache import SHARED_CACHE
+from partitioner.runtime.report import StepReport
+
+from ..catalogue import check_harmless, digest
+from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
+from .memory_usage import resident_bytes
+
+T = TypeVar("T")
+_MAX_LOADED_MODELS = 2
+_TIDY_EVERY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    root: str
+    memory_bytes: int
+    idle_timeout: float
+    max_prepared: int
+    limits: dict[str, int]
+    # Digests of the operator's systems, which alone may have real drivers.
+    trusted_systems: list[str]
+
+
+class Usage(TypedDict):
+    """What a worker tells the service with each reply."""
+
+    # Since the last reply. A step is its device, whether that is simulated, its measured time, and
+    # the device that it fell back from.
+    steps: list[tuple[str, bool, float, str | None]]
+    counts: dict[str, int]
+    # Now.
+    prepared: int
+    pool_bytes: int
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    model: Graph
+    system: System
+    plan: Plan
+
+
+@dataclass
+class Stepping:
+    controller: Controller
+    is_random: bool
+    # How many of the execution's actions this controller has been through.
+    actions: int = 0
+    error: str | None = None
+
+
+@dataclass
+class _Held(Generic[T]):
+    value: T
+    # It is dropped once this is gone, which is how a worker learns of a deletion.
+    path: Path
+    used: float = field(default_factory=time.monotonic)
+
+
+class Shelf(Generic[T]):
+    """The most recently used come last."""
+
+    def __init__(self) -> None:
+        self._held: OrderedDict[Hashable, _Held[T]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def values(self) -> list[T]:
+        return [held.value for held in self._held.values()]
+
+    def get(self, key: Hashable) -> T | None:
+        if key not in self._held:
+            return None
+        self._held.move_to_end(key)
+        self._held[key].used = time.monotonic()
+        return self._held[key].value
+
+    def put(self, key: Hashable, value: T, path: Path) -> T:
+        self._held[key] = _Held(value, path)
+        return value
+
+    def keep_newest(self, count: int) -> None:
+        while len(self._held) > count:
+            self._held.popitem(last=False)
+
+    def drop_stale(self, used_before: float = -math.inf) -> bool:
+        stale = [k for k, h in self._held.items() if h.used < used_before or not h.path.exists()]
+        for key in stale:
+            del self._held[key]
+        return bool(stale)
+
+
+class Workbench:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        progress: Progress,
+        preparing: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.settings, self.progress, self._preparing = settings, progress, preparing
+        self.layout, self.limits = Layout(Path(settings.root)), ModelLimits(**settings.limits)
+        self.controllers: Shelf[Stepping] = Shelf()
+        self._models: Shelf[Graph] = Shelf()
+        self._compiled: Shelf[CompiledModel] = Shelf()
+        self._steps: list[tuple[str, bool, float, str | None]] = []
+        self._counts: dict[str, int] = {}
+        self._step_cache = SHARED_CACHE.stats()
+        self._tidy_due = 0.0
+
+    def load(self, folder: Path, name: str) -> Graph:
+        """The folder holds the model and its own weight files, and it can open nothing else."""
+        graph = load_model(folder / MODEL_FILE, name=name, limits=self.limits)
+        self._models.put((graph.sha256, graph.name), graph, self.layout.models / graph.sha256)
+        self._models.keep_newest(_MAX_LOADED_MODELS)
+        return graph
+
+    def model(self, model_id: str, name: str) -> Graph:
+        folder = self.layout.models / model_id
+        try:
+            return self._models.get((model_id, name)) or self.load(folder, name)
+        except InvalidModel:
+            if folder.exists():
+                raise
+            raise NotFound("the model has been deleted") from None
+
+    def system(self, document: Mapping[str, Any]) -> System:
+        spec = read_system(document)
+        # Checked here too, since a stored plan may outlive the operator's consent to its system.
+        if digest(spec) not in self.settings.trusted_systems:
+            check_harmless(spec)
+        return build_system(spec)
+
+    def stored(self, plan_id: str) -> StoredPlan:
+        folder = self.layout.plans / plan_id
+        try:
+            context = json.loads((folder / CONTEXT_FILE).read_bytes())
+            plan = load_plan((folder / PLAN_FILE).read_bytes())
+        except FileNotFoundError:
+            raise NotFound("the plan has been deleted") from None
+        model = self.model(context["model_id"], plan.model.name)
+        return StoredPlan(model, self.system(context["system"]), plan)
+
+    def compiled(self, plan_id: str, fallback: bool = True) -> CompiledModel:
+        compiled = self._compiled.get((plan_id, fallback))
+        self._count("plan_hit" if compiled else "plan_miss")
+        if compiled:
+            return compiled
+        with self._preparing():
+            self._make_room()
+            stored = self.stored(plan_id)
+            compiled = compile_model(
+                stored.model, stored.system, plan=stored.plan, fallback=fallback, limits=self.limits
+            )
+            return self._compiled.put((plan_id, fallback), compiled, self.layout.plans / plan_id)
+
+    def note_step(self, step: StepReport) -> None:
+        left = step.planned_device if step.fell_back else None
+        self._steps.append((step.device, step.simulated, step.wall_us, left))
+
+    def take_usage(self) -> Usage:
+        before, self._step_cache = self._step_cache, SHARED_CACHE.stats()
+        self._count("step_hit", self._step_cache.hits - before.hits)
+        self._count("step_miss", self._step_cache.misses - before.misses)
+        plans = [compiled.plan for compiled in self._compiled.values()]
+        plans += [stepping.controller.plan for stepping in self.controllers.values()]
+        usage = Usage(
+            steps=self._steps,
+            counts=self._counts,
+            prepared=len(self._compiled),
+            pool_bytes=sum(plan.pool.size for plan in plans),
+        )
+        self._steps, self._counts = [], {}
+        return usage
+
+    def tidy(self) -> None:
+        now = time.monotonic()
+        if now < self._tidy_due:
+            return
+        self._tidy_due = now + _TIDY_EVERY_SECONDS
+        used_before = now - self.settings.idle_timeout
+        self._models.drop_stale(used_before)
+        self.controllers.drop_stale()
+        if self._compiled.drop_stale(used_before):
+            _release_prepared_steps()
+
+    def _make_room(self) -> None:
+        self._compiled.keep_newest(self.settings.max_prepared - 1)
+        while self._compiled and resident_bytes(os.getpid()) > self.settings.memory_bytes // 3:
+            self._compiled.keep_newest(len(self._compiled) - 1)
+            _release_prepared_steps()
+
+    def _count(self, event: str, count: int = 1) -> None:
+        if count:
+            self._counts[event] = self._counts.get(event, 0) + count
+
+
+def _release_prepared_steps() -> None:
+    gc.collect()
+    SHARED_CACHE.clear()

@@ -1,0 +1,100 @@
+"""Loading and planning."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from partitioner.documents import parse_json, validate
+from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.graph import Graph, Operand
+from partitioner.graph.rewriting import with_inputs
+from partitioner.plan.options import PlanOptions
+from partitioner.planning.planner import plan_graph
+
+from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
+from ...messages.requests import PlanChoices, PlanRequest, request_error
+from ...service_errors import writing
+from ...store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
+from ..state import Workbench
+
+# These go back to the service's own process.
+_MAX_OPTIONS_BYTES = 16 << 20
+
+
+def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None:
+    """If the model file is really a JSON request, leave only its model there and give the rest."""
+    path = Path(staged, MODEL_FILE)
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if not head.decode(json.detect_encoding(head), "ignore").lstrip().startswith("{"):
+        return None
+    document = parse_json(path.read_bytes(), InvalidModel)
+    if "model" not in document and not document.keys().isdisjoint({"operations", "operands"}):
+        return None
+    if not isinstance(document.get("model", ""), str | dict):
+        raise request_error("`model` is a description, or the id of a stored model")
+    request = validate(PlanRequest, document, request_error)
+    if isinstance(request.model, dict):
+        with writing():
+            path.write_text(json.dumps(document.pop("model")))
+    rest: dict[str, Any] = document
+    if len(json.dumps(rest)) > _MAX_OPTIONS_BYTES:
+        raise TooLarge(f"the request, its model aside, has more than {_MAX_OPTIONS_BYTES:,} bytes")
+    return rest
+
+
+def inspect(bench: Workbench, staged: str, name: str) -> str:
+    folder = Path(staged)
+    return describe_model(bench.load(folder, name), folder).model_dump_json()
+
+
+def plan(
+    bench: Workbench,
+    staged: str,
+    plan_id: str,
+    model_id: str,
+    model_name: str,
+    fields: dict[str, Any],
+) -> str:
+    """Writes the plan's files into `staged`, and gives its summary."""
+    choices = PlanChoices.model_validate(fields)
+    assert isinstance(choices.system, dict)
+    system, model = bench.system(choices.system), bench.model(model_id, model_name)
+    model = with_inputs(model, choices.shapes or ())
+    graph = specialise(model, choices.shapes, choices.hints, bench.limits)
+    options = replace(PlanOptions(**choices.keywords()), progress=bench.progress)
+    made = plan_graph(graph, system, options)
+    context = {
+        "model_id": model_id,
+        "system": choices.system,
+        "inputs": [info.model_dump() for info in describe_tensors(_inputs(model, graph))],
+        "outputs": [info.model_dump() for info in describe_tensors(_outputs(model, graph))],
+    }
+    with writing():
+        Path(staged, PLAN_FILE).write_bytes(made.to_json().encode())
+        Path(staged, CONTEXT_FILE).write_text(json.dumps(context))
+    return describe_plan(made, plan_id, choices.name, model_id).model_dump_json()
+
+
+def _inputs(model: Graph, planned: Graph) -> list[Operand]:
+    return _as_declared(operands_of(planned, model.inputs), model)
+
+
+def _outputs(model: Graph, planned: Graph) -> list[Operand]:
+    inferred = operands_of(planned, planned.outputs)
+    if all(model.operands[name].shape == planned.operands[name].shape for name in model.inputs):
+        return inferred
+    return _as_declared(inferred, model)
+
+
+def _as_declared(planned: list[Operand], model: Graph) -> list[Operand]:
+    """A plan runs at any shapes that its model takes, so it adds only unknown ranks."""
+    declared = operands_of(model, (operand.name for operand in planned))
+    return [
+        replace(known, shape=stated.shape or (known.shape and (None,) * len(known.shape)))
+        for known, stated in zip(planned, declared, strict=True)
+    ]

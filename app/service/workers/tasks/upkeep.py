@@ -1,0 +1,9 @@
+"""Looking after a worker."""
+
+from __future__ import annotations
+
+from ..state import Workbench
+
+
+def idle(bench: Workbench) -> None:
+    """Nothing more is needed: a worker tidies before every task, and reports after it."""

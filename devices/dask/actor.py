@@ -1,0 +1,114 @@
+"""The worker's end of the `dask` driver: it holds the real driver, its steps and their weights."""
+
+from __future__ import annotations
+
+import pickle
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+from devices.dask.device_thread import lane_of
+from devices.dask.payload import unpack
+from devices.registry import create_driver
+from devices.systems.schema import DeviceSpec
+from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value
+from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.formats.weights import Spill
+from partitioner.graph import Weights
+from partitioner.graph.dtypes import Array
+from partitioner.runtime.devices.lock import bind
+from partitioner.runtime.program import describe
+
+
+@dataclass
+class _Step:
+    weights: dict[str, Weights] = field(default_factory=dict)
+    # The driver keeps its own copy of a weight, so ours waits in a file for the next step.
+    spill: Spill = field(default_factory=Spill)
+    prepared: Prepared | None = None
+    run: Run | None = None
+
+
+class DeviceActor:
+    """The driver is only ever entered from its lane's thread, so it need not be thread-safe."""
+
+    def __init__(self, spec: Mapping[str, Any], client_version: str, closing_s: float) -> None:
+        """A device that takes longer than `closing_s` to close steps counts as stuck."""
+        if client_version != version("hetplan"):
+            raise DeviceFailed(
+                f"the worker has hetplan {version('hetplan')}, not {client_version} like its client"
+            )
+        self._spec, self._closing_s = DeviceSpec.model_validate(spec), closing_s
+        self._lane = lane_of(self._spec.model_dump_json())
+        self._steps: dict[int, _Step] = {}
+        self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
+
+    # Dask runs a coroutine on the worker's event loop, and not on the thread that all actors share.
+    async def call(self, request: bytes, timeout_s: float) -> bytes:
+        try:
+            answer: bytes = await self._lane.call(partial(self._answer, request), timeout_s)
+        except DeviceFailed as error:
+            return pickle.dumps(error)
+        return answer
+
+    async def tell(self, request: bytes) -> None:
+        self._lane.post(partial(self._answer, request), self._closing_s)
+
+    def _answer(self, request: bytes) -> bytes:
+        """Pickled by us, since Dask would turn tuples into lists and rebuild arrays by its rules.
+
+        An error is an answer like any other, so that the client can tell it from a lost worker.
+        """
+        try:
+            method, arguments = pickle.loads(request)
+            return pickle.dumps(getattr(self, f"_{method}")(*arguments), pickle.HIGHEST_PROTOCOL)
+        except HetplanError as error:
+            return pickle.dumps(error)
+        except BaseException as error:  # a driver's `sys.exit` must not end the lane
+            return pickle.dumps(DeviceFailed(describe(error)))
+
+    def _start(self) -> None:
+        self._driver = create_driver(self._spec)
+        if not self._driver.thread_safe:
+            # System files that differ in other fields may still describe this one device.
+            self._lane = lane_of(self._driver.identity)
+        closing = partial(_close_all, self._steps)
+        weakref.finalize(self, self._lane.post, closing, self._closing_s).atexit = False
+
+    def _refusals(self, graph: bytes, options: PrepareOptions) -> dict[str, Sequence[Refusal]]:
+        return dict(self._driver.refusals(unpack(graph, {}), options))
+
+    def _begin(self, number: int, keys: Sequence[str]) -> list[str]:
+        """Gives the keys of the weights that are not here yet."""
+        here = {key: weights for key in keys if (weights := self._held.get(key))}
+        self._steps[number] = _Step(here)
+        return [key for key in keys if key not in here]
+
+    def _receive(self, number: int, arrays: Mapping[str, Array]) -> None:
+        step = self._steps[number]
+        for key, values in arrays.items():
+            step.weights[key] = self._held[key] = step.spill.keep(values)
+
+    def _prepare(self, number: int, graph: bytes, options: PrepareOptions) -> None:
+        step = self._steps[number]
+        step.prepared = self._driver.prepare(unpack(graph, step.weights), options)
+        step.run = bind(step.prepared)
+
+    def _run(self, number: int, inputs: Sequence[Value], outputs: int) -> list[Value]:
+        run = self._steps[number].run
+        assert run is not None
+        return list(run(inputs, [None] * outputs))
+
+    def _close(self, number: int) -> None:
+        step = self._steps.pop(number, None)
+        if step and step.prepared:
+            step.prepared.close()
+
+
+def _close_all(steps: Mapping[int, _Step]) -> None:
+    for step in steps.values():
+        if step.prepared:
+            step.prepared.close()

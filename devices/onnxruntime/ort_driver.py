@@ -1,0 +1,82 @@
+"""The `onnxruntime` driver: the processor, or any installed execution provider."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Self
+
+import onnxruntime
+from pydantic import AfterValidator, Field, model_validator
+
+from devices.base import GUESSED_ACCELERATOR, BaseDriver
+from devices.onnxruntime.io_binding import OrtPrepared
+from devices.onnxruntime.profiler import OrtProfiling
+from devices.onnxruntime.provider import Provider, installed_provider, other_providers, short_name
+from devices.onnxruntime.session import CPU_PROVIDER, open_session
+from devices.systems.schema import DeviceSpec
+from partitioner.documents import Schema
+from partitioner.driver import Prepared, PrepareOptions
+from partitioner.graph import Graph
+
+
+class CpuOptions(Schema):
+    # Absent or 0: one for each core.
+    threads: Annotated[int, Field(ge=0, le=256)] | None = None
+
+
+class OrtOptions(CpuOptions):
+    provider: Annotated[str, AfterValidator(installed_provider)] = CPU_PROVIDER
+    device_index: Annotated[int, Field(ge=0)] | None = None
+    provider_options: dict[str, str | bool | int | float] = {}
+
+    @model_validator(mode="after")
+    def _fit_the_provider(self) -> Self:
+        if self.provider == CPU_PROVIDER and (self.device_index or self.provider_options):
+            raise ValueError("`device_index` and `provider_options` need a `provider` besides CPU")
+        if self.device_index is not None and "device_id" in self.provider_options:
+            raise ValueError("`device_index` cannot go with the provider option `device_id`")
+        return self
+
+
+class OnnxRuntimeDriver(OrtProfiling, BaseDriver):
+    version = onnxruntime.__version__
+    thread_safe = True
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        super().__init__(spec)
+        self._options = given = self.parse_options(OrtOptions)
+        self._provider = None
+        if given.provider != CPU_PROVIDER:
+            index = {} if given.device_index is None else {"device_id": given.device_index}
+            self._provider = Provider(given.provider, given.provider_options | index, given.threads)
+
+    @classmethod
+    def discover(cls) -> Sequence[Mapping[str, Any]]:
+        processor = f"The {platform.machine()} processor, through ONNX Runtime."
+        return [
+            {"name": "cpu", "description": processor, "launch_us": 10},
+            *(
+                {
+                    "name": f"ort-{short_name(provider).lower()}",
+                    "description": f"ONNX Runtime's {short_name(provider)} provider.",
+                    "options": {"provider": provider},
+                    **GUESSED_ACCELERATOR,
+                }
+                for provider in other_providers()
+            ),
+        ]
+
+    def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
+        # The processor has a kernel for every type that is not a vendor's.
+        return self._provider.unsupported(graph, options.relaxed) if self._provider else {}
+
+    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
+        if self._provider:
+            return self._provider.open(sub_model, options.relaxed)
+        return open_session(sub_model, self._options.threads)
+
+    def open(self, sub_model: Graph, configure: Callable[[Any], None]) -> OrtPrepared:
+        if self._provider:
+            return self._provider.open(sub_model, False, configure)
+        return open_session(sub_model, self._options.threads, configure=configure)

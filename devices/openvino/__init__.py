@@ -1,0 +1,1 @@
+"""The `openvino` driver. Its rules of support can be imported without OpenVINO."""

@@ -1,0 +1,1 @@
+"""System files: their schema, how they are read, and the built-in ones."""

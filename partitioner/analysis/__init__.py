@@ -1,0 +1,8 @@
+"""Why a plan is as it is, what to change, and how the alternatives compare."""
+
+from partitioner.analysis.advising import advise
+from partitioner.analysis.comparing import compare
+from partitioner.analysis.findings import Advice, Comparison, Explanation
+from partitioner.analysis.reasons import explain
+
+__all__ = ["Advice", "Comparison", "Explanation", "advise", "compare", "explain"]

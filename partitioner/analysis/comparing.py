@@ -1,0 +1,191 @@
+"""`compare`: strategies and systems side by side, and the latency/energy frontier."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Unpack
+
+from partitioner.analysis.findings import Comparison, Contender, FrontierPoint
+from partitioner.analysis.subject import recorded_options
+from partitioner.driver import System
+from partitioner.errors import InvalidInput, NoPlan
+from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.onnx.passes.specialise import Shapes, specialise
+from partitioner.graph import Graph
+from partitioner.graph.rewriting import Names, nested_graphs
+from partitioner.plan import Plan
+from partitioner.plan.options import STRATEGIES, PlanKeywords, PlanOptions, Progress, share_of
+from partitioner.plan.verifier import verify_origin
+from partitioner.planning.assemble import estimate_of
+from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.solving import Solution, baselines_of, solve
+
+FRONTIER_POINTS = 7
+MAX_FRONTIER_POINTS = 100
+
+
+def compare(
+    model: Graph,
+    system: System | Sequence[System],
+    plan: Plan | None = None,
+    *,
+    shapes: Shapes | None = None,
+    hints: Mapping[str, Sequence[int]] | None = None,
+    strategies: Sequence[str] = STRATEGIES,
+    frontier: int = FRONTIER_POINTS,
+    limits: ModelLimits = DEFAULT_LIMITS,
+    **options: Unpack[PlanKeywords],
+) -> Comparison:
+    """Plan the model on each system under each strategy.
+
+    A `plan` lends its shapes, hints and options, where these are not given. `frontier` is the most
+    plans to try for each system's frontier; 0 leaves it out.
+    """
+    systems = [system] if isinstance(system, System) else list(system)
+    strategies = [options["strategy"]] if "strategy" in options else list(dict.fromkeys(strategies))
+    if not systems or not strategies:
+        raise InvalidInput("a comparison needs at least one system and one strategy")
+    if frontier == 1 or not 0 <= frontier <= MAX_FRONTIER_POINTS:
+        raise InvalidInput(f"a frontier takes 2 to {MAX_FRONTIER_POINTS} plans, or 0: {frontier}")
+    if plan is None:
+        checked = PlanOptions(**options)
+    else:
+        verify_origin(plan, model)
+        checked = replace(recorded_options(plan), **options)
+        shapes, hints = (
+            {**plan.model.shapes, **(shapes or {})},
+            {**plan.model.hints, **(hints or {})},
+        )
+    for strategy in strategies:
+        PlanOptions(strategy)
+    graph = specialise(model, shapes, hints, limits)
+    labels, simulated = Names(), {}
+    rows: list[Contender] = []
+    points: list[FrontierPoint] = []
+    for index, each in enumerate(systems):
+        label = labels.claim(each.name)
+        simulated[label] = [driver.name for driver in each.drivers if driver.simulated]
+        progress = share_of(checked.progress, index / len(systems), (index + 1) / len(systems))
+        try:
+            _check_pins(graph, each, checked, systems)
+            bench = _Bench(label, survey(graph, each, checked), checked, progress, frontier + 1)
+        except NoPlan as error:
+            rows += [_infeasible(label, strategy, str(error)) for strategy in strategies]
+            continue
+        rows += map(bench.row, strategies)
+        points += bench.frontier(frontier) if frontier else []
+    if checked.progress:
+        checked.progress(1.0)
+    least = min((row.cost for row in rows if row.cost is not None), default=0.0)
+    return Comparison(
+        model=model.name,
+        objective=checked.objective,
+        simulated=simulated,
+        rows=[
+            row.model_copy(update={"relative": row.cost / least}) if row.cost and least else row
+            for row in rows
+        ],
+        frontier=points,
+        assumptions=list(graph.assumptions),
+    )
+
+
+def _check_pins(
+    graph: Graph, system: System, options: PlanOptions, systems: Sequence[System]
+) -> None:
+    """A pin to a device that only some systems have rules the others out, and is no mistake."""
+    pins = {op.name: op.pin for inner in nested_graphs(graph) for op in inner.operations if op.pin}
+    elsewhere = {name for each in systems for name in each.device_names} - {*system.device_names}
+    for name, device in (pins | dict(options.pins)).items():
+        if device in elsewhere:
+            raise NoPlan(f"operation {name!r} is pinned to {device}, which this system lacks")
+
+
+def _infeasible(system: str, strategy: str, reason: str | None) -> Contender:
+    return Contender(system=system, strategy=strategy, feasible=False, reason=reason)
+
+
+class _Bench:
+    """One model on one system."""
+
+    def __init__(
+        self, label: str, scope: Scope, options: PlanOptions, progress: Progress | None, most: int
+    ) -> None:
+        self._label, self._scope, self._progress, self._most = label, scope, progress, most
+        self._options = replace(options, strategy="search", progress=None)
+        self._schedules, self._baselines = baselines_of(scope.problem, options, scope.stranded)
+        self._searched: dict[tuple[str, float | None], Solution] = {}
+
+    def row(self, strategy: str) -> Contender:
+        options = self._options
+        if strategy == "search":
+            try:
+                solution = self._search(options.objective, options.deadline_us)
+            except NoPlan as error:
+                return _infeasible(self._label, strategy, str(error))
+        elif self._baselines[strategy].feasible:
+            solution = Solution(self._scope, options, self._schedules[strategy], 0.0, {})
+        else:
+            return _infeasible(self._label, strategy, self._baselines[strategy].reason)
+        placed: Counter[str] = Counter()
+        for step in solution.seed_steps():
+            placed[step.device] += len(step.operations)
+        return Contender(
+            system=self._label,
+            strategy=strategy,
+            feasible=True,
+            cost=solution.cost,
+            estimate=estimate_of(solution.priced),
+            steps=sum(solution.usage.steps),
+            operations={
+                t.name: placed[t.name] for t in self._scope.problem.devices if placed[t.name]
+            },
+            lower_bound=min(solution.lower_bound, solution.cost) if strategy == "search" else None,
+        )
+
+    def frontier(self, most: int) -> list[FrontierPoint]:
+        """The two ends, then the least energy within a deadline that halves the widest gap."""
+        points = [*self._point("latency", None), *self._point("energy", None)]
+        gaps = [(points[0].latency_us, points[1].latency_us)] if len(points) == 2 else []
+        for _ in range(most - 2):
+            gaps = [(low, high) for low, high in gaps if high - low > max(0.002 * high, 0.2)]
+            if not gaps:
+                break
+            low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+            deadline = round((low + high) / 2, 1)
+            found = list(self._point("energy", deadline))
+            points += found
+            gaps.remove((low, high))
+            gaps += [(low, point.latency_us) for point in found] + [(deadline, high)]
+        frontier, least = [], math.inf
+        for point in sorted(points, key=lambda point: (point.latency_us, point.energy)):
+            if point.energy < least * (1 - 1e-9):
+                frontier.append(point)
+                least = point.energy
+        return frontier
+
+    def _point(self, objective: str, deadline_us: float | None) -> Iterator[FrontierPoint]:
+        with suppress(NoPlan):
+            solution = self._search(objective, deadline_us)
+            yield FrontierPoint(
+                system=self._label,
+                latency_us=solution.priced.latency_us,
+                energy=solution.priced.energy,
+                steps=sum(solution.usage.steps),
+                objective=objective,
+                deadline_us=deadline_us,
+            )
+
+    def _search(self, objective: str, deadline_us: float | None) -> Solution:
+        if (objective, deadline_us) not in self._searched:
+            done = len(self._searched)
+            progress = share_of(self._progress, done / self._most, (done + 1) / self._most)
+            options = replace(
+                self._options, objective=objective, deadline_us=deadline_us, progress=progress
+            )
+            self._searched[objective, deadline_us] = solve(self._scope, options)
+        return self._searched[objective, deadline_us]

@@ -1,0 +1,151 @@
+"""Plans one model again under each change, and keeps the comparison fair."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from partitioner.analysis.candidates import needs, scopes_within
+from partitioner.analysis.changes import Change, Lift, WhatIf
+from partitioner.analysis.findings import Footing, Gain
+from partitioner.analysis.subject import solution_of
+from partitioner.driver import System
+from partitioner.errors import UserError
+from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.graph import Graph
+from partitioner.plan import Plan
+from partitioner.plan.options import MAX_EFFORT, Progress
+from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.solving import Solution, solve
+
+
+class Trials:
+    """Every search starts from the best plan known without the change.
+
+    What a search finds with a change is offered back to the search without it, so that an
+    improvement which needed no change is never credited to one.
+    """
+
+    def __init__(
+        self, label: str, model: Graph, system: System, plan: Plan, limits: ModelLimits
+    ) -> None:
+        self._label, self._model, self._limits = label, model, limits
+        self._what_if, self._devices = WhatIf(system), system.device_names
+        self.given = self.unchanged = solution_of(plan, model, system, limits)
+        self._options = replace(self.given.options, strategy="search")
+        self._bound = 0.0
+        self.results: dict[Change, Solution] = {}
+        scopes = list(scopes_within(self.given.scope))
+        self.size = sum(scope.problem.unit_count for scope in scopes)
+        # By device, then the name of a unit's first operation: what it needs waived.
+        self._needs = {
+            name: {
+                scope.problem.members[unit][0]: lifts
+                for scope in scopes
+                for unit, lifts in needs(scope, device).items()
+            }
+            for device, name in enumerate(self._devices)
+        }
+        self._times = {
+            names[0]: min(min(row), self.given.priced.latency_us)
+            for scope in scopes
+            for names, row in zip(scope.problem.members, scope.problem.time, strict=True)
+        }
+        # Called as the searches work, so that a caller can cancel.
+        self.heartbeat: Progress | None = None
+
+    @property
+    def is_proven(self) -> bool:
+        return self.unchanged.cost <= self._bound * (1 + 1e-9)
+
+    def improve_unchanged(self, starts: Iterable[Solution], effort: float) -> None:
+        if not self.is_proven:
+            found = self._solve(self.given.scope, {}, starts, effort)
+            self._bound = max(self._bound, found.lower_bound)
+            self.unchanged = min(self.unchanged, found, key=lambda each: each.cost)
+
+    def concerns(self, change: Change) -> bool:
+        waiting = self._needs[change.device].values() if change.device else ()
+        return not change.lifts or any(lifts <= change.lifts for lifts in waiting)
+
+    def attempt(self, change: Change, effort: float) -> None:
+        """Plan with the change, from the best plans known for it and for its parts."""
+        if not self.concerns(change):
+            return
+        related = [
+            result
+            for other, result in self.results.items()
+            if change.lifts and other.device == change.device and other.lifts & change.lifts
+        ]
+        starts = sorted(related, key=lambda each: each.cost)[:2]
+        earlier = self.results.get(change)
+        starts += [earlier] if earlier else []
+        try:
+            scope = earlier.scope if earlier else self._scope(change)
+            found = self._solve(scope, change.options, [self.unchanged, *starts], effort)
+        except UserError:  # such as assumed shapes that the model cannot really take
+            return
+        self.results[change] = min(found, earlier or found, key=lambda each: each.cost)
+
+    def lifts_used(self, change: Change) -> dict[Lift, float]:
+        """Those that the plan with the change relies on, each with the share of work that does."""
+        used: dict[Lift, float] = defaultdict(float)
+        if change.device is None or not self.gain(change).gain:
+            return used
+        waiting, total = self._needs[change.device], self.unchanged.priced.latency_us or 1.0
+        for step in self.results[change].seed_steps():
+            for name in step.operations if step.device == change.device else ():
+                for lift in waiting.get(name, ()):
+                    used[lift] += self._times[name] / total
+        return used
+
+    def footing(self) -> Footing:
+        return Footing(
+            model=self._label,
+            objective=self._options.objective,
+            strategy=self.given.options.strategy,
+            plan_cost=self.given.cost,
+            cost=self.unchanged.cost,
+            lower_bound=min(self._bound, self.unchanged.cost),
+        )
+
+    def gain(self, change: Change) -> Gain:
+        before = self.unchanged.cost
+        result = self.results.get(change, self.unchanged)
+        if result.cost >= before * (1 - 1e-9):
+            result = self.unchanged
+        return Gain(
+            model=self._label,
+            cost=result.cost,
+            gain=1 - result.cost / before if before else 0.0,
+            proven_gain=max(0.0, 1 - result.cost / min(self._bound, before))
+            if self._bound
+            else 0.0,
+            steps=sum(result.usage.steps),
+        )
+
+    def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The inputs that are not static, at the shapes that the estimates assume for them."""
+        graph = self.given.scope.graph
+        return {
+            operand.name: operand.estimated_shape
+            for operand in map(graph.operands.__getitem__, graph.inputs)
+            if operand.kind == "tensor" and operand.static_shape is None
+        }
+
+    def _scope(self, change: Change) -> Scope:
+        graph = self.given.scope.graph
+        if change.kind == "shapes" and (fixed := self.fixed_shapes()):
+            shapes = {name: graph.operands[name].shape for name in graph.inputs} | fixed
+            hints = {name: shape for name, shape in graph.hints.items() if name not in fixed}
+            graph = specialise(self._model, shapes, hints, self._limits)
+        return survey(graph, self._what_if.system(change), replace(self._options, **change.options))
+
+    def _solve(
+        self, scope: Scope, changed: Mapping[str, object], starts: Iterable[Solution], effort: float
+    ) -> Solution:
+        fields = {**changed, "effort": min(effort, MAX_EFFORT), "progress": self.heartbeat}
+        seeds = [list(start.seed_steps()) for start in starts]
+        return solve(scope, replace(self._options, **fields), seeds)  # type: ignore[arg-type]

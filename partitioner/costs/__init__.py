@@ -1,0 +1,1 @@
+"""What each operation costs on each device."""

@@ -1,0 +1,1 @@
+"""Writes a plan in a form that runs without planning."""

@@ -1,0 +1,1 @@
+"""The JSON description of a model. Its operators are ONNX's."""

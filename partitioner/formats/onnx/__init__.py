@@ -1,0 +1,1 @@
+"""ONNX: the only code that touches protobuf."""

@@ -1,0 +1,179 @@
+"""Graphs as ONNX files that keep their weights in one file beside them, and back."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Literal
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from partitioner.errors import InvalidModel, NotRunnable
+from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx.initializers import TensorReader
+from partitioner.formats.onnx.passes.doubtful_shapes import is_safer_without_shapes
+from partitioner.formats.onnx.reader import read_onnx
+from partitioner.formats.onnx.type_protos import operand_from_type, parse_type, type_of
+from partitioner.formats.onnx.writer import model_proto
+from partitioner.formats.weights import WeightFile, stored_content
+from partitioner.graph import Graph, Operand, Shape, Weights
+
+# How much a file declares of its tensors' shapes.
+Detail = Literal["sizes", "ranks", "none"]
+
+# Shape inference reads only the constants that are in the model's own file.
+_EXTERNAL_FROM_BYTES = 1024
+_PAGE_BYTES, _LINE_BYTES = 4096, 64
+
+
+class WeightStore:
+    """Appends constants to one file, each content once, aligned so that it can be mapped."""
+
+    def __init__(self, file: IO[bytes], location: str) -> None:
+        self._file, self._location = file, location
+        self._spans: dict[str, tuple[int, int]] = {}
+        self.size = 0
+
+    def take(self, model: onnx.ModelProto, external: Mapping[str, Weights]) -> None:
+        """Point the model's larger initializers at this file. Only one is in memory at a time."""
+        for tensor in model.graph.initializer:
+            if tensor.name in external:
+                weights = external[tensor.name]
+                span = self._spans.get(weights.digest) or self._append(
+                    weights.digest, stored_content(weights)
+                )
+            elif len(content := tensor.raw_data) >= _EXTERNAL_FROM_BYTES:
+                digest = hashlib.sha256(content).hexdigest()
+                span = self._spans.get(digest) or self._append(digest, memoryview(content))
+            else:
+                continue
+            tensor.ClearField("raw_data")
+            tensor.ClearField("external_data")
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            entries = {"location": self._location, "offset": span[0], "length": span[1]}
+            for key, value in entries.items():
+                tensor.external_data.add(key=key, value=str(value))
+
+    def _append(self, digest: str, content: memoryview) -> tuple[int, int]:
+        padding = -self.size % (_PAGE_BYTES if len(content) >= 16 * _PAGE_BYTES else _LINE_BYTES)
+        self._file.write(bytes(padding))
+        self._file.write(content)
+        self._file.flush()
+        self._spans[digest] = (self.size + padding, len(content))
+        self.size += padding + len(content)
+        return self._spans[digest]
+
+
+def write_model(graph: Graph, path: Path, store: WeightStore) -> None:
+    """`store` must write to a file in the same folder."""
+    has_bodies = any(op.bodies for op in graph.operations)
+    vendor = any(op.vendor for op in graph.operations)
+    # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
+    details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies else ["sizes"]
+    # They also build on the sizes that their inference gets wrong.
+    if is_safer_without_shapes(graph):
+        details = details[1:] or ["ranks"]
+    for detail in details if len(details) > 1 and not vendor else ():
+        path.write_bytes(_serialised(graph, store, detail))
+        if _opens(path):
+            return
+    path.write_bytes(_serialised(graph, store, details[0]))
+
+
+def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
+    def declared(shape: Shape | None) -> Shape | None:
+        if shape is None or detail == "sizes":
+            return shape
+        return (None,) * len(shape) if detail == "ranks" else None
+
+    operands = {
+        name: operand if operand.constant else replace(operand, shape=declared(operand.shape))
+        for name, operand in graph.operands.items()
+    }
+    graph = replace(graph, operands=operands)
+    model, external = model_proto(graph)
+    declare_types(model.graph, graph)
+    graph.native.metadata.restore(model)
+    store.take(model, external)
+    return model.SerializeToString(deterministic=True)
+
+
+def declare_types(proto: onnx.GraphProto, graph: Graph, *, with_shapes: bool = True) -> None:
+    """Record what is known of the inner tensors, so that a reader need infer nothing."""
+    outputs = {value.name for value in proto.output}
+    listed = {value.name: value for value in proto.value_info}
+    for node, op in zip(proto.node, graph.operations, strict=False):
+        for name, written in zip(op.outputs, node.output, strict=True):
+            if name and written not in outputs and graph.operands[name].dtype is not None:
+                operand = graph.operands[name]
+                value = listed.get(written) or proto.value_info.add(name=written)
+                value.type.CopyFrom(
+                    type_of(operand if with_shapes else replace(operand, shape=None))
+                )
+        for attribute in node.attribute:
+            if attribute.name in op.bodies:
+                declare_types(attribute.g, op.bodies[attribute.name], with_shapes=False)
+
+
+def _opens(path: Path) -> bool:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception:  # the runtime's errors have no common base
+        return False
+    return True
+
+
+class ModelReader(TensorReader):
+    """Reads models whose external data may lie in the given open files, and nowhere else."""
+
+    def __init__(self, files: Mapping[str, WeightFile], limits: ModelLimits) -> None:
+        super().__init__(None, limits)
+        self._allowed = files
+
+    def read(self, content: bytes, name: str) -> Graph:
+        try:
+            model = onnx.ModelProto.FromString(content)
+        except DecodeError as cause:
+            raise InvalidModel(f"it is not an ONNX model ({cause})") from cause
+        return read_onnx(model, name, self, self._limits)
+
+    def _open(self, name: str, location: str) -> WeightFile:
+        if location not in self._allowed:
+            raise InvalidModel(f"constant {name!r} keeps its data in {location!r}, a foreign file")
+        return self._allowed[location]
+
+
+def container_type(operand: Operand) -> str | None:
+    """ONNX's notation for what is not a tensor, such as `seq(tensor(float))`."""
+    return None if operand.kind == "tensor" else _spelt(type_of(operand))
+
+
+def container_operand(name: str, spelling: str) -> Operand:
+    try:
+        return operand_from_type(name, parse_type(spelling))
+    except (ValueError, RecursionError) as cause:
+        raise InvalidModel(f"{name!r} has the unknown type {spelling!r:.80}") from cause
+
+
+def _spelt(proto: onnx.TypeProto) -> str:
+    def element(code: int) -> str:
+        return helper.tensor_dtype_to_string(code).rpartition(".")[2].lower()
+
+    match proto.WhichOneof("value"):
+        case "sequence_type":
+            return f"seq({_spelt(proto.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({_spelt(proto.optional_type.elem_type)})"
+        case "map_type":
+            return f"map({element(proto.map_type.key_type)},{_spelt(proto.map_type.value_type)})"
+        case "tensor_type":
+            return f"tensor({element(proto.tensor_type.elem_type)})"
+    raise NotRunnable("a sequence, map or optional of unknown type cannot be written to a file")

@@ -1,0 +1,284 @@
+"""The immutable graph that every stage shares. It knows no file format."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from partitioner.errors import InvalidModel, suggest
+from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes
+
+Dim = int | str | None
+Shape = tuple[Dim, ...]
+Kind = Literal["tensor", "sequence", "optional", "optional_sequence", "map"]
+
+
+class Weights(Protocol):
+    """A constant's values, which may stay in a file until they are asked for."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def array(self) -> Array: ...
+
+    def __hash__(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    name: str
+    dtype: str | None = None
+    # What is certain. None when even the rank is unknown.
+    shape: Shape | None = None
+    constant: bool = False
+    # None for a constant of which only the size is given.
+    data: Weights | None = None
+    kind: Kind = "tensor"
+    # What estimates use where `shape` is not static. Nothing may rely on it for a result.
+    assumed_shape: tuple[int, ...] | None = None
+    # The assumed shape follows from the user's hints alone, and so earns a place in the pool.
+    hinted: bool = False
+    # Its kernel gives another shape than the format's own inference would.
+    defies_inference: bool = False
+    # The format's own record of a type that the fields above cannot express.
+    native: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        if self.shape is None or self.kind != "tensor":
+            return None
+        for dim in self.shape:
+            if not isinstance(dim, int):
+                return None
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def estimated_shape(self) -> tuple[int, ...]:
+        static = self.static_shape
+        return static if static is not None else self.assumed_shape or ()
+
+    @property
+    def estimated_bytes(self) -> int:
+        """Exact when the shape is static."""
+        return -(-math.prod(self.estimated_shape) * BITS[self.dtype or "float32"] // 8)
+
+    @property
+    def poolable(self) -> bool:
+        return fills_whole_bytes(self.dtype) and (self.hinted or self.static_shape is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """DequantizeLinear → operation → QuantizeLinear, named after the operation."""
+
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    name: str
+    # An ONNX type, or `domain:Type`.
+    type: str
+    # "" stands for an omitted input or output.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # Numbers, text and lists of them.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    bodies: Mapping[str, Graph] = field(default_factory=dict)
+    # Operands of the enclosing graph that the bodies read. All their constants are among them.
+    captures: tuple[str, ...] = ()
+    pin: str | None = None
+    cost_us: float | Mapping[str, float] | None = None
+    # No standard runtime knows the type: only a device that names it may take it.
+    vendor: bool = False
+    group: Group | None = None
+    # The format's own record of the operation, for writing it back exactly.
+    native: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every operand read, once each, captures included."""
+        return tuple(dict.fromkeys(filter(None, self.inputs + self.captures)))
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.outputs))
+
+    @property
+    def leading_operand(self) -> str:
+        """The operand whose dtype decides the performance class."""
+        return next(filter(None, self.inputs[self.type == "Where" :] + self.outputs))
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    operands: Mapping[str, Operand] = field(repr=False)
+    # In a runnable order.
+    operations: tuple[Operation, ...] = field(repr=False)
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # Operator set versions by domain; "" is ONNX's own.
+    opsets: Mapping[str, int] = field(default_factory=dict)
+    sha256: str = ""
+    # The model's own keys and values, such as a recogniser's characters.
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The constants that the file lists as inputs too, each as it is declared there.
+    overridable: Mapping[str, Operand] = field(default_factory=dict, repr=False)
+    # For those that were made inputs: the value to take when the caller gives none.
+    defaults: Mapping[str, Weights] = field(default_factory=dict, repr=False)
+    # Of a body: the last of its inputs, which come from the enclosing graph by name.
+    captured: tuple[str, ...] = ()
+    # Of a sub-model: the constants that the rest of the model reads too.
+    shared_constants: frozenset[str] = field(default=frozenset(), repr=False)
+    # Every operation has a cost and every operand is declared: plan it exactly as written.
+    priced: bool = False
+    # What specialising did: operations computed ahead, dropped as unused, and copied.
+    folded: tuple[str, ...] = field(default=(), repr=False)
+    dropped: tuple[str, ...] = field(default=(), repr=False)
+    copies: tuple[str, ...] = field(default=(), repr=False)
+    assumptions: tuple[str, ...] = field(default=(), repr=False)
+    hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
+    # What else the format needs to write a part of this graph back.
+    native: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.inputs[: len(self.inputs) - len(self.captured)]
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Operation]:
+        return {op.name: op for op in self.operations}
+
+    @cached_property
+    def producers(self) -> Mapping[str, Operation]:
+        return {name: op for op in self.operations for name in op.outputs if name}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, Sequence[Operation]]:
+        """Operands that nothing reads are absent."""
+        readers: dict[str, list[Operation]] = {}
+        for op in self.operations:
+            for name in op.reads:
+                readers.setdefault(name, []).append(op)
+        return readers
+
+    def part(
+        self, operations: Iterable[str], inputs: Sequence[str], outputs: Sequence[str]
+    ) -> Graph:
+        """The sub-model of these operations, with the constants that they read."""
+        chosen = tuple(self.by_name[name] for name in operations)
+        used = [*inputs, *(name for op in chosen for name in op.reads + op.writes), *outputs]
+        read_here = Counter(name for op in chosen for name in op.reads)
+        return replace(
+            self,
+            captured=(),
+            defaults={},
+            shared_constants=frozenset(
+                name
+                for name, count in read_here.items()
+                if self.operands[name].constant and count < len(self.consumers[name])
+            ),
+            operands={name: self.operands[name] for name in used},
+            operations=chosen,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+        )
+
+    def segment(self, operations: Sequence[str]) -> Graph:
+        """Like `part`, taking and giving whatever crosses the boundary of these operations."""
+        inside = set(operations)
+        chosen = [self.by_name[name] for name in operations]
+        written = dict.fromkeys(name for op in chosen for name in op.writes)
+        read = dict.fromkeys(name for op in chosen for name in op.reads if name not in written)
+        inputs = [name for name in read if not self.operands[name].constant]
+        outputs = [
+            name
+            for name in written
+            if name in self.outputs
+            or any(op.name not in inside for op in self.consumers.get(name, ()))
+        ]
+        return self.part(operations, inputs, outputs)
+
+
+def in_runnable_order(
+    operations: Sequence[Operation], given: Collection[str], outputs: Iterable[str]
+) -> tuple[Operation, ...]:
+    """Check the wiring and sort, keeping the written order wherever it is runnable.
+
+    `given` holds the operands that exist before any operation runs.
+    """
+    writer = _writers(operations, given)
+    for name in outputs:
+        if name not in writer and name not in given:
+            raise InvalidModel(f"nothing writes the model's output {name!r}{suggest(name, writer)}")
+    waiting = [0] * len(operations)
+    followers: list[list[int]] = [[] for _ in operations]
+    for index, op in enumerate(operations):
+        for name in op.reads:
+            if name in writer:
+                waiting[index] += 1
+                followers[writer[name]].append(index)
+            elif name not in given:
+                raise InvalidModel(
+                    f"operation {op.name!r} reads {name!r}, which is not an input, a constant or "
+                    f"an operation's output{suggest(name, [*given, *writer])}"
+                )
+    ready = [index for index, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(operations[index])
+        for follower in followers[index]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, follower)
+    if len(order) < len(operations):
+        raise InvalidModel(f"the operations form a cycle: {_cycle(operations, writer, waiting)}")
+    return tuple(order)
+
+
+def _writers(operations: Sequence[Operation], given: Collection[str]) -> dict[str, int]:
+    writer: dict[str, int] = {}
+    for index, op in enumerate(operations):
+        if not op.writes:
+            raise InvalidModel(f"operation {op.name!r} has no output")
+        for name in op.writes:
+            if name in writer:
+                first = operations[writer[name]].name
+                raise InvalidModel(
+                    f"operand {name!r} is written twice, by {first!r} and by {op.name!r}"
+                )
+            if name in given:
+                raise InvalidModel(
+                    f"operand {name!r} is written twice: it is an input or a constant, and an "
+                    f"output of {op.name!r}"
+                )
+            writer[name] = index
+    return writer
+
+
+def _cycle(operations: Sequence[Operation], writer: Mapping[str, int], waiting: list[int]) -> str:
+    # Every stuck operation waits for another stuck one, so walking back must come round.
+    index = next(index for index, count in enumerate(waiting) if count)
+    visited: dict[int, int] = {}
+    while index not in visited:
+        visited[index] = len(visited)
+        sources = (writer[name] for name in operations[index].reads if name in writer)
+        index = next(source for source in sources if waiting[source])
+    names = [operations[i].name for i in [index, *reversed(list(visited)[visited[index] :])]]
+    if len(names) > 24:
+        names[12:-12] = [f"({len(names) - 24} more)"]
+    return " → ".join(names)
+
+
+def format_shape(shape: Sequence[Dim] | None) -> str:
+    if shape is None:
+        return "[unknown rank]"
+    return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"

@@ -1,0 +1,1 @@
+"""Benchmarks, the numeric check, tensor ranges and traces of a compiled model."""

@@ -1,0 +1,182 @@
+"""Times a compiled model: whole and step by step, from one thread or several."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from partitioner.errors import InvalidInput
+from partitioner.plan import Plan
+from partitioner.runtime.arguments import Request
+from partitioner.runtime.compiled import CompiledModel, Inputs
+from partitioner.runtime.report import Fallback, RunReport, StepReport
+from partitioner.runtime.scheduling.stacking import batch_axes
+
+FORMAT_VERSION = 1
+MAX_STREAMS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Of measured times."""
+
+    runs: int
+    best_us: float
+    mean_us: float
+    p50_us: float
+    # The least time that 99% of the runs kept to: the worst, when there are fewer than 100.
+    p99_us: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> Timing:
+        p99 = float(np.percentile(samples, 99, method="inverted_cdf"))
+        middle = statistics.median(samples)
+        return cls(len(samples), min(samples), statistics.fmean(samples), middle, p99)
+
+
+@dataclass(frozen=True, slots=True)
+class StepTiming:
+    """A step that fell back in some runs has two of these."""
+
+    index: int
+    # Where it ran.
+    device: str
+    planned_device: str
+    # If so, `measured` is this machine's processor standing in, not the device.
+    simulated: bool
+    estimated_us: float
+    measured: Timing
+
+
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    plan: Plan
+    streams: int
+    warmup_us: list[float]
+    # Of one run, from its start to its end.
+    measured: Timing
+    estimated_us: float
+    # Over all streams together.
+    runs_per_s: float
+    items_per_run: int
+    steps: list[StepTiming]
+    fallbacks: list[Fallback]
+
+    @property
+    def items_per_s(self) -> float:
+        return self.runs_per_s * self.items_per_run
+
+    @property
+    def simulated(self) -> list[str]:
+        """The devices that the processor stood in for."""
+        return sorted({step.device for step in self.steps if step.simulated})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            **asdict(self),
+            "plan": self.plan.to_dict(),
+            "items_per_s": self.items_per_s,
+            "simulated": self.simulated,
+        }
+
+
+def benchmark(
+    compiled: CompiledModel,
+    inputs: Inputs,
+    *,
+    runs: int = 50,
+    warmup: int = 3,
+    streams: int = 1,
+    progress: Callable[[float], None] | None = None,
+) -> Benchmark:
+    """Each stream is a thread that warms up `warmup` times. Then they share `runs` timed runs."""
+    check_counts(runs, warmup, streams)
+    checked = Request(compiled.model, inputs).inputs
+    warm = _repeat(compiled, checked, warmup * streams, streams, None)
+    began = time.perf_counter()
+    timed = _repeat(compiled, checked, runs, streams, progress)
+    elapsed_s = time.perf_counter() - began
+    assert timed.last is not None
+    leading = next(iter(batch_axes(compiled.model)), None)
+    # A lone vector is one item, not a batch of numbers.
+    is_batch = leading is not None and checked[leading].ndim > 1
+    return Benchmark(
+        plan=timed.last.plan,
+        streams=streams,
+        warmup_us=warm.wall_us,
+        measured=Timing.of(timed.wall_us),
+        estimated_us=timed.last.estimated_us,
+        runs_per_s=runs / elapsed_s,
+        items_per_run=len(checked[str(leading)]) if is_batch else 1,
+        steps=[
+            StepTiming(*key, step.planned_device, step.simulated, step.estimated_us, Timing.of(us))
+            for key, (step, us) in sorted(timed.steps.items())
+        ],
+        fallbacks=list(warm.fallbacks | timed.fallbacks),
+    )
+
+
+def check_counts(runs: int, warmup: int, streams: int) -> None:
+    if runs < 1 or warmup < 0:
+        raise InvalidInput(f"runs must be 1 or more and warm-up runs 0 or more: {runs}, {warmup}")
+    if not 1 <= streams <= MAX_STREAMS:
+        raise InvalidInput(f"the number of streams must be from 1 to {MAX_STREAMS}: {streams}")
+    if runs < streams:
+        raise InvalidInput(f"{streams} streams need at least as many runs, not {runs}")
+
+
+@dataclass
+class _Samples:
+    wall_us: list[float] = field(default_factory=list)
+    # By index and device.
+    steps: dict[tuple[int, str], tuple[StepReport, list[float]]] = field(default_factory=dict)
+    fallbacks: dict[Fallback, None] = field(default_factory=dict)
+    last: RunReport | None = None
+
+    def add(self, report: RunReport) -> None:
+        self.last = report
+        self.wall_us.append(report.wall_us)
+        self.fallbacks |= dict.fromkeys(report.fallbacks)
+        for step in report.steps:
+            self.steps.setdefault((step.index, step.device), (step, []))[1].append(step.wall_us)
+
+
+def _repeat(
+    compiled: CompiledModel,
+    inputs: Inputs,
+    count: int,
+    streams: int,
+    progress: Callable[[float], None] | None,
+) -> _Samples:
+    samples, lock, stopped = _Samples(), threading.Lock(), threading.Event()
+
+    def stream(share: int) -> None:
+        for _ in itertools.takewhile(lambda _: not stopped.is_set(), range(share)):
+            report = compiled.execute(inputs).report
+            with lock:
+                samples.add(report)
+                if progress:
+                    progress(len(samples.wall_us) / count)
+
+    if streams == 1:
+        stream(count)
+        return samples
+    with ThreadPoolExecutor(streams, "hetplan-bench") as threads:
+        try:
+            shares = (len(range(first, count, streams)) for first in range(streams))
+            for ended in wait([threads.submit(stream, n) for n in shares], None, FIRST_EXCEPTION)[
+                0
+            ]:
+                ended.result()
+        finally:
+            stopped.set()
+    return samples

@@ -1,0 +1,172 @@
+"""Records each tensor's least and greatest value over many inputs, for quantisation."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from partitioner.analysis.drawings import Place, places
+from partitioner.driver import PrepareOptions, System, Value
+from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.graph import Graph, Operation
+from partitioner.graph.dtypes import dtype_of, is_float
+from partitioner.runtime.arguments import Request
+from partitioner.runtime.compiled import CompiledModel
+from partitioner.runtime.control_flow import run_control_flow
+from partitioner.runtime.program import Target
+from partitioner.runtime.run_settings import RunSettings
+
+FORMAT_VERSION = 1
+# Every tensor of a segment is in memory at once.
+_SEGMENT_BYTES = 32 << 20
+_ENTERED = ("If", "Loop")
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    dtype: str
+    # Of the finite values. None while there has been none.
+    min: float | None = None
+    max: float | None = None
+    # How many NaNs and infinities were left out.
+    not_finite: int = 0
+
+    def merged(self, other: Range) -> Range:
+        ends = [end for end in (self.min, self.max, other.min, other.max) if end is not None]
+        lowest, highest = min(ends, default=None), max(ends, default=None)
+        return Range(self.dtype, lowest, highest, self.not_finite + other.not_finite)
+
+
+class RangeRecorder:
+    """Runs the model again on the host in full precision, with every tensor exposed.
+
+    Covers the inputs and all that operations write, in the bodies of If and Loop too. Safe across
+    threads.
+    """
+
+    def __init__(self, compiled: CompiledModel, system: System | None = None) -> None:
+        """`system` stands in for the compiled model's, to keep these runs out of a trace."""
+        self._model = compiled.model
+        # With its dimensions unbound, one set of segments serves inputs of every size.
+        graph = specialise(compiled.model, limits=compiled.settings.limits)
+        placed = places(compiled.plan, compiled.graph)
+        self._probe = _Probe(graph, system or compiled.system, compiled.settings, placed)
+        self._ranges: dict[str, Range] = {}
+        self._lock = threading.Lock()
+
+    def observe(self, inputs: Mapping[str, Value]) -> None:
+        """Inputs on which the model fails leave no mark."""
+        seen: dict[str, Range] = {}
+        self._probe.run(Request(self._model, inputs).inputs, seen)
+        with self._lock:
+            for name, found in seen.items():
+                _widen(self._ranges, name, found)
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        with self._lock:
+            return dict(self._ranges)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": {"name": self._model.name, "sha256": self._model.sha256},
+            "tensors": {name: asdict(found) for name, found in self.ranges.items()},
+        }
+
+
+class _Probe:
+    """A graph cut into segments, each of which gives out all that it computes."""
+
+    def __init__(
+        self, graph: Graph, system: System, settings: RunSettings, placed: Mapping[str, Place]
+    ) -> None:
+        self._graph = graph
+        self._segments = []
+        for operations in _segments(graph):
+            written = dict.fromkeys(name for op in operations for name in op.writes)
+            read = dict.fromkeys(name for op in operations for name in op.reads)
+            inputs = [n for n in read if n not in written and not graph.operands[n].constant]
+            part = graph.part([op.name for op in operations], inputs, list(written))
+            first = operations[0]
+            on_host = not first.vendor or first.name not in placed
+            driver = system.driver(system.host if on_host else placed[first.name].device)
+            self._segments.append(Target(driver, part, PrepareOptions(), settings))
+        self._bodies = {
+            (op.name, key): _Probe(body, system, settings, placed)
+            for op in graph.operations
+            if op.type in _ENTERED
+            for key, body in op.bodies.items()
+        }
+        self._last_reader: dict[str, Target | None] = {
+            name: target for target in self._segments for name in target.sub_model.inputs
+        }
+        self._last_reader |= dict.fromkeys(graph.outputs)
+
+    def run(self, inputs: Mapping[str, Value], seen: dict[str, Range]) -> list[Value]:
+        values = dict(inputs)
+
+        def value_of(name: str) -> Value:
+            data = self._graph.operands[name].data
+            return data.array() if data else values[name]
+
+        for name in self._graph.parameters:
+            _widen(seen, name, _range(values[name]))
+        for target in self._segments:
+            for name, value in self._results(target, value_of, seen).items():
+                _widen(seen, name, _range(value))
+                if name in self._last_reader:
+                    values[name] = value
+            for name in target.sub_model.inputs:
+                if self._last_reader[name] is target:
+                    del values[name]
+        return list(map(value_of, self._graph.outputs))
+
+    def _results(
+        self, target: Target, value_of: Callable[[str], Value], seen: dict[str, Range]
+    ) -> dict[str, Value]:
+        part = target.sub_model
+        if (op := part.operations[0]).type in _ENTERED:
+            results = run_control_flow(
+                op, value_of, lambda key, inputs: self._bodies[op.name, key].run(inputs, seen)
+            )
+            return {name: results[name] for name in part.outputs}
+        arguments = list(map(value_of, part.inputs))
+        computed = target.lease().prepared.run(arguments, [None] * len(part.outputs))
+        return dict(zip(part.outputs, computed, strict=True))
+
+
+def _segments(graph: Graph) -> Iterator[list[Operation]]:
+    """An If or Loop stands alone, and so does a vendor operation, which the host cannot run."""
+    segment: list[Operation] = []
+    size = 0
+    for op in graph.operations:
+        alone = any(each.vendor or each.type in _ENTERED for each in (op, *segment[-1:]))
+        if segment and (alone or size > _SEGMENT_BYTES):
+            yield segment
+            segment, size = [], 0
+        segment.append(op)
+        size += sum(graph.operands[name].estimated_bytes for name in op.writes)
+    if segment:
+        yield segment
+
+
+def _widen(ranges: dict[str, Range], name: str, found: Range | None) -> None:
+    if found is not None:
+        ranges[name] = found.merged(ranges[name]) if name in ranges else found
+
+
+def _range(value: Value) -> Range | None:
+    """None for what is not a tensor of real numbers."""
+    dtype = dtype_of(value) if isinstance(value, np.ndarray) else ""
+    if not (is_float(dtype) or "int" in dtype):
+        return None
+    if value.dtype.isbuiltin == 2:  # numpy cannot compare the narrow types as they are
+        value = value.astype(np.float32 if is_float(dtype) else np.int8)
+    finite = value if np.isfinite(value).all() else value[np.isfinite(value)]
+    lowest, highest = (finite.min().item(), finite.max().item()) if finite.size else (None, None)
+    return Range(dtype, lowest, highest, value.size - finite.size)

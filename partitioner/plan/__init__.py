@@ -1,0 +1,180 @@
+"""The plan, as users see and store it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from partitioner.documents import DocumentSource, load_document, only_version
+from partitioner.graph import Dim
+from partitioner.plan.options import OBJECTIVES
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    # Other fields are passed over, so that a plan opens with the `id` that a service gave it.
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+class ModelRecord(Record):
+    name: str
+    sha256: str
+    shapes: dict[str, list[Dim] | None] = Field(description="Each input's shape, as planned.")
+    hints: dict[str, list[int]] = Field(
+        default={}, description="The user's guesses at unknown shapes."
+    )
+    revision: int | None = Field(
+        default=None, description="Of the rules by which shapes were inferred; 1 if absent."
+    )
+
+
+class SystemRecord(Record):
+    name: str
+    sha256: str
+    host: str = ""
+    simulated: list[str] = Field(
+        default=[], description="Devices whose speeds are stated, not real."
+    )
+
+
+class OptionsRecord(Record):
+    relaxed: bool = False
+    pins: dict[str, str] = {}
+    effort: float = 1.0
+    pool_limit: int | None = None
+    deadline_us: float | None = None
+
+
+class CostsRecord(Record):
+    sha256: str = Field(description="Of the cost file's content.")
+    measured: list[str] = Field(description="Devices whose times were measured, not estimated.")
+    timed_us: float | None = Field(
+        default=None, description="What this very plan took when it was timed whole."
+    )
+
+
+class StepEstimate(Record):
+    time_us: float = 0.0
+    launch_us: float = 0.0
+    transfer_us: float = 0.0
+    compute_us: float = 0.0
+    energy: float = 0.0
+    start_us: float = Field(default=0.0, description="When it starts if devices work side by side.")
+
+
+class PlanStep(Record):
+    index: int
+    device: str
+    operations: list[str]
+    depends_on: list[int]
+    model_inputs: list[str]
+    temps_as_inputs: list[str]
+    outputs_as_inputs: list[str]
+    model_outputs: list[str]
+    temps_as_outputs: list[str]
+    estimate: StepEstimate = StepEstimate()
+    peak_bytes: int = Field(
+        default=0, description="The most bytes of activations live at once inside it."
+    )
+    bodies: dict[str, Plan] | None = Field(
+        default=None, description="Nested plans of an If or Loop."
+    )
+
+    @property
+    def inputs(self) -> list[str]:
+        """The sub-model's inputs, by position."""
+        return self.model_inputs + self.temps_as_inputs + self.outputs_as_inputs
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.model_outputs + self.temps_as_outputs
+
+
+class Temporary(Record):
+    name: str
+    dtype: str
+    shape: list[int]
+    offset: int
+    size: int
+    first_step: int
+    last_step: int
+    hinted: bool = Field(
+        default=False, description="Its shape follows from a hint, and may be wrong."
+    )
+
+
+class Pool(Record):
+    size: int
+    alignment: int
+    lower_bound: int
+    size_without_reuse: int = 0
+    temporaries: list[Temporary]
+    outside: list[str] = Field(default=[], description="Crossing temporaries of unknown size.")
+
+
+class Estimate(Record):
+    latency_us: float
+    makespan_us: float
+    period_us: float
+    energy: float
+
+
+class Baseline(Record):
+    """What one of today's placement rules would cost."""
+
+    feasible: bool
+    reason: str | None = Field(default=None, description="Why it is infeasible.")
+    cost: float | None = Field(default=None, description="In the objective's unit.")
+    steps: int | None = None
+    estimate: Estimate | None = None
+
+
+class Plan(Record):
+    format_version: Annotated[int, only_version(FORMAT_VERSION)] = FORMAT_VERSION
+    kind: Literal["empty", "simple", "compound"]
+    objective: Literal["latency", "makespan", "throughput", "energy"]
+    strategy: Literal["search", "nnapi", "priority", "host"]
+    model: ModelRecord
+    system: SystemRecord
+    options: OptionsRecord = OptionsRecord()
+    costs: CostsRecord | None = Field(
+        default=None, description="Present if the estimates rest on measured costs."
+    )
+    steps: list[PlanStep]
+    pool: Pool
+    estimate: Estimate
+    lower_bound: float = Field(description="Proven: no valid plan costs less.")
+    gap: float = Field(
+        default=0.0, description="(cost − lower_bound) / cost: the most left to gain."
+    )
+    baselines: dict[str, Baseline] = {}
+    folded: list[str] = Field(default=[], description="Operations computed ahead of time.")
+    dropped: list[str] = Field(default=[], description="Operations that no output needs.")
+    copies: list[str] = Field(
+        default=[], description="Copies of shared DequantizeLinear operations."
+    )
+    assumptions: list[str] = []
+    warnings: list[str] | None = Field(
+        default=None, description="Likely slips in the system file, if there are any."
+    )
+    runnable: bool = True
+    not_runnable_reason: str | None = None
+
+    @property
+    def cost(self) -> float:
+        """The estimate that the objective minimises."""
+        figure: float = getattr(self.estimate, OBJECTIVES[self.objective])
+        return figure
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def to_json(self, indent: int | None = None) -> str:
+        return self.model_dump_json(indent=indent, exclude_none=True)
+
+
+def load_plan(source: DocumentSource) -> Plan:
+    """Take a plan file's path or bytes, or the parsed document."""
+    return load_document(Plan, source, "plan")

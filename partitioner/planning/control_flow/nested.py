@@ -1,0 +1,104 @@
+"""How an If or a Loop with nested plans is priced, and how the searches are shown one.
+
+Such an operation is a host step of its own that costs what its plans cost, with no launch or
+transfer. The searches see it as a unit that one more device, the controller, takes at that cost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from partitioner.driver import Ratio
+from partitioner.planning.control_flow.scope import Cost
+from partitioner.planning.pricing import Priced, PricedStep, Schedule, Step, price
+from partitioner.planning.problem import DeviceTerms, Problem
+
+_NEVER = Cost(math.inf, math.inf)
+
+
+def with_controller(problem: Problem, nested: Mapping[int, Cost]) -> Problem:
+    """Every plan with these nested costs is a schedule of this problem that costs no more."""
+    if not nested:
+        return problem
+    added = [nested.get(unit, _NEVER) for unit in range(problem.unit_count)]
+    return replace(
+        problem,
+        devices=[*problem.devices, DeviceTerms("the controller")],
+        time=[(*row, cost.time) for row, cost in zip(problem.time, added, strict=True)],
+        energy=[(*row, cost.energy) for row, cost in zip(problem.energy, added, strict=True)],
+        ratios=[(*row, Ratio()) for row in problem.ratios],
+    )
+
+
+def with_cheaper_host(problem: Problem, nested: Mapping[int, Cost]) -> Problem:
+    """For steps that overlap, where it matters that nested plans keep the host busy."""
+    host, time, energy = problem.host, list(problem.time), list(problem.energy)
+    for unit, cost in nested.items():
+        time[unit] = (*time[unit][:host], min(cost.time, time[unit][host]), *time[unit][host + 1 :])
+        energy[unit] = (*energy[unit][:host], cost.energy, *energy[unit][host + 1 :])
+    return replace(problem, time=time, energy=energy)
+
+
+def in_steps_of_their_own(schedule: Schedule, units: Collection[int], host: int) -> list[Step]:
+    """The schedule with each of these units cut out of its step, and given to the host."""
+    steps = []
+    for step in schedule:
+        run: list[int] = []
+        for unit in step.units:
+            if unit in units:
+                steps += [Step(step.device, run), Step(host, [unit])]
+                run = []
+            else:
+                run.append(unit)
+        steps.append(Step(step.device, run))
+    return [step for step in steps if step.units]
+
+
+def price_nested(problem: Problem, schedule: Schedule, nested: Mapping[int, Cost]) -> Priced:
+    """The cost model, where each unit in `nested` is a host step of its own at the given cost."""
+    priced = price(problem, schedule)
+    if not nested:
+        return priced
+    steps: list[PricedStep] = []
+    ends: list[float] = []
+    free_at, load = [0.0] * len(problem.devices), [0.0] * len(problem.devices)
+    for step in priced.steps:
+        if (cost := nested.get(step.units[0])) is not None:
+            step = replace(
+                step, launch_us=0.0, transfer_us=0.0, compute_us=cost.time, energy=cost.energy
+            )
+        start = max([free_at[step.device], *(ends[writer] for writer in step.depends_on)])
+        steps.append(replace(step, start_us=start))
+        free_at[step.device] = start + step.time_us
+        ends.append(free_at[step.device])
+        load[step.device] += step.time_us
+    return Priced(steps, sum(load), max(free_at), max(load), sum(step.energy for step in steps))
+
+
+class Usage:
+    """What steps take of each device's `max_steps` and `memory_bytes`, across nested plans."""
+
+    def __init__(self, devices: int) -> None:
+        self.steps = [0] * devices
+        # By device: the size of each constant that it holds, by name.
+        self.constants: list[dict[str, int]] = [{} for _ in range(devices)]
+
+    def add(self, other: Usage) -> None:
+        for device, count in enumerate(other.steps):
+            self.steps[device] += count
+            self.constants[device] |= other.constants[device]
+
+    def held_bytes(self, device: int) -> int:
+        return sum(self.constants[device].values())
+
+    def room_left(self, devices: Sequence[DeviceTerms]) -> list[DeviceTerms]:
+        return [
+            replace(
+                terms,
+                max_steps=terms.max_steps and terms.max_steps - self.steps[device],
+                memory_bytes=terms.memory_bytes and terms.memory_bytes - self.held_bytes(device),
+            )
+            for device, terms in enumerate(devices)
+        ]

@@ -1,5 +1,0 @@
-"""The objectives under which devices work at the same time: `makespan` and `throughput`."""
-
-from partitioner.planning.parallel.driver import parallel_bound, search_parallel
-
-__all__ = ["parallel_bound", "search_parallel"]

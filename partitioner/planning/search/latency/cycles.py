@@ -1,0 +1,62 @@
+"""Finds where a relaxed plan has steps that wait for each other."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Mapping
+
+import networkx as nx
+
+from partitioner.planning.search.latency.work import Work
+
+Edge = tuple[int, int]
+TOLERANCE = 1e-3
+# Among equal cycles, those with few edges give the stronger rows.
+_PER_EDGE = 1e-6
+
+
+def broken_cycles(cut: Mapping[Edge, float], work: Work) -> Iterator[tuple[Edge, list[Edge]]]:
+    """Each is an edge, and the edges that a walk from its head to its tail follows backwards.
+
+    If an edge is cut, its head runs in a later step than its tail. Following an edge forwards never
+    leads to an earlier step, so one of those followed backwards must be cut as well. The cycles
+    given are those for which `cut`, the share of each edge that is cut, says otherwise.
+    """
+    arcs = [(a, b, 0.0) for a, b in cut]
+    arcs += [
+        (b, a, max(share, 0) + _PER_EDGE) for (a, b), share in cut.items() if share < 1 - TOLERANCE
+    ]
+    components = nx.strongly_connected_components(nx.DiGraph([arc[:2] for arc in arcs]))
+    component = {unit: index for index, units in enumerate(components) for unit in units}
+    onward: dict[int, list[tuple[int, float]]] = {unit: [] for unit in component}
+    for a, b, length in arcs:
+        if component[a] == component[b]:
+            onward[a].append((b, length))
+    work.spend(5 * len(arcs))
+    for (tail, head), share in cut.items():
+        if share > TOLERANCE and component[tail] == component[head] and work.left > 0:
+            backwards = _walk(onward, head, tail, share - TOLERANCE, work)
+            if backwards:
+                yield (tail, head), backwards
+
+
+def _walk(
+    onward: Mapping[int, list[tuple[int, float]]], start: int, goal: int, within: float, work: Work
+) -> list[Edge]:
+    came_from: dict[int, int] = {}
+    frontier = [(0.0, start, start)]
+    while frontier and goal not in came_from:
+        distance, unit, previous = heapq.heappop(frontier)
+        if unit not in came_from:
+            came_from[unit] = previous
+            for other, length in onward[unit]:
+                if other not in came_from and distance + length < within:
+                    heapq.heappush(frontier, (distance + length, other, unit))
+    work.spend(1.5 * len(came_from))
+    backwards = []
+    unit = goal if goal in came_from else start
+    while unit != start:
+        if unit < came_from[unit]:
+            backwards.append((unit, came_from[unit]))
+        unit = came_from[unit]
+    return backwards

@@ -1,0 +1,159 @@
+"""Runnable orders of the units, for the searches that cut an order into steps."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+
+from partitioner.planning.pricing import Schedule
+from partitioner.planning.problem import Problem
+
+
+def placement_of(problem: Problem, schedule: Schedule) -> list[int]:
+    placement = [0] * problem.unit_count
+    for device, units in schedule:
+        for unit in units:
+            placement[unit] = device
+    return placement
+
+
+def order_of(schedule: Schedule) -> list[int]:
+    return [unit for step in schedule for unit in step.units]
+
+
+def connected_groups(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
+    """By unit: one unit that stands for all that the edges connect it to."""
+    leader = list(range(count))
+
+    def find(unit: int) -> int:
+        while leader[unit] != unit:
+            leader[unit] = leader[leader[unit]]
+            unit = leader[unit]
+        return unit
+
+    for one, other in edges:
+        leader[find(other)] = find(one)
+    return [find(unit) for unit in range(count)]
+
+
+def pieces_of_steps(problem: Problem, schedule: Schedule) -> list[int]:
+    """The connected groups within the steps, which can change steps at little or no cost."""
+    step_of = {unit: index for index, step in enumerate(schedule) for unit in step.units}
+    within = (
+        (before, unit)
+        for unit, predecessors in enumerate(problem.predecessors)
+        for before in predecessors
+        if step_of[before] == step_of[unit]
+    )
+    return connected_groups(problem.unit_count, within)
+
+
+def gathered(
+    problem: Problem,
+    placement: Sequence[int],
+    guide: Sequence[int],
+    backwards: bool,
+    group: Sequence[int] | None = None,
+) -> list[int]:
+    """Follows the guide, but a device runs all that it can before it hands over.
+
+    Forwards, units join the earliest step that can take them, and backwards the latest. A group
+    waits until all of it can run, unless that would be for ever.
+    """
+    before, after = _directed(problem, backwards)
+    count = len(guide)
+    guide = guide[::-1] if backwards else guide
+    group = group or range(count)
+    waiting = [len(units) for units in before]
+    # By group: its first place in the guide, the edges into it yet to be followed, and its units
+    # that wait for those alone.
+    first, awaited = [-1] * count, [0] * count
+    held_back: dict[int, list[int]] = {}
+    rank = [0] * count
+    for position, unit in enumerate(guide):
+        own = group[unit]
+        if first[own] < 0:
+            first[own] = position
+        rank[unit] = first[own] * count + position
+        for other in before[unit]:
+            awaited[own] += group[other] != own
+    ready: list[list[int]] = [[] for _ in problem.devices]
+
+    def offer(unit: int) -> None:
+        if awaited[group[unit]] > 0:
+            held_back.setdefault(group[unit], []).append(unit)
+        else:
+            heapq.heappush(ready[placement[unit]], rank[unit])
+
+    def release(own: int) -> None:
+        awaited[own] = 0
+        for unit in held_back.pop(own, ()):
+            offer(unit)
+
+    for unit in guide:
+        if not waiting[unit]:
+            offer(unit)
+    order: list[int] = []
+    while len(order) < count:
+        queue = min(filter(None, ready), key=itemgetter(0), default=None)
+        if queue is None:
+            release(next(iter(held_back)))
+        while queue:
+            unit = guide[heapq.heappop(queue) % count]
+            order.append(unit)
+            for other in after[unit]:
+                if group[other] != group[unit]:
+                    awaited[group[other]] -= 1
+                    if not awaited[group[other]]:
+                        release(group[other])
+                waiting[other] -= 1
+                if not waiting[other]:
+                    offer(other)
+    return order[::-1] if backwards else order
+
+
+def by_depth(problem: Problem, backwards: bool) -> list[int]:
+    """Parallel branches advance together, so that their like units can share a step."""
+    before, _ = _directed(problem, backwards)
+    units = range(problem.unit_count)
+    depth = [0] * len(units)
+    for unit in reversed(units) if backwards else units:
+        depth[unit] = 1 + max((depth[other] for other in before[unit]), default=0)
+    return sorted(units, key=depth.__getitem__, reverse=backwards)
+
+
+def shuffled(
+    problem: Problem, groups: Sequence[Sequence[int]], rng: random.Random, backwards: bool
+) -> list[int]:
+    """The groups in turn, each one branch after another, with the branches drawn at random."""
+    before, after = _directed(problem, backwards)
+    waiting = [len(units) for units in before]
+    group_of = [-1] * len(waiting)
+    order = []
+    for index, units in enumerate(groups[::-1] if backwards else groups):
+        for unit in units:
+            group_of[unit] = index
+        stack = [unit for unit in units if not waiting[unit]]
+        rng.shuffle(stack)
+        while stack:
+            unit = stack.pop()
+            order.append(unit)
+            freed = []
+            for other in after[unit]:
+                waiting[other] -= 1
+                if not waiting[other] and group_of[other] == index:
+                    freed.append(other)
+            if len(freed) > 1:
+                rng.shuffle(freed)
+            stack += freed
+    return order[::-1] if backwards else order
+
+
+def _directed(
+    problem: Problem, backwards: bool
+) -> tuple[Sequence[Sequence[int]], Sequence[Sequence[int]]]:
+    if backwards:
+        return problem.successors, problem.predecessors
+    return problem.predecessors, problem.successors

@@ -1,0 +1,197 @@
+"""A bound for graphs too wide to sweep: units may be shared out among devices."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.search.latency.cycles import Edge, broken_cycles
+from partitioner.planning.search.latency.linear_program import LinearProgram
+from partitioner.planning.search.latency.tariff import Tariff
+from partitioner.planning.search.latency.work import Work
+
+_LONGEST_ROW = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Relaxed:
+    bound: float
+    # The device with the largest share of each unit, and the pairs that are mostly in one step.
+    placement: list[int]
+    joined: list[Edge]
+
+
+def relaxed_plans(
+    problem: Problem, tariff: Tariff, work: Work, start: int | None = None, end: int | None = None
+) -> Iterator[Relaxed]:
+    """Ever better bounds. Launches are counted only after `start` and up to `end`, if given."""
+    model = _Relaxation(problem, tariff, start, end)
+    work.spend(8 * len(model.program.costs))
+    while work.left > 0:
+        bound, values, finished = model.program.solve(work)
+        if not values:
+            return
+        cut = model.shares_cut(values)
+        placement = [max((values[c], device) for device, c in on.items())[1] for on in model.on]
+        joined = [(a, b) for a, b in cut if cut[a, b] < 0.4 and placement[a] == placement[b]]
+        yield Relaxed(bound, placement, joined)
+        if not finished or not model.forbid_cycles(cut, work):
+            return
+
+
+class _Relaxation:
+    """Every schedule is a solution, at no more than its cost."""
+
+    def __init__(
+        self, problem: Problem, tariff: Tariff, start: int | None, end: int | None
+    ) -> None:
+        self._problem = problem
+        self.program = program = LinearProgram()
+        # By unit, then device: the column that says that it runs there.
+        self.on = [
+            {device: program.column(cost) for device, cost in enumerate(row) if cost < math.inf}
+            for row in tariff.compute
+        ]
+        for columns in self.on:
+            program.one_of(columns.values())
+        self._ancestors: list[int] = []
+        for predecessors in problem.predecessors:
+            mask = 0
+            for unit in predecessors:
+                mask |= self._ancestors[unit] | 1 << unit
+            self._ancestors.append(mask)
+        # By unit and one that must run after it, then device: the two are in one step there.
+        self._joined: dict[Edge, dict[int, int]] = {}
+        for unit, predecessors in enumerate(problem.predecessors):
+            for before in predecessors:
+                self._join(before, unit)
+        for tensor, size in enumerate(problem.tensor_bytes):
+            for device, rate in enumerate(tariff.per_byte):
+                if size and rate:
+                    self._charge_writing(tensor, device, size * rate)
+                    self._charge_reading(tensor, device, size * rate)
+        paths = self._paths_between(start, end)
+        for device, launch in enumerate(tariff.launch):
+            if launch and any(device in on for on in self.on):
+                self._charge_launches(device, launch, paths)
+
+    def _join(self, before: int, after: int) -> dict[int, int]:
+        if (before, after) not in self._joined:
+            shared = [device for device in self.on[before] if device in self.on[after]]
+            self._joined[before, after] = {device: self.program.column() for device in shared}
+            for device, column in self._joined[before, after].items():
+                self.program.at_most({column: 1, self.on[before][device]: -1})
+                self.program.at_most({column: 1, self.on[after][device]: -1})
+        return self._joined[before, after]
+
+    def _apart(self, unit: int, other: int, device: int) -> dict[int, float]:
+        """1 if the unit runs on the device, in a step without the other."""
+        terms = {self.on[unit][device]: 1.0} if device in self.on[unit] else {}
+        if terms and other != MODEL_INPUT:
+            joined = self._join(min(unit, other), max(unit, other))
+            if device in joined:
+                terms[joined[device]] = -1.0
+        return terms
+
+    def _charge_largest(self, choices: Sequence[dict[int, float]], price: float) -> None:
+        choices = [terms for terms in choices if terms]
+        if len(choices) == 1:
+            for column, coefficient in choices[0].items():
+                self.program.costs[column] += price * coefficient
+        elif choices:
+            largest = self.program.column(price, max(map(len, choices)))
+            for terms in choices:
+                self.program.at_most({**terms, largest: -1})
+
+    def _charge_writing(self, tensor: int, device: int, price: float) -> None:
+        writer, readers = self._problem.producer[tensor], self._problem.consumers[tensor]
+        if writer != MODEL_INPUT:
+            outside = [MODEL_INPUT] if self._problem.is_output[tensor] else readers
+            self._charge_largest([self._apart(writer, unit, device) for unit in outside], price)
+
+    def _charge_reading(self, tensor: int, device: int, price: float) -> None:
+        """Along readers that must run one after another, each new step fetches the tensor."""
+        runs: list[list[int]] = []
+        for reader in self._problem.consumers[tensor]:
+            if device in self.on[reader]:
+                run = next((r for r in runs[-8:] if self._ancestors[reader] >> r[-1] & 1), None)
+                if run is None:
+                    runs.append([self._problem.producer[tensor], reader])
+                else:
+                    run.append(reader)
+        fetches = [
+            {k: v for a, b in pairwise(run) for k, v in self._apart(b, a, device).items()}
+            for run in runs
+        ]
+        self._charge_largest(fetches, price)
+
+    def _paths_between(self, start: int | None, end: int | None) -> dict[int, list[int]]:
+        """By unit on such a path: where it can come from, without the edges that skip a unit."""
+        sources: dict[int, list[int]] = {}
+        for unit, predecessors in enumerate(self._problem.predecessors):
+            if end is not None and unit != end and not self._ancestors[end] >> unit & 1:
+                continue
+            skipped = 0
+            for before in predecessors:
+                skipped |= self._ancestors[before]
+            direct = [b for b in predecessors if b in sources and not skipped >> b & 1]
+            if direct or unit == start:
+                sources[unit] = direct
+            elif start is None:
+                sources[unit] = [MODEL_INPUT]
+        return sources
+
+    def _charge_launches(self, device: int, launch: float, paths: dict[int, list[int]]) -> None:
+        """A device runs at least as many steps as any one path through the graph enters."""
+        most = self._problem.unit_count
+        total = self.program.column(launch, most)
+        forks = Counter(before for sources in paths.values() for before in sources)
+        # By unit: terms that add up to the most steps entered on a path that ends there.
+        entered: dict[int, dict[int, float]] = {MODEL_INPUT: {}}
+        for unit, sources in paths.items():
+            ways = [entered[b] | self._apart(unit, b, device) for b in sources] or [{}]
+            if forks[unit] == 1 and len(ways) == 1 and len(ways[0]) < _LONGEST_ROW:
+                entered[unit] = ways[0]
+                continue
+            column = self.program.column(0, most) if forks[unit] else total
+            for terms in ways:
+                self.program.at_most({**terms, column: -1})
+            entered[unit] = {column: 1}
+
+    def shares_cut(self, values: Sequence[float]) -> dict[Edge, float]:
+        return {
+            edge: 1 - sum(values[column] for column in columns.values())
+            for edge, columns in self._joined.items()
+        }
+
+    def forbid_cycles(self, cut: Mapping[Edge, float], work: Work) -> bool:
+        """Adds rows that this solution breaks; False if there are none."""
+        added = False
+        for edge, backwards in broken_cycles(cut, work):
+            added = True
+            if all(one[1] == following[0] for one, following in pairwise(backwards)):
+                self._keep_between(edge, backwards)
+                continue
+            terms: dict[int, float] = defaultdict(float)
+            for each, sign in [(edge, -1), *((each, 1) for each in backwards)]:
+                for column in self._joined[each].values():
+                    terms[column] += sign
+            self.program.at_most(terms, len(backwards) - 1)
+        return added
+
+    def _keep_between(self, edge: Edge, path: Sequence[Edge]) -> None:
+        """A step that holds a whole path holds every edge between its two ends."""
+        for device in self.on[path[0][0]]:
+            if all(device in self._joined[each] for each in path):
+                terms: dict[int, float] = defaultdict(float)
+                for each in path:
+                    terms[self._joined[each][device]] += 1
+                for unit, _ in path[1:]:
+                    terms[self.on[unit][device]] -= 1
+                if device in self._joined[edge]:
+                    terms[self._joined[edge][device]] -= 1
+                self.program.at_most(terms)

@@ -1,0 +1,189 @@
+"""Branch and bound over whole steps, which proves the optimum of a small graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from operator import le
+from typing import NamedTuple
+
+from partitioner.plan.options import PlanOptions
+from partitioner.planning.feasibility import live_pool_bytes
+from partitioner.planning.pricing import Step, price
+from partitioner.planning.search.overlap.best import Best
+from partitioner.planning.search.overlap.tables import Tables
+
+
+class _OutOfWork(Exception):
+    pass
+
+
+class _Group(NamedTuple):
+    """Units that could form a step. What it costs does not depend on the other steps."""
+
+    units: tuple[int, ...]
+    times: list[float]
+    waits_for: list[int]
+    weights: frozenset[int]
+
+
+class _Front(NamedTuple):
+    """The units that are left, once some are done."""
+
+    left: list[int]
+    steps: list[int]
+    # Done units that some unit left reads from, with the least time from there to the end.
+    awaited: list[tuple[int, float]]
+    # For each unit that could run next, the units that it reads from.
+    next_needs: list[Sequence[int]]
+    work: float
+    seen: list[tuple[tuple[float, ...], tuple[frozenset[int], ...]]]
+
+
+def solve_exactly(tables: Tables, options: PlanOptions, best: Best, work: float) -> float | None:
+    """Offers the optimum to `best` and returns the proven bound; None if the work ran out."""
+    search = _Search(tables, options, best, work)
+    devices = len(tables.launch)
+    try:
+        search.extend(0, [0.0] * devices, [0] * devices, (frozenset(),) * devices)
+    except _OutOfWork:
+        return None
+    return min(best.cost, search.unpacked_cost)
+
+
+class _Search:
+    def __init__(self, tables: Tables, options: PlanOptions, best: Best, work: float) -> None:
+        self._tables, self._options, self._best, self._work = tables, options, best, work
+        self._problem = problem = tables.problem
+        self._makespan = options.objective == "makespan"
+        self._memory: list[float] = tables.memory.tolist()
+        self._max_steps: list[float] = tables.max_steps.tolist()
+        self._counted = [d for d, most in enumerate(self._max_steps) if most < math.inf]
+        self._needs = [sum(1 << other for other in each) for each in problem.predecessors]
+        self._groups: dict[int, _Group] = {}
+        self._fronts: dict[int, _Front] = {}
+        self._schedule: list[Step] = []
+        self._ends = [0.0] * problem.unit_count
+        # The least cost at which the pool was over its limit, yet a tighter layout might fit.
+        self.unpacked_cost = math.inf
+
+    def extend(
+        self, done: int, free: list[float], counts: list[int], held: tuple[frozenset[int], ...]
+    ) -> None:
+        front = self._fronts.get(done) or self._front(done)
+        ends, schedule = self._ends, self._schedule
+        least = max(*free, (sum(free) + front.work) / len(free))
+        if self._makespan:
+            least = max([least, *(ends[unit] + tail for unit, tail in front.awaited)])
+        if not self._best.beaten_by(least, len(schedule) + bool(front.left)):
+            return
+        if not front.left:
+            self._finish()
+            return
+        if self._options.pool_limit is None and self._is_dominated(front, free, counts, held):
+            return
+        for mask in front.steps:
+            group = self._groups.get(mask) or self._group(mask)
+            ready = max([0.0, *(ends[unit] for unit in group.waits_for)])
+            self._spend(len(free))
+            for device, time in enumerate(group.times):
+                end = max(free[device], ready) + time
+                if end == math.inf or not self._best.beaten_by(end, len(schedule) + 1):
+                    continue
+                holding = self._admit(device, group, counts, held)
+                if holding is None:
+                    continue
+                for unit in group.units:
+                    ends[unit] = end
+                schedule.append(Step(device, group.units))
+                counts[device] += 1
+                before, free[device] = free[device], end
+                self._spend(4)
+                self.extend(done | mask, free, counts, holding)
+                free[device] = before
+                counts[device] -= 1
+                schedule.pop()
+
+    def _admit(
+        self, device: int, group: _Group, counts: list[int], held: tuple[frozenset[int], ...]
+    ) -> tuple[frozenset[int], ...] | None:
+        """The weights that the devices then hold, if this one may take the step."""
+        elder = self._tables.elder_twin.get(device)
+        if counts[device] >= self._max_steps[device] or (elder is not None and not counts[elder]):
+            return None
+        if self._memory[device] == math.inf:
+            return held
+        weights = held[device] | group.weights
+        if sum(self._problem.weight_bytes[weight] for weight in weights) > self._memory[device]:
+            return None
+        return (*held[:device], weights, *held[device + 1 :])
+
+    def _is_dominated(
+        self, front: _Front, free: list[float], counts: list[int], held: tuple[frozenset[int], ...]
+    ) -> bool:
+        times, ends = free, self._ends
+        if self._makespan:
+            # It does not help to be free before anything can start.
+            soonest = min(max([0.0, *(ends[u] for u in needs)]) for needs in front.next_needs)
+            times = [max(soonest, time) for time in (*free, *(ends[u] for u, _ in front.awaited))]
+        state = (*times, len(self._schedule), *(counts[device] for device in self._counted))
+        self._spend(len(front.seen) / 2)
+        for other, other_held in front.seen:
+            if all(map(le, other, state)) and all(map(le, other_held, held)):
+                return True
+        front.seen.append((state, held))
+        return False
+
+    def _finish(self) -> None:
+        priced = price(self._problem, self._schedule)
+        self._spend(10 * len(self._schedule))
+        if self._best.offer(priced):
+            return
+        if live_pool_bytes(self._problem, priced) <= self._tables.pool_limit:
+            self.unpacked_cost = min(self.unpacked_cost, priced.cost(self._options.objective))
+
+    def _front(self, done: int) -> _Front:
+        problem, tails = self._problem, self._tables.tails
+        left = [unit for unit in range(problem.unit_count) if not done >> unit & 1]
+        steps = [0]
+        awaited: dict[int, float] = {}
+        for unit in left:
+            missing = self._needs[unit] & ~done
+            steps += [mask | 1 << unit for mask in steps if not missing & ~mask]
+            self._spend(len(steps) / 8)
+            for other in problem.predecessors[unit]:
+                if done >> other & 1:
+                    awaited[other] = max(awaited.get(other, 0.0), tails[unit])
+        work = sum(self._tables.fastest[unit] for unit in left)
+        needs = [problem.predecessors[unit] for unit in left if not self._needs[unit] & ~done]
+        # Large steps first: they reach whole schedules, and so a cost to prune by, soonest.
+        self._fronts[done] = _Front(left, steps[:0:-1], list(awaited.items()), needs, work, [])
+        return self._fronts[done]
+
+    def _group(self, mask: int) -> _Group:
+        problem = self._problem
+        units = tuple(unit for unit in range(problem.unit_count) if mask >> unit & 1)
+        self._spend(4 * len(units))
+        written = {tensor for unit in units for tensor in problem.writes[unit]}
+        crossing = {tensor for unit in units for tensor in problem.reads[unit]} - written
+        crossing.update(
+            tensor
+            for tensor in written
+            if problem.is_output[tensor] or any(~mask >> u & 1 for u in problem.consumers[tensor])
+        )
+        size = sum(problem.tensor_bytes[tensor] for tensor in crossing)
+        times = [
+            terms.launch_us + terms.us_per_byte * size + sum(problem.time[u][d] for u in units)
+            for d, terms in enumerate(problem.devices)
+        ]
+        if sum(self._tables.pool_bytes[tensor] for tensor in crossing) > self._tables.pool_limit:
+            times = []
+        outside = {other for unit in units for other in problem.predecessors[unit]} - set(units)
+        weights = frozenset(weight for unit in units for weight in problem.weights[unit])
+        self._groups[mask] = _Group(units, times, sorted(outside) * self._makespan, weights)
+        return self._groups[mask]
+
+    def _spend(self, work: float) -> None:
+        self._work -= work
+        if self._work < 0:
+            raise _OutOfWork

@@ -1,0 +1,111 @@
+"""The order that each turn sweeps. Fresh orders alternate with orders of the best schedule."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from partitioner.planning.pricing import Priced, Schedule, Step, schedule_of
+from partitioner.planning.search.latency.orders import gathered, order_of, placement_of, shuffled
+from partitioner.planning.search.overlap.listing import mean_times
+from partitioner.planning.search.overlap.orders import branch_order, live_across, urgent_order
+from partitioner.planning.search.overlap.tables import Tables
+
+# An order that advances all branches together may keep this many more tensors live than one that
+# takes them in turn. Beyond that its beam would be too narrow.
+_MOST_EXTRA_LIVE = 40
+_JITTER = 0.7
+
+
+class Proposal(NamedTuple):
+    order: list[int]
+    # By position: the best schedule's device and whether its step begins there; or nothing.
+    guide: Sequence[tuple[int, bool]] = ()
+
+
+class Proposals:
+    def __init__(self, tables: Tables, rng: random.Random) -> None:
+        self._tables, self._problem, self._rng = tables, tables.problem, rng
+        self._first = branch_order(tables.problem)
+        # A schedule that groups units well, even if it does not balance the devices.
+        self.well_grouped: Schedule | None = None
+
+    def branches(self, variant: int) -> list[int]:
+        return branch_order(self._problem, variant) if variant else self._first
+
+    def for_makespan(self, turn: int, best: Priced | None) -> Proposal:
+        rng = self._rng
+        if turn % 2 and best is not None:
+            if turn % 4 == 3 and self._is_narrow(order := self._by_start(best)):
+                return self._guided(order, schedule_of(best))
+            # Any moment within each step gives an order of the steps that costs the same.
+            keys = [step.start_us + rng.random() * step.time_us for step in best.steps]
+            return self._step_by_step(best, keys)
+        if turn % 4 == 2:
+            return self._by_branch(turn // 4, best)
+        lengths = mean_times(self._tables)
+        if turn:
+            lengths = [length * rng.lognormvariate(0, _JITTER) for length in lengths]
+        order = urgent_order(self._tables.longest_tails(lengths))
+        return Proposal(order if self._is_narrow(order) else self.branches(turn // 2))
+
+    def for_period(self, turn: int, best: Priced | None) -> Proposal:
+        if turn % 2 and best is not None:
+            keys: list[float] = []
+            for index, step in enumerate(best.steps):
+                key = index + (self._rng.expovariate(0.5) if turn > 1 else 0)
+                keys.append(max([key, *(keys[writer] for writer in step.depends_on)]))
+            return self._step_by_step(best, keys)
+        if turn == 2 and self.well_grouped is not None:
+            return Proposal(order_of(self.well_grouped))
+        return self._by_branch(turn // 2, best)
+
+    def _by_branch(self, variant: int, best: Priced | None) -> Proposal:
+        order = self.branches(variant // 2)
+        if variant % 2 and best is not None:
+            placement = placement_of(self._problem, schedule_of(best))
+            order = gathered(self._problem, placement, order, self._rng.random() < 0.5)
+        return Proposal(order)
+
+    def _step_by_step(self, best: Priced, keys: list[float]) -> Proposal:
+        steps = schedule_of(best)
+        steps = [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
+        groups = [step.units for step in steps]
+        order = shuffled(self._problem, groups, self._rng, self._rng.random() < 0.5)
+        return self._guided(order, steps)
+
+    def _by_start(self, best: Priced) -> list[int]:
+        starts = {}
+        for step in best.steps:
+            clock = step.start_us
+            for unit in step.units:
+                starts[unit] = min(clock, step.start_us + step.time_us)
+                clock += self._problem.time[unit][step.device]
+        return sorted(starts, key=starts.__getitem__)
+
+    def _guided(self, order: list[int], steps: Sequence[Step]) -> Proposal:
+        """Devices of a kind are renamed, so that they come into use in their listed order."""
+        step_of = {unit: index for index, step in enumerate(steps) for unit in step.units}
+        unused = [kind[::-1] for kind in self._tables.kinds]
+        names: dict[int, int] = {}
+        latest: dict[int, int] = {}
+        guide = []
+        for unit in order:
+            device = steps[step_of[unit]].device
+            if device not in names:
+                names[device] = unused[self._tables.kind_of[device]].pop()
+            guide.append((names[device], latest.get(device) != step_of[unit]))
+            latest[device] = step_of[unit]
+        return Proposal(order, guide)
+
+    def _is_narrow(self, order: list[int]) -> bool:
+        return self._most_live(order) <= self._live_by_branch + _MOST_EXTRA_LIVE
+
+    @cached_property
+    def _live_by_branch(self) -> int:
+        return self._most_live(self._first)
+
+    def _most_live(self, order: list[int]) -> int:
+        return max(live_across(self._problem, order, [1] * len(self._problem.tensor_bytes)))

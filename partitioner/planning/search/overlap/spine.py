@@ -1,0 +1,137 @@
+"""A relaxation that looks at one path through the graph, the spine.
+
+No path leaves a step and comes back to it, so every schedule cuts the spine into stretches: one a
+step, each with all that lies between its ends. The cheapest such cut is a shortest path.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from partitioner.planning.search.overlap.dual import MEMORY, STEPS, TIME, Answer
+from partitioner.planning.search.overlap.spans import Spans
+from partitioner.planning.search.overlap.tables import Floats, Tables
+
+# A long spine is bounded in sections.
+_SECTION_ENTRIES = 600_000
+_SECTION_PLACES = 400
+_LONG_SECTION_PLACES = 150
+
+
+def cheapest_use(sections: Iterable[Section], cap: float, prices: Floats) -> Answer | None:
+    """Among relaxed schedules with no step longer than `cap`; None if there are none."""
+    total = np.zeros_like(prices)
+    for section in sections:
+        used = section.cheapest(prices, cap)
+        if used is None:
+            return None
+        total += used
+    return Answer(total, float((total * prices).sum()))
+
+
+class Section:
+    """Some units and their part of the spine. Units that no stretch holds run where cheapest."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        spans: Spans | None,
+        makespan: bool,
+        open_ends: tuple[bool, bool] = (False, False),
+    ) -> None:
+        devices = [kind[0] for kind in tables.kinds]
+        units = np.arange(len(tables.time)) if spans is None else spans.units
+        time = tables.time[units][:, devices]
+        self.unit_count = len(units)
+        self._spans, self._open_start = spans, open_ends[0]
+        self._barred = np.where(np.isinf(time), math.inf, 0.0)
+        # Off the spine's steps, a unit adds to its device's load but not to the spine's length.
+        self._time = np.where(np.isinf(time) | makespan, 0.0, time)
+        self._bytes = tables.weight_share[units]
+        if spans is not None:
+            self._step_times = np.array(spans.step_times(devices, open_ends))
+            self._step_bytes = spans.total(self._bytes) if np.isfinite(tables.memory).any() else 0
+
+    def cheapest(self, prices: Floats, cap: float) -> Floats | None:
+        """What the cheapest relaxed schedule uses, by resource and kind; None if there is none."""
+        alone = self._time * prices[TIME] + self._bytes[:, None] * prices[MEMORY] + self._barred
+        used = np.zeros_like(prices)
+        loose = np.ones(self.unit_count, dtype=bool)
+        if (spans := self._spans) is not None:
+            stretches = self._stretches(spans, alone.min(axis=1), prices, cap)
+            if stretches is None:
+                return None
+            for begin, end, kind in stretches:
+                held = (spans.begins >= begin) & (spans.ends <= end)
+                loose &= ~held
+                used[TIME, kind] += self._step_times[kind, begin, end]
+                used[MEMORY, kind] += self._bytes[held].sum()
+                used[STEPS, kind] += begin > 0 or not self._open_start
+        units = np.flatnonzero(loose)
+        kinds = alone[units].argmin(axis=1)
+        used[TIME] += np.bincount(kinds, self._time[units, kinds], prices.shape[1])
+        used[MEMORY] += np.bincount(kinds, self._bytes[units], prices.shape[1])
+        return used
+
+    def _stretches(
+        self, spans: Spans, alone: Floats, prices: Floats, cap: float
+    ) -> list[tuple[int, int, int]] | None:
+        # A price of zero must leave a refusal infinite.
+        costs = self._step_times * np.maximum(prices[TIME], 1e-200)[:, None, None]
+        if cap < math.inf:
+            costs[self._step_times > cap] = math.inf
+        for kind, (_, per_byte, per_step) in enumerate(prices.T):
+            if per_byte:
+                costs[kind] += per_byte * self._step_bytes
+            if per_step:
+                costs[kind, int(self._open_start) :] += per_step
+        extra = costs.min(axis=0) - spans.total(alone)
+        to_go = np.zeros(spans.cuts)
+        ends = [0] * spans.cuts
+        for begin in reversed(range(spans.cuts - 1)):
+            totals = extra[begin] + to_go
+            ends[begin] = end = int(totals.argmin())
+            to_go[begin] = totals[end]
+        if to_go[0] == math.inf:
+            return None
+        stretches, begin = [], 0
+        while begin < spans.cuts - 1:
+            stretches.append((begin, ends[begin], int(costs[:, begin, ends[begin]].argmin())))
+            begin = ends[begin]
+        return stretches
+
+
+class Spine:
+    def __init__(self, tables: Tables, lengths: list[float], makespan: bool) -> None:
+        self._tables, self._makespan = tables, makespan
+        problem = tables.problem
+        tails = tables.longest_tails(lengths)
+        path = [max(range(len(tails)), key=tails.__getitem__)]
+        while after := problem.successors[path[-1]]:
+            path.append(max(after, key=tails.__getitem__))
+        self._length = len(path)
+        self._first, self._last = first, last = [-1] * len(tails), [len(path)] * len(tails)
+        for place, unit in enumerate(path):
+            first[unit] = last[unit] = place
+        for unit in range(len(tails)):
+            if first[unit] < 0:
+                first[unit] = max([first[u] for u in problem.predecessors[unit]], default=-1)
+        for unit in reversed(range(len(tails))):
+            if last[unit] == len(path):
+                last[unit] = min([last[u] for u in problem.successors[unit]], default=len(path))
+        size = min(_SECTION_PLACES, math.isqrt(_SECTION_ENTRIES // len(tables.kinds)))
+        self._size = size if len(path) <= size else min(size, _LONG_SECTION_PLACES)
+        self.section_count = -(-len(path) // self._size)
+        self._units: list[list[int]] = [[] for _ in range(self.section_count)]
+        for unit, place in enumerate(last):
+            self._units[min(place, len(path) - 1) // self._size].append(unit)
+
+    def sections(self, indices: Iterable[int]) -> Iterator[Section]:
+        for index in indices:
+            places = range(index * self._size, min((index + 1) * self._size, self._length))
+            spans = Spans(self._tables, self._units[index], self._first, self._last, places)
+            open_ends = (index > 0, index + 1 < self.section_count)
+            yield Section(self._tables, spans, self._makespan, open_ends)

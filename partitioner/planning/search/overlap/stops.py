@@ -1,0 +1,99 @@
+"""A linear order, made ready for a sweep: what each unit reads and writes, by slot.
+
+A tensor has a slot from its first use to its last, so the sweep's arrays are only as tall as the
+most tensors that are live at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from partitioner.planning.search.overlap.tables import Tables
+
+
+class Read(NamedTuple):
+    slot: int
+    size: int
+    is_last: bool
+    # Bytes that need no writing back if the step that wrote them makes this last read.
+    spared: int
+    # The least time from the tensor to the end of the model, by way of its later readers.
+    tail: float
+
+
+class Stop(NamedTuple):
+    unit: int
+    reads: list[Read]
+    # Slot and tail of each result that is read later.
+    writes: list[tuple[int, float]]
+    written_bytes: int
+    own_weight_bytes: int
+    shared_weights: list[Read]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    stops: list[Stop]
+    tensor_slots: int
+    weight_slots: int
+
+
+class _Slots:
+    def __init__(self) -> None:
+        self.count = 0
+        self._free: list[int] = []
+        self._taken: dict[int, int] = {}
+
+    def of(self, operand: int) -> int:
+        if operand not in self._taken:
+            if not self._free:
+                self._free.append(self.count)
+                self.count += 1
+            self._taken[operand] = self._free.pop()
+        return self._taken[operand]
+
+    def release(self, operand: int) -> None:
+        self._free.append(self._taken.pop(operand))
+
+
+def route_along(tables: Tables, order: Sequence[int]) -> Route:
+    problem = tables.problem
+    size = problem.tensor_bytes
+    # By tensor, from its last reader to its first: the longest tail of that one and the later.
+    later: list[list[float]] = [[] for _ in size]
+    for unit in reversed(order):
+        for tensor in problem.reads[unit]:
+            later[tensor].append(max([tables.tails[unit], *later[tensor][-1:]]))
+    counts_memory = tables.memory.min() < float("inf")
+    uses_left = [len(readers) for readers in tables.weight_readers]
+    tensors, weights = _Slots(), _Slots()
+    stops = []
+    for unit in order:
+        reads = []
+        for tensor in problem.reads[unit]:
+            tails = later[tensor]
+            tails.pop()
+            spared = 0 if tails or problem.is_output[tensor] else size[tensor]
+            tail = tails[-1] if tails else 0.0
+            reads.append(Read(tensors.of(tensor), size[tensor], not tails, spared, tail))
+        for tensor in problem.reads[unit]:
+            if not later[tensor]:
+                tensors.release(tensor)
+        results = problem.writes[unit]
+        writes = [(tensors.of(t), later[t][-1]) for t in results if later[t]]
+        written = sum(size[t] for t in results if later[t] or problem.is_output[t])
+        own, shared = 0, {}
+        for weight in problem.weights[unit] if counts_memory else ():
+            uses_left[weight] -= 1
+            held = problem.weight_bytes[weight]
+            if len(tables.weight_readers[weight]) == 1:
+                own += held
+            else:
+                shared[weight] = Read(weights.of(weight), held, not uses_left[weight], 0, 0.0)
+        for weight, read in shared.items():
+            if read.is_last:
+                weights.release(weight)
+        stops.append(Stop(unit, reads, writes, written, own, list(shared.values())))
+    return Route(stops, max(tensors.count, 1), weights.count)

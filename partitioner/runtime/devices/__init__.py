@@ -1,0 +1,1 @@
+"""The live device: its lock, its prepared steps, and the ledger of the bytes that it holds."""

@@ -1,0 +1,1 @@
+"""Running steps and requests side by side."""

@@ -1,0 +1,151 @@
+"""The cost file, and the system that plans with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from partitioner.documents import DocumentSource, Schema, digest_of, load_document
+from partitioner.driver import Driver, Measurements, PrepareOptions, Refusal, System, TimedPlan
+from partitioner.errors import InvalidInput
+from partitioner.graph import Dim, Graph
+
+FORMAT_VERSION = 1
+
+Microseconds = Annotated[float, Field(ge=0, le=1e15)]
+
+
+class MeasuredModel(Schema):
+    name: str
+    sha256: str
+    shapes: dict[str, list[Dim] | None]
+
+
+class MeasuredSystem(Schema):
+    name: str
+    sha256: str
+
+
+class Overhead(Schema):
+    launch_us: Microseconds
+    # Absent: a large tensor took no longer than a small one.
+    transfer_gb_s: Annotated[float, Field(ge=1e-9, le=1e15)] | None = None
+
+
+class DeviceCosts(Schema):
+    # Absent if the device takes none of the models that measure it.
+    overhead: Overhead | None = None
+    operations_us: dict[str, Microseconds] = {}
+    # Operations that the device said it takes and then failed to run, each with the cause.
+    failed: dict[str, str] = {}
+
+
+class FastestStep(Schema):
+    device: str
+    operations: list[str]
+
+
+class Fastest(Schema):
+    """The plan that won when the finalists were timed whole, and what it was planned for."""
+
+    objective: Literal["latency", "makespan", "throughput"]
+    pins: dict[str, str] = {}
+    pool_limit: int | None = None
+    steps: list[FastestStep]
+    measured_us: Microseconds
+    noise: Annotated[float, Field(ge=0)]
+
+
+class Costs(Schema):
+    format_version: int
+    model: MeasuredModel
+    system: MeasuredSystem
+    relaxed: bool = False
+    # For the reader. Costs measured on a board may well be planned with on another machine.
+    machine: str = ""
+    devices: dict[str, DeviceCosts]
+    fastest: Fastest | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, document: Any) -> Any:
+        if isinstance(document, Mapping):
+            if "devices" not in document or "model" not in document:
+                raise ValueError("this is not a cost file; `hetplan tune` writes one")
+            if (version := document.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+                raise ValueError(
+                    f"this hetplan reads version {FORMAT_VERSION}, not {version!r:.20}"
+                )
+        return document
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2, exclude_none=True)
+
+
+def load_costs(source: DocumentSource) -> Costs:
+    """Take a cost file's path or bytes, or the parsed document."""
+    return load_document(Costs, source, "costs")
+
+
+def with_costs(system: System, costs: Costs) -> System:
+    """The system, with measured figures in place of stated ones.
+
+    It plans only the model and shapes that were measured. Its plans run on the plain system too.
+    """
+    if costs.system.sha256 != system.sha256:
+        raise InvalidInput(
+            f"the costs were measured on another system: {costs.system.name!r} "
+            f"({costs.system.sha256[:12]}), not {system.name!r} ({system.sha256[:12]})"
+        )
+    real = [driver.name for driver in system.drivers if not driver.simulated]
+    timed_on = [step.device for step in costs.fastest.steps] if costs.fastest else []
+    for name in [*costs.devices, *timed_on]:
+        if name not in real:
+            raise InvalidInput(f"the costs name {name!r}, which is no real device of the system")
+    drivers: list[Any] = [
+        _Measured(driver, costs.devices[driver.name]) if driver.name in costs.devices else driver
+        for driver in system.drivers
+    ]
+    return replace(system, drivers=tuple(drivers), measurements=_measurements(costs))
+
+
+def _measurements(costs: Costs) -> Measurements:
+    timed = None
+    if fastest := costs.fastest:
+        steps = [(step.device, step.operations) for step in fastest.steps]
+        timed = TimedPlan(
+            fastest.objective, fastest.pins, fastest.pool_limit, steps, fastest.measured_us
+        )
+    return Measurements(
+        sha256=digest_of(costs, InvalidInput),
+        model_name=costs.model.name,
+        model_sha256=costs.model.sha256,
+        shapes={n: None if s is None else tuple(s) for n, s in costs.model.shapes.items()},
+        relaxed=costs.relaxed,
+        times={name: device.operations_us for name, device in costs.devices.items()},
+        timed=timed,
+    )
+
+
+class _Measured:
+    def __init__(self, driver: Driver, costs: DeviceCosts) -> None:
+        self._driver, self._failed = driver, costs.failed
+        overhead = costs.overhead.model_dump() if costs.overhead else {}
+        self.performance = replace(driver.performance, **overhead)
+        # A check against a protocol does not look through __getattr__.
+        if profile := getattr(driver, "profile", None):
+            self.profile = profile
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._driver, name)
+
+    def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
+        failed = {
+            name: [Refusal("driver", f"failed when it was measured: {cause}")]
+            for name, cause in self._failed.items()
+            if name in graph.by_name
+        }
+        return {**failed, **self._driver.refusals(graph, options)}

@@ -1,0 +1,160 @@
+"""ONNX Runtime's execution providers. Azure's, which takes no standard type, stands for one that
+would leave work to the CPU; any accelerator's that is installed is tried in earnest."""
+
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+from devices.conformance import check_driver
+from devices.onnxruntime import io_binding as ort_prepared
+from devices.onnxruntime import provider as ort_provider
+from devices.probing import Prober
+from partitioner import compile_model
+from partitioner.driver import PrepareOptions
+from partitioner.errors import DeviceFailed, InvalidSystem, NoPlan
+from partitioner.formats.onnx.passes.specialise import specialise
+from tests.support import FAST, chain, loaded, noise, parse_onnx, system_of
+
+INSTALLED = onnxruntime.get_available_providers()
+needs_azure = pytest.mark.skipif("AzureExecutionProvider" not in INSTALLED, reason="no Azure")
+
+
+def with_provider(**options):
+    return system_of(
+        {"name": "ep", "driver": "onnxruntime", "performance": FAST, "options": options}
+    )
+
+
+@needs_azure
+def test_what_a_provider_leaves_to_the_cpu_is_refused():
+    # The runtime expands HardSwish into other operations.
+    model = loaded(
+        parse_onnx(
+            """g (float[4] x, bool c) => (float[4] y) {
+                [a] t = Relu(x)
+                [b] u = HardSwish(t)
+                [c] y = If(c) <then_branch = a () => (float[4] p) { p = Neg(u) },
+                               else_branch = b () => (float[4] q) { q = Identity(u) }>
+            }"""
+        )
+    )
+    system = with_provider(provider="azure")
+    refused = system.driver("ep").refusals(specialise(model), PrepareOptions())
+    assert {name: rules[0].reason for name, rules in refused.items()} == dict.fromkeys(
+        "abc", "the Azure provider does not take it"
+    )
+    assert {s.device for s in compile_model(model, system, strategy="priority").plan.steps} == {
+        "cpu"
+    }
+    with pytest.raises(NoPlan, match="Azure provider does not take it"):
+        compile_model(model, system, pins={"a": "ep"})
+
+
+@needs_azure
+def test_an_operation_that_the_cpu_runs_between_casts_is_refused():
+    model = parse_onnx(
+        "g (float16[4] x) => (float16[4] y) { [a] t = Erf(x) [b] u = Mish(t) [c] y = Tanh(u) }", 18
+    )
+    driver = with_provider(provider="azure").driver("ep")
+    assert driver.refusals(specialise(loaded(model)), PrepareOptions()).keys() == {*"abc"}
+
+
+def test_only_an_operation_that_is_assigned_to_the_provider_is_taken(listed_cuda, monkeypatch):
+    def part(provider, name):
+        return SimpleNamespace(ep_name=provider, get_nodes=lambda: [SimpleNamespace(name=name)])
+
+    parts = [part("CUDAExecutionProvider", "o0"), part("CPUExecutionProvider", "o1")]
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(session, "get_providers", lambda _: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(session, "get_provider_graph_assignment_info", lambda _: parts)
+    graph = specialise(loaded(chain(["Relu", "Neg", "Tanh"])))
+    refused = with_provider(provider="cuda").driver("ep").refusals(graph, PrepareOptions())
+    assert refused.keys() == {"o1", "o2"}
+
+
+@needs_azure
+def test_preparing_fails_rather_than_use_the_cpu():
+    driver = with_provider(provider="AzureExecutionProvider").driver("ep")
+    with pytest.raises(DeviceFailed, match="would leave some of it to the CPU"):
+        driver.prepare(specialise(loaded(chain(["Relu"]))), PrepareOptions())
+
+
+@pytest.fixture
+def listed_cuda(monkeypatch):
+    """A build that lists CUDA, whose sessions come up with the CPU alone. Gives what was asked."""
+    asked, open_session = [], ort_provider.open_session
+
+    def on_the_cpu(graph, threads, providers, configure):
+        asked.extend(providers)
+        return open_session(graph, threads)
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(ort_provider, "open_session", on_the_cpu)
+    return asked
+
+
+def test_a_provider_that_does_not_start_takes_nothing(listed_cuda):
+    driver = with_provider(provider="cuda", device_index=1, provider_options={"a": True}).driver(
+        "ep"
+    )
+    graph = specialise(loaded(chain(["Relu"])))
+    assert "did not start" in driver.refusals(graph, PrepareOptions())["o0"][0].reason
+    with pytest.raises(DeviceFailed, match="the CUDA provider did not start"):
+        driver.prepare(graph, PrepareOptions(relaxed=True))
+    assert [options for _, options in listed_cuda] == [
+        {"a": 1, "device_id": 1, "use_tf32": allowed} for allowed in (0, 1)
+    ]
+    assert ort_provider.other_providers() == []
+
+
+def test_a_provider_is_handed_its_inputs_anew_at_each_run(listed_cuda, monkeypatch):
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "get_providers", lambda _: ["CUDAExecutionProvider"]
+    )
+    bound, bind_input = [], ort_prepared._Binding._bind_input
+    monkeypatch.setattr(
+        ort_prepared._Binding, "_bind_input", lambda *given: bound.append(bind_input(*given))
+    )
+    driver = with_provider(provider="cuda").driver("ep")
+    run = driver.prepare(specialise(loaded(chain(["Neg"]))), PrepareOptions()).bind()
+    x, y = noise(2, 8), noise(2, 8)
+    for _ in range(2):
+        assert (run([x], [y])[0] == -x).all()
+    assert len(bound) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"provider": "cudda"}, "unknown provider 'cudda'; did you mean 'CUDA'"),
+        ({"provider": "Rknpu"}, "a build that has the Rknpu provider"),
+        ({"device_index": 1}, "need a `provider`"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(InvalidSystem, match=message):
+        with_provider(**options)
+
+
+def test_one_operation_that_cannot_be_opened_costs_no_others():
+    asked = []
+
+    def query(graph):
+        asked.append(len(graph.operations))
+        if any(op.type == "Erf" for op in graph.operations):
+            raise RuntimeError("no Erf")
+        return {op.name: "no Neg" for op in graph.operations if op.type == "Neg"}
+
+    graph = specialise(loaded(chain(["Relu"] * 20 + ["Erf", "Neg"] + ["Tanh"] * 10)))
+    prober = Prober(query, str)
+    for _ in range(2):
+        assert prober.refused(graph, graph.operations) == {"o20": "no Erf", "o21": "no Neg"}
+    assert len(asked) == 11
+
+
+def test_installed_accelerators_pass_the_kit():
+    if not (providers := ort_provider.other_providers()):
+        pytest.skip("this build of ONNX Runtime has no accelerator's provider")
+    for provider in providers:
+        assert check_driver(with_provider(provider=provider).driver("ep")).failures == []
