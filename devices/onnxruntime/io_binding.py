@@ -13,8 +13,9 @@ from onnxruntime.capi.onnxruntime_inference_collection import OrtValue
 
 from partitioner.driver import Run, Value
 from partitioner.errors import DeviceFailed, HetplanError, InvalidInput, OutOfMemory
+from partitioner.formats.bit_packing import from_bytes, to_bytes
 from partitioner.formats.onnx.passes.evaluation import runtime_message
-from partitioner.formats.onnx.type_protos import DTYPES, ELEMENT_TYPES, from_bytes, to_bytes
+from partitioner.formats.onnx.type_protos import DTYPES, ELEMENT_TYPES
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
 

@@ -1,1 +1,23 @@
-"""Model files in, sub-models out. The only code that touches protobuf."""
+"""Model files in, sub-models out. Only a format's own folder knows its encoding and operators."""
+
+from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.loading import load_model
+from partitioner.formats.lookup import format_of, registered_format
+from partitioner.formats.protocol import Format, ModelFile, Workload
+from partitioner.formats.recorded import Recorded
+from partitioner.formats.specialising import Shapes, fits, specialise
+
+__all__ = [
+    "DEFAULT_LIMITS",
+    "Format",
+    "ModelFile",
+    "ModelLimits",
+    "Recorded",
+    "Shapes",
+    "Workload",
+    "fits",
+    "format_of",
+    "load_model",
+    "registered_format",
+    "specialise",
+]

@@ -15,9 +15,9 @@ from typing import IO, Any
 import numpy as np
 
 from partitioner.errors import InvalidModel
-from partitioner.formats.onnx.type_protos import from_bytes, to_bytes
+from partitioner.formats.bit_packing import from_bytes, to_bytes
 from partitioner.graph import Weights
-from partitioner.graph.dtypes import BITS, Array, dtype_of, fills_whole_bytes, numpy_dtype
+from partitioner.graph.dtypes import BITS, Array, dtype_of, numpy_dtype
 
 # Smaller constants stay in memory, and are written into a sub-model rather than beside it.
 LARGE_BYTES = 16 * 1024
@@ -125,8 +125,8 @@ class FileWeights:
 
 
 def stored_content(weights: Weights) -> memoryview:
-    """As ONNX stores them, without a copy where that is how they are held."""
-    return weights.content() if isinstance(weights, FileWeights) else _packed(weights.array())
+    """As a file holds them, without a copy where that is how they are held."""
+    return weights.content() if isinstance(weights, FileWeights) else to_bytes(weights.array())
 
 
 def sample_of(weights: Weights) -> bytes:
@@ -137,12 +137,6 @@ def sample_of(weights: Weights) -> bytes:
         return b""
     content = stored_content(weights)
     return bytes(content[len(content) // 2 :][:_SAMPLE_BYTES])
-
-
-def _packed(values: Array) -> memoryview:
-    if fills_whole_bytes(dtype_of(values)):
-        return np.ascontiguousarray(values).reshape(-1).view("u1").data
-    return memoryview(to_bytes(values))
 
 
 class Spill:
@@ -158,7 +152,7 @@ class Spill:
             if self._file is None:
                 file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (WeightFile closes it)
                 self._file = WeightFile(file, "a temporary file", private=True)
-            content = _packed(values)
+            content = to_bytes(values)
             with self._file.lock:
                 offset = self._file.file.seek(0, os.SEEK_END)
                 while content:

@@ -147,6 +147,8 @@ class Graph:
     hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
     # What else the format needs to write a part of this graph back.
     native: Any = field(default=None, compare=False, repr=False)
+    # Whose operators these are.
+    format: str = "onnx"
 
     @property
     def parameters(self) -> tuple[str, ...]:

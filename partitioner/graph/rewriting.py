@@ -45,6 +45,10 @@ def nested_graphs(graph: Graph) -> Iterator[Graph]:
             yield from nested_graphs(body)
 
 
+def nested_operations(graph: Graph) -> Iterator[Operation]:
+    return (op for inner in nested_graphs(graph) for op in inner.operations)
+
+
 def misleads_inference(graph: Graph) -> bool:
     """Whether a runtime that is told the inputs' sizes may infer wrong ones from them."""
     return any(

@@ -13,9 +13,10 @@ import onnx
 from onnx import numpy_helper
 
 from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats.bit_packing import to_bytes
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.kernel_cost import STRING_OVERHEAD_BYTES
-from partitioner.formats.onnx.type_protos import DTYPES, text, to_bytes
+from partitioner.formats.onnx.type_protos import DTYPES, text
 from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights, Spill, WeightFile
 from partitioner.graph import Operand
 from partitioner.graph.dtypes import Array, dtype_of
@@ -116,7 +117,8 @@ class TensorReader:
                     self.embed(node.attribute)
             tensors += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
             for tensor in filter(_is_external, tensors):
-                tensor.raw_data = to_bytes(self._array(text(tensor.name or attribute.name), tensor))
+                values = self._array(text(tensor.name or attribute.name), tensor)
+                tensor.raw_data = bytes(to_bytes(values))
                 tensor.ClearField("data_location")
                 tensor.ClearField("external_data")
 

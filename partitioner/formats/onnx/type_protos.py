@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from partitioner.errors import InvalidModel
 from partitioner.graph import Dim, Kind, Operand
-from partitioner.graph.dtypes import BITS, Array, dtype_of, fills_whole_bytes, numpy_dtype
+from partitioner.graph.dtypes import BITS, dtype_of
 
 DTYPES: dict[int, str] = {
     code: dtype_of(np.empty(0, helper.tensor_dtype_to_np_dtype(code)))
@@ -103,17 +103,3 @@ def parse_type(spelling: str) -> onnx.TypeProto:
         key, _, value = inner.partition(",")
         return helper.make_map_type_proto(parse_type(key).tensor_type.elem_type, parse_type(value))
     return helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(inner.upper()), None)
-
-
-def to_bytes(values: Array) -> bytes:
-    """As ONNX stores it: types narrower than a byte are packed."""
-    if fills_whole_bytes(dtype_of(values)):
-        return values.tobytes()
-    return numpy_helper.from_array(values).raw_data
-
-
-def from_bytes(content: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Array:
-    if fills_whole_bytes(dtype):
-        return np.frombuffer(content, numpy_dtype(dtype)).reshape(shape)
-    packed = onnx.TensorProto(data_type=ELEMENT_TYPES[dtype], dims=shape, raw_data=bytes(content))
-    return numpy_helper.to_array(packed)

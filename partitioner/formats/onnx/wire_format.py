@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from mmap import mmap
 
+from partitioner.formats.protocol import Content
 from partitioner.formats.weights import LARGE_BYTES
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
-Content = bytes | mmap
 # Offset and length in the file.
 Span = tuple[int, int]
 

@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from partitioner.errors import InvalidInput, InvalidModel, suggest
+from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.propagation import Evaluator, Propagation
+from partitioner.formats.protocol import Hints
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.graph.rewriting import nested_graphs
 
@@ -18,16 +19,13 @@ ASSUMED_IMAGE_SIDE = 224
 _MAX_FOLDED_BYTES = 8 << 20
 _MAX_LISTED = 20
 
-Hints = Mapping[str, tuple[int, ...]]
-
 
 def with_assumed_shapes(
     graph: Graph, hints: Hints, evaluator: Evaluator, limits: ModelLimits
 ) -> Graph:
     operands = {name: o for inner in nested_graphs(graph) for name, o in inner.operands.items()}
-    _check_hints(hints, operands)
     if all(operand.static_shape is not None for operand in operands.values()):
-        return replace(graph, hints=dict(hints))
+        return graph
     guessing = _Guessing(operands, hints, evaluator, limits)
     inputs = {name: guessing.settle(graph.operands[name], None) for name in graph.inputs}
     if graph.priced:
@@ -41,15 +39,7 @@ def with_assumed_shapes(
         notes[_MAX_LISTED:] = [
             f"{len(notes) - _MAX_LISTED} more shapes are assumed in the same way"
         ]
-    return replace(guessing.annotate(graph), hints=dict(hints), assumptions=tuple(notes))
-
-
-def _check_hints(hints: Hints, operands: Mapping[str, Operand]) -> None:
-    for name in hints:
-        if name not in operands:
-            raise InvalidInput(f"there is no operand {name!r} to hint at{suggest(name, operands)}")
-        if operands[name].kind != "tensor":
-            raise InvalidInput(f"operand {name!r} is not a tensor, and takes no shape hint")
+    return replace(guessing.annotate(graph), assumptions=tuple(notes))
 
 
 def _hinted_dims(hints: Hints, operands: Mapping[str, Operand]) -> dict[str, int]:
@@ -57,7 +47,7 @@ def _hinted_dims(hints: Hints, operands: Mapping[str, Operand]) -> dict[str, int
     return {
         dim: size
         for name, sizes in hints.items()
-        if len(dims := operands[name].shape or ()) == len(sizes)
+        if name in operands and len(dims := operands[name].shape or ()) == len(sizes)
         for dim, size in zip(dims, sizes, strict=True)
         if isinstance(dim, str)
     }

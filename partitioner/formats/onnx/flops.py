@@ -1,0 +1,67 @@
+"""Counts an operation's arithmetic, and the bytes that it moves."""
+
+from __future__ import annotations
+
+import math
+
+from partitioner.formats.protocol import Workload
+from partitioner.graph import Graph, Operation
+
+_MOVE_NO_DATA = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size"}
+_READ_ONLY_WHAT_THEY_WRITE = {"Gather", "GatherElements", "GatherND", "Slice"}
+_WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "DeformConv": 1, "QLinearConv": 3}
+_MATRIX_PRODUCTS = {
+    *("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "MatMulNBits"),
+    *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "Gemm", "FusedGemm", "QGemm"),
+}
+_FLOPS_PER_ELEMENT = {
+    **dict.fromkeys(("Exp", "Log", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Elu", "Pow"), 20),
+    **dict.fromkeys(("Erf", "Gelu", "Mish", "Softmax", "LogSoftmax", "LRN"), 30),
+    **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "GroupNormalization"), 8),
+    **dict.fromkeys(("Resize", "GridSample"), 8),
+}
+
+
+def work(op: Operation, graph: Graph) -> Workload:
+    return Workload(_flops(op, graph), _bytes_moved(op, graph))
+
+
+def _flops(op: Operation, graph: Graph) -> int:
+    kind = op.type.rpartition(":")[2]
+    if kind in _MOVE_NO_DATA:
+        return 0
+
+    def shape(position: int) -> tuple[int, ...]:
+        name = op.inputs[position] if position < len(op.inputs) else ""
+        return graph.operands[name].estimated_shape if name else ()
+
+    produced = math.prod(graph.operands[op.writes[0]].estimated_shape)
+    if kind in _WEIGHT_POSITION:
+        return 2 * produced * math.prod(shape(_WEIGHT_POSITION[kind])[1:])
+    if kind == "ConvTranspose":
+        return 2 * math.prod(shape(0)) * math.prod(shape(1)[1:])
+    if kind in _MATRIX_PRODUCTS:
+        depth = shape(0)[-2:-1] if op.attributes.get("transA") else shape(0)[-1:]
+        return 2 * produced * math.prod(depth)
+    if kind in ("LSTM", "GRU", "RNN"):
+        return 2 * math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
+    if kind == "Attention":
+        return 4 * produced * math.prod(shape(1)[-2:-1])
+    if kind == "Einsum":
+        # Exact for a product of two matrices: (mk · kn · mn)^½ = mkn.
+        sizes = [math.prod(shape(position)) for position in range(len(op.inputs))]
+        return max(produced, 2 * math.isqrt(math.prod(sizes[:2]) * produced))
+    if kind in ("MaxPool", "AveragePool", "LpPool"):
+        return produced * int(math.prod(op.attributes.get("kernel_shape", ())))
+    if kind in _READ_ONLY_WHAT_THEY_WRITE:
+        return produced
+    return max(produced, math.prod(shape(0))) * _FLOPS_PER_ELEMENT.get(kind, 1)
+
+
+def _bytes_moved(op: Operation, graph: Graph) -> int:
+    if op.type in _MOVE_NO_DATA:
+        return 0
+    written = sum(graph.operands[name].estimated_bytes for name in op.writes)
+    if op.type in _READ_ONLY_WHAT_THEY_WRITE:
+        return 2 * written
+    return written + sum(graph.operands[name].estimated_bytes for name in op.reads)

@@ -1,0 +1,81 @@
+"""What the rest of hetplan may ask about a model, whichever format it came in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from mmap import mmap
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from partitioner.driver import Value
+from partitioner.formats.limits import ModelLimits
+from partitioner.formats.recorded import Recorded
+from partitioner.formats.weights import WeightFile
+from partitioner.graph import Graph, Operation
+
+Content = bytes | mmap
+Hints = Mapping[str, tuple[int, ...]]
+ControlFlow = Literal["branch", "loop"]
+# Runs the named body on these inputs, and gives its outputs by position.
+RunBody = Callable[[str, Mapping[str, Value]], list[Value]]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    # Valid only while the model is being read.
+    content: Content
+    # The caller's name for the model, or the file's.
+    name: str | None = None
+    # Only a model that has a path may refer to other files.
+    path: Path | None = None
+    # Given for a large file, in which the weights should stay.
+    file: WeightFile | None = None
+
+
+class Workload(NamedTuple):
+    # A multiply-add counts as two.
+    flops: int
+    bytes_moved: int
+
+
+class Format(Protocol):
+    """The only code that knows an encoding, or what an operator's name means."""
+
+    def sniff(self, head: bytes) -> bool:
+        """Whether a file that starts with these bytes is for this format to read."""
+
+    def read(self, source: ModelFile, limits: ModelLimits) -> Graph:
+        """The graph and its bodies name the format of their operators. Raises InvalidModel."""
+
+    def specialise(
+        self, graph: Graph, hints: Hints, limits: ModelLimits, recorded: Recorded
+    ) -> Graph:
+        """Given the inputs' shapes, infer the rest, fold, and assume the sizes left unknown.
+
+        What `recorded` has placed must stay, and what it has folded must go. A hint may name no
+        operand. Raises InvalidModel.
+        """
+
+    def digest(self, sub_model: Graph) -> str:
+        """Equal exactly when preparing gives the same thing."""
+
+    def is_stateful(self, sub_model: Graph) -> bool:
+        """Whether a run changes the prepared step, so that two models must not share it."""
+
+    def is_random(self, graph: Graph) -> bool:
+        """Whether two runs on the same inputs may differ."""
+
+    def work(self, op: Operation, graph: Graph) -> Workload:
+        """Of an operation without bodies, at its estimated shapes."""
+
+    def control_flow(self, op: Operation) -> ControlFlow | None:
+        """None unless the operation has bodies that may get plans of their own."""
+
+    def trip_count(self, op: Operation, graph: Graph) -> tuple[int, str | None]:
+        """How often an operation with bodies runs one, and the assumption behind that, if any."""
+
+    def run_control_flow(
+        self, op: Operation, value_of: Callable[[str], Value], run_body: RunBody
+    ) -> dict[str, Value]:
+        """Drive a branch or a loop, and give its outputs by name."""
