@@ -12,8 +12,7 @@ from partitioner.analysis.move_limits import MoveLimits
 from partitioner.analysis.moves import Move, Moves
 from partitioner.analysis.surroundings import Surroundings
 from partitioner.plan.options import figure_of
-from partitioner.planning.control_flow.nested import price_nested
-from partitioner.planning.pricing import Priced
+from partitioner.planning.pricing import Priced, price
 from partitioner.planning.search.dispatch import best_schedule
 from partitioner.planning.solving import Solution
 
@@ -112,7 +111,7 @@ class Judge:
             return None
         self._units_left -= self._problem.unit_count
         nested = {u: cost for u, cost in self._solution.nested_costs.items() if u != move.unit}
-        return price_nested(self._problem, self._moves.schedule(move), nested)
+        return price(self._problem, self._moves.schedule(move), nested)
 
     def _judged(self, ways: Sequence[Move]) -> Alternative:
         """By the best of the ways to make one move that keeps every limit, if any does."""

@@ -51,7 +51,7 @@ class Moves:
         mine = self._joinable[device]
         nearest = mine[max(bisect_left(mine, home) - 1, 0) : bisect_right(mine, home) + 1]
         neighbours = [i for i in dict.fromkeys([after, before, *nearest]) if self._joins(i, device)]
-        own_us = terms.launch_us + terms.us_per_byte * self._bytes_added(unit, None)
+        own_us = terms.overhead_us(self._bytes_added(unit, None))
         cuts = [0] * (after < home) + [size] * (before > home) or [self._position[unit]]
         for cut in cuts:
             source_us, source_steps = self._leaving(unit, cut)

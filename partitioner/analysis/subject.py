@@ -11,9 +11,8 @@ from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanOptions
 from partitioner.plan.verifier import verify_origin, verify_structure
-from partitioner.planning.control_flow.nested import price_nested
 from partitioner.planning.control_flow.scope import Scope, survey
-from partitioner.planning.pricing import Step
+from partitioner.planning.pricing import Step, price
 from partitioner.planning.replay import planned_graph
 from partitioner.planning.solving import Solution, nested_cost
 from partitioner.planning.warm_start import placement_of
@@ -59,5 +58,5 @@ def _priced_again(plan: Plan, scope: Scope, options: PlanOptions) -> Solution:
                 for key, body in step.bodies.items()
             }
     costs = {unit: nested_cost(scope, unit, each) for unit, each in bodies.items()}
-    priced = price_nested(problem, schedule, costs)
+    priced = price(problem, schedule, costs)
     return Solution(scope, options, priced, plan.lower_bound, plan.baselines, bodies)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from partitioner.analysis.subject import body_options
-from partitioner.planning.control_flow.nested import Usage, in_steps_of_their_own, price_nested
+from partitioner.planning.control_flow.nested import Usage, in_steps_of_their_own
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.pricing import Priced, Step, price, schedule_of
 from partitioner.planning.problem import Problem
@@ -66,7 +66,7 @@ def split_on_host(solution: Solution, unit: int) -> Solution | None:
         bodies[attribute] = Solution(body, body_options(solution.options), on_host, 0.0, {})
     costs = {**solution.nested_costs, unit: nested_cost(scope, unit, bodies)}
     steps = in_steps_of_their_own(schedule_of(solution.priced), [unit], scope.problem.host)
-    priced = price_nested(scope.problem, steps, costs)
+    priced = price(scope.problem, steps, costs)
     return replace(solution, priced=priced, bodies={**solution.bodies, unit: bodies})
 
 

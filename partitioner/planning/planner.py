@@ -17,7 +17,6 @@ from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.refusals import Refusals
 from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
-from partitioner.planning.control_flow.nested import price_nested
 from partitioner.planning.control_flow.scope import survey
 from partitioner.planning.feasibility import broken_limit, pool_of
 from partitioner.planning.measured import marked, timed_steps
@@ -126,5 +125,5 @@ def _with_smaller_pool(solution: Solution) -> Priced:
     if order == list(range(len(order))):
         return priced
     steps = schedule_of(priced)
-    reordered = price_nested(problem, [steps[index] for index in order], solution.nested_costs)
+    reordered = price(problem, [steps[index] for index in order], solution.nested_costs)
     return min(priced, reordered, key=lambda each: pool_of(problem, each, objective).size)

@@ -1,8 +1,8 @@
-"""The cost model: what crosses each step's boundary, and what that costs."""
+"""What a step and a schedule cost. Every other sum of these terms is held to the two here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,25 @@ class Step(NamedTuple):
 
 
 Schedule = Sequence[Step]
+
+
+class Cost(NamedTuple):
+    time: float
+    energy: float
+
+    def under(self, objective: str) -> float:
+        return self.energy if objective == "energy" else self.time
+
+
+class StepCost(NamedTuple):
+    launch_us: float
+    transfer_us: float
+    compute_us: float
+    energy: float
+
+    @property
+    def time(self) -> float:
+        return self.launch_us + self.transfer_us + self.compute_us
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,47 +72,50 @@ class Priced:
         return figure
 
 
-def price(problem: Problem, schedule: Schedule) -> Priced:
-    producer, size, is_output = problem.producer, problem.tensor_bytes, problem.is_output
+def step_cost(problem: Problem, device: int, units: Sequence[int], crossing_bytes: int) -> StepCost:
+    """The step formula. `crossing_bytes` are those of all that enters and leaves the step."""
+    terms = problem.devices[device]
+    return StepCost(
+        launch_us=terms.launch_us,
+        transfer_us=crossing_bytes * terms.us_per_byte,
+        compute_us=sum(problem.time[unit][device] for unit in units),
+        energy=terms.overhead_us(crossing_bytes) + sum(problem.energy[u][device] for u in units),
+    )
+
+
+def price(problem: Problem, schedule: Schedule, nested: Mapping[int, Cost] | None = None) -> Priced:
+    """A unit in `nested` has plans of its own: it is a host step that costs what they do."""
+    producer, size = problem.producer, problem.tensor_bytes
     step_of = [0] * problem.unit_count
     for index, step in enumerate(schedule):
         for unit in step.units:
             step_of[unit] = index
+
     entering: list[dict[int, None]] = [{} for _ in schedule]
-    crosses = list(is_output)
+    crosses = list(problem.is_output)
     for index, step in enumerate(schedule):
         for unit in step.units:
             for tensor in problem.reads[unit]:
                 if producer[tensor] == MODEL_INPUT or step_of[producer[tensor]] != index:
                     entering[index][tensor] = None
                     crosses[tensor] = True
+
     steps: list[PricedStep] = []
     ends: list[float] = []
     free_at = [0.0] * len(problem.devices)
     load = [0.0] * len(problem.devices)
     for (device, units), inputs in zip(schedule, entering, strict=True):
-        terms = problem.devices[device]
         outputs = [t for unit in units for t in problem.writes[unit] if crosses[t]]
         writers = sorted({step_of[producer[t]] for t in inputs if producer[t] != MODEL_INPUT})
-        transfer = (
-            sum(size[t] for t in inputs) + sum(size[t] for t in outputs)
-        ) * terms.us_per_byte
-        priced = PricedStep(
-            device=device,
-            units=units,
-            inputs=list(inputs),
-            outputs=outputs,
-            depends_on=writers,
-            launch_us=terms.launch_us,
-            transfer_us=transfer,
-            compute_us=sum(problem.time[unit][device] for unit in units),
-            energy=terms.launch_us + transfer + sum(problem.energy[u][device] for u in units),
-            start_us=max([free_at[device], *(ends[writer] for writer in writers)]),
-        )
-        steps.append(priced)
-        free_at[device] = priced.start_us + priced.time_us
+        if nested and units[0] in nested:
+            cost = StepCost(0.0, 0.0, *nested[units[0]])
+        else:
+            cost = step_cost(problem, device, units, sum(size[t] for t in (*inputs, *outputs)))
+        start_us = max([free_at[device], *(ends[writer] for writer in writers)])
+        steps.append(PricedStep(device, units, list(inputs), outputs, writers, *cost, start_us))
+        free_at[device] = start_us + cost.time
         ends.append(free_at[device])
-        load[device] += priced.time_us
+        load[device] += cost.time
     return Priced(
         steps=steps,
         latency_us=sum(step.time_us for step in steps),

@@ -24,6 +24,10 @@ class DeviceTerms:
     memory_bytes: int | None = None
     max_steps: int | None = None
 
+    def overhead_us(self, crossing_bytes: int) -> float:
+        """What a step costs before it computes anything, in time and in energy alike."""
+        return self.launch_us + crossing_bytes * self.us_per_byte
+
 
 @dataclass(frozen=True)
 class Problem:

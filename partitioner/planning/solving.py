@@ -17,19 +17,17 @@ from partitioner.planning.baselines import baseline_steps
 from partitioner.planning.control_flow.nested import (
     Usage,
     in_steps_of_their_own,
-    price_nested,
     with_cheaper_host,
     with_controller,
 )
 from partitioner.planning.control_flow.scope import (
-    Cost,
     Scope,
     alone_on_host,
     host_is_limited,
     host_overhead,
 )
 from partitioner.planning.feasibility import broken_limit
-from partitioner.planning.pricing import Priced, price, schedule_of
+from partitioner.planning.pricing import Cost, Priced, price, schedule_of
 from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES, lower_bound
 from partitioner.planning.search.dispatch import search
@@ -284,7 +282,7 @@ class _Nesting:
             and shown.time[unit][step.device] == costs[unit].time
         }
         steps = in_steps_of_their_own(schedule_of(outcome.priced), chosen, host)
-        priced = price_nested(problem, steps, chosen)
+        priced = price(problem, steps, chosen)
         if reason := self._broken_limit(problem, priced, chosen):
             raise NoPlan(reason)
         had_all_room = room == list(self._problem.devices)

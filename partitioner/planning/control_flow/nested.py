@@ -11,8 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from partitioner.driver import Ratio
-from partitioner.planning.control_flow.scope import Cost
-from partitioner.planning.pricing import Priced, PricedStep, Schedule, Step, price
+from partitioner.planning.pricing import Cost, Schedule, Step
 from partitioner.planning.problem import DeviceTerms, Problem
 
 _NEVER = Cost(math.inf, math.inf)
@@ -54,27 +53,6 @@ def in_steps_of_their_own(schedule: Schedule, units: Collection[int], host: int)
                 run.append(unit)
         steps.append(Step(step.device, run))
     return [step for step in steps if step.units]
-
-
-def price_nested(problem: Problem, schedule: Schedule, nested: Mapping[int, Cost]) -> Priced:
-    """The cost model, where each unit in `nested` is a host step of its own at the given cost."""
-    priced = price(problem, schedule)
-    if not nested:
-        return priced
-    steps: list[PricedStep] = []
-    ends: list[float] = []
-    free_at, load = [0.0] * len(problem.devices), [0.0] * len(problem.devices)
-    for step in priced.steps:
-        if (cost := nested.get(step.units[0])) is not None:
-            step = replace(
-                step, launch_us=0.0, transfer_us=0.0, compute_us=cost.time, energy=cost.energy
-            )
-        start = max([free_at[step.device], *(ends[writer] for writer in step.depends_on)])
-        steps.append(replace(step, start_us=start))
-        free_at[step.device] = start + step.time_us
-        ends.append(free_at[step.device])
-        load[step.device] += step.time_us
-    return Priced(steps, sum(load), max(free_at), max(load), sum(step.energy for step in steps))
 
 
 class Usage:

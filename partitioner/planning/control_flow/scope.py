@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from partitioner.costs.roofline import trip_count
 from partitioner.driver import Refusal, System
@@ -15,15 +14,8 @@ from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.options import PlanOptions
 from partitioner.plan.refusals import Refusals, ask_drivers, why_whole
 from partitioner.planning.measured import with_measured_times
+from partitioner.planning.pricing import Cost, step_cost
 from partitioner.planning.problem import Problem, build_problem
-
-
-class Cost(NamedTuple):
-    time: float
-    energy: float
-
-    def under(self, objective: str) -> float:
-        return self.energy if objective == "energy" else self.time
 
 
 @dataclass(frozen=True)
@@ -97,15 +89,16 @@ def survey(
 
 def alone_on_host(problem: Problem, unit: int) -> Cost:
     """What the unit costs whole, as a host step of its own."""
-    overhead = host_overhead(problem, unit)
-    host = problem.host
-    return Cost(overhead + problem.time[unit][host], overhead + problem.energy[unit][host])
+    cost = step_cost(problem, problem.host, [unit], _boundary_bytes(problem, unit))
+    return Cost(cost.time, cost.energy)
 
 
 def host_overhead(problem: Problem, unit: int) -> float:
-    terms = problem.devices[problem.host]
-    crossing = sum(problem.tensor_bytes[t] for t in (*problem.reads[unit], *problem.writes[unit]))
-    return terms.launch_us + crossing * terms.us_per_byte
+    return problem.devices[problem.host].overhead_us(_boundary_bytes(problem, unit))
+
+
+def _boundary_bytes(problem: Problem, unit: int) -> int:
+    return sum(problem.tensor_bytes[t] for t in (*problem.reads[unit], *problem.writes[unit]))
 
 
 def host_is_limited(problem: Problem) -> bool:
