@@ -8,8 +8,7 @@ from typing import Any
 
 from devices.systems.schema import Constraints
 from partitioner.driver import Refusal
-from partitioner.formats.onnx.operators import default_attribute
-from partitioner.formats.onnx.passes.quantised import dequantizer_of, quantised_dtypes
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.graph.dtypes import BITS, is_float
 
@@ -34,7 +33,7 @@ def broken_constraints(op: Operation, graph: Graph, rules_of: RulesOf) -> Iterat
     for attribute, allowed in (rules.attributes or {}).items():
         value = op.attributes.get(attribute)
         if value is None:
-            value = default_attribute(op.type, attribute, graph.opsets)
+            value = format_of(graph).default_attribute(op, attribute, graph)
         if value is not None and not any(_same(value, choice) for choice in allowed):
             wanted = f"in {allowed}" if allowed else "unset"
             yield Refusal("attributes", f"needs {attribute} {wanted}, not {value!r}", attribute)
@@ -44,13 +43,13 @@ def _dtypes(
     op: Operation, graph: Graph, listed: Sequence[str], rules_of: RulesOf
 ) -> Iterator[Refusal]:
     leading = graph.operands[op.leading_operand].dtype
-    needed = quantised_dtypes(op, graph) if op.group else [leading or "unknown"]
+    needed = _quantised_dtypes(op, graph) if op.group else [leading or "unknown"]
     spared = op.group is not None and (op.group.dtype in listed or leading in listed)
     listed_for = op.type
     if op.group and leading in listed and is_float(leading) and not any(map(_is_narrow, listed)):
         # Such a list speaks of the member's float side only. The device's quantised types are
         # then those that it dequantises, which the group's DequantizeLinears check of themselves.
-        inverse = dequantizer_of(op.type)
+        inverse = format_of(graph).quantisation.dequantizers.get(op.type)
         rules = rules_of(inverse) if inverse else None
         if inverse is None or rules is None or rules.dtypes is None:
             return
@@ -59,6 +58,32 @@ def _dtypes(
         if dtype not in listed:
             reason = f"takes {', '.join(listed) or 'no dtype'} for {listed_for}, not {dtype}"
             yield Refusal("dtypes", reason, dtype, spares_stored_plans=spared)
+
+
+def _quantised_dtypes(member: Operation, graph: Graph) -> list[str]:
+    """The types that a member of a group really handles, although the members pass floats.
+
+    An int32 bias has none: it is added to the accumulator, whatever the device's types.
+    """
+    assert member.group is not None
+    quantisation = format_of(graph).quantisation
+    if member.type in quantisation.dequantizers:
+        return [str(graph.operands[member.outputs[0]].dtype)]
+    core = graph.by_name[member.group.name]
+    if member.type in quantisation.dequantizers.values():
+        dtype = str(graph.operands[member.inputs[0]].dtype)
+        read_at = [at for at, name in enumerate(core.inputs) if name == member.outputs[0]]
+        is_bias = read_at == [quantisation.bias_positions.get(core.type)]
+        return [] if dtype == "int32" and is_bias else [dtype]
+    # As outside a group, the core does not answer for its weights' types.
+    dtypes = [
+        dtype
+        for name in core.reads
+        if (source := graph.producers.get(name)) and source.group == core.group
+        if name == core.leading_operand or not graph.operands[source.inputs[0]].constant
+        for dtype in _quantised_dtypes(source, graph)
+    ]
+    return list(dict.fromkeys(dtypes)) or [member.group.dtype]
 
 
 def _is_narrow(dtype: str) -> bool:
@@ -114,7 +139,7 @@ def _is_constant(name: str, graph: Graph) -> bool:
     producer = graph.producers.get(name)
     return (
         producer is not None
-        and producer.type.endswith("DequantizeLinear")
+        and producer.type.endswith(tuple(format_of(graph).quantisation.dequantizers.values()))
         and all(graph.operands[source].constant for source in producer.reads)
     )
 

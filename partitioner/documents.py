@@ -1,13 +1,14 @@
-"""Reading JSON and YAML documents into schemas, with errors that name the place."""
+"""Reading and writing files, and JSON or YAML into schemas, with errors that name the place."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -42,6 +43,25 @@ def read_file(path: str | os.PathLike[str], error: Error) -> bytes:
     except (OSError, ValueError) as cause:
         reason = getattr(cause, "strerror", None) or cause
         raise error(f"cannot read {os.fspath(path)}: {reason}") from cause
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file whole or not at all."""
+    is_special = path.exists() and not path.is_file()
+    target = path if is_special else Path(os.path.realpath(path))
+    scratch = target if is_special else target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with scratch.open("wb") as file:
+            yield file
+        if not is_special:
+            scratch.replace(target)
+    except OSError as cause:
+        raise InvalidInput(f"cannot write {path}: {cause.strerror}") from cause
+    finally:
+        if not is_special:
+            with suppress(OSError):
+                scratch.unlink()
 
 
 def parse_json(content: bytes | str, error: Error) -> Any:

@@ -7,15 +7,16 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from partitioner.documents import replacing
 from partitioner.errors import InvalidInput
 from partitioner.plan.options import Progress as OnProgress
 
@@ -111,25 +112,6 @@ def check_writable(*paths: Path | None, sources: Iterable[Path | str | None] = (
         if os.path.realpath(path) in taken and not path.is_char_device():
             raise InvalidInput(f"cannot write {path}: this command also uses it for something else")
         taken.add(os.path.realpath(path))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file whole or not at all."""
-    is_special = path.exists() and not path.is_file()
-    target = path if is_special else Path(os.path.realpath(path))
-    scratch = target if is_special else target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        with scratch.open("wb") as file:
-            yield file
-        if not is_special:
-            scratch.replace(target)
-    except OSError as cause:
-        raise InvalidInput(f"cannot write {path}: {cause.strerror}") from cause
-    finally:
-        if not is_special:
-            with suppress(OSError):
-                scratch.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

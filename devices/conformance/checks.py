@@ -17,7 +17,7 @@ from devices.conformance.cases import standard_cases
 from devices.onnxruntime.session import open_session
 from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value
 from partitioner.errors import DeviceFailed, HetplanError, InvalidInput
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
 from partitioner.measuring.divergence import compare

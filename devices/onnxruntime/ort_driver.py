@@ -10,19 +10,15 @@ import onnxruntime
 from pydantic import AfterValidator, Field, model_validator
 
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
+from devices.engines import CpuOptions, Engines
 from devices.onnxruntime.io_binding import OrtPrepared
-from devices.onnxruntime.profiler import OrtProfiling
+from devices.onnxruntime.profiler import Recording, profile_operations
 from devices.onnxruntime.provider import Provider, installed_provider, other_providers, short_name
 from devices.onnxruntime.session import CPU_PROVIDER, open_session
 from devices.systems.schema import DeviceSpec
-from partitioner.documents import Schema
-from partitioner.driver import Prepared, PrepareOptions
+from partitioner.driver import Prepared, PrepareOptions, Value
+from partitioner.formats import format_of
 from partitioner.graph import Graph
-
-
-class CpuOptions(Schema):
-    # Absent or 0: one for each core.
-    threads: Annotated[int, Field(ge=0, le=256)] | None = None
 
 
 class OrtOptions(CpuOptions):
@@ -39,13 +35,14 @@ class OrtOptions(CpuOptions):
         return self
 
 
-class OnnxRuntimeDriver(OrtProfiling, BaseDriver):
+class OnnxRuntimeDriver(BaseDriver):
     version = onnxruntime.__version__
     thread_safe = True
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
         self._options = given = self.parse_options(OrtOptions)
+        self._engines = Engines(spec.name, given.threads)
         self._provider = None
         if given.provider != CPU_PROVIDER:
             index = {} if given.device_index is None else {"device_id": given.device_index}
@@ -74,9 +71,28 @@ class OnnxRuntimeDriver(OrtProfiling, BaseDriver):
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         if self._provider:
             return self._provider.open(sub_model, options.relaxed)
+        if self._hands_over(sub_model):
+            return self._engines.prepare(sub_model)
         return open_session(sub_model, self._options.threads)
 
+    def prepare_traced(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
+        if self._hands_over(sub_model):
+            return self._engines.prepare(sub_model)
+        return Recording(self.open, sub_model)
+
+    def profile(
+        self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
+    ) -> Mapping[str, float]:
+        if self._hands_over(sub_model):
+            return self._engines.profile(sub_model, inputs, runs)
+        return profile_operations(self.open, sub_model, inputs, runs)
+
     def open(self, sub_model: Graph, configure: Callable[[Any], None]) -> OrtPrepared:
+        """The session that `prepare` would give, after `configure` has seen its SessionOptions."""
         if self._provider:
             return self._provider.open(sub_model, False, configure)
         return open_session(sub_model, self._options.threads, configure=configure)
+
+    def _hands_over(self, sub_model: Graph) -> bool:
+        """The processor takes every format, so that one system file serves them all."""
+        return not self._provider and format_of(sub_model).engine != "onnxruntime"

@@ -6,7 +6,6 @@ import json
 import tempfile
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 import onnxruntime
 
 from devices.onnxruntime.io_binding import OrtPrepared
-from partitioner.driver import PrepareOptions, Run, Value
+from partitioner.driver import Run, Value
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array
 from partitioner.graph.rewriting import names_in, nested_graphs
@@ -27,22 +26,6 @@ Opener = Callable[[Graph, Callable[[Any], None]], OrtPrepared]
 _KERNEL = "_kernel_time"
 # The runtime stops recording at a million events, and each takes over a kilobyte.
 _MAX_EVENTS = 100_000
-
-
-class OrtProfiling(ABC):
-    """Gives a driver that computes through ONNX Runtime `profile` and `prepare_traced`."""
-
-    @abstractmethod
-    def open(self, sub_model: Graph, configure: Callable[[Any], None]) -> OrtPrepared:
-        """The session that `prepare` would give, after `configure` has seen its SessionOptions."""
-
-    def profile(
-        self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
-    ) -> dict[str, float]:
-        return profile_operations(self.open, sub_model, inputs, runs)
-
-    def prepare_traced(self, sub_model: Graph, options: PrepareOptions) -> Recording:
-        return Recording(self.open, sub_model)
 
 
 def profile_operations(

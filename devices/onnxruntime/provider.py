@@ -10,6 +10,7 @@ from typing import Any
 
 import onnxruntime
 
+from devices.engines import refused_unless_onnx
 from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.session import CPU_PROVIDER, open_session
 from devices.openvino.element_types import unfaithful
@@ -18,9 +19,9 @@ from devices.openvino.supported import unproven
 from devices.probing import Prober
 from partitioner.driver import Run
 from partitioner.errors import DeviceFailed, NotRunnable, suggest
+from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
 from partitioner.formats.onnx.passes.evaluation import runtime_message
-from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
 
@@ -86,9 +87,11 @@ class Provider:
         return None
 
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
+        if refused := refused_unless_onnx(graph, self._label):
+            return refused
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        refused = self._doubts(graph) | (unfaithful(graph, False) if self._is_openvino else {})
+        refused = self._unproven(graph) | (unfaithful(graph, False) if self._is_openvino else {})
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._probers[relaxed].refused(graph, rest)}
 
@@ -100,7 +103,8 @@ class Provider:
             if configure:
                 configure(options)
 
-        for name, reason in self._doubts(sub_model).items():
+        refused = refused_unless_onnx(sub_model, self._label) or self._unproven(sub_model)
+        for name, reason in refused.items():
             raise DeviceFailed(f"operation {name!r}: {reason}")
         # A provider may mistake one input for another if any is unused.
         is_read = [name in sub_model.consumers for name in sub_model.inputs]
@@ -111,7 +115,7 @@ class Provider:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause
 
-    def _doubts(self, graph: Graph) -> dict[str, str]:
+    def _unproven(self, graph: Graph) -> dict[str, str]:
         if not self._is_openvino:
             return {}
         refused = unproven(graph)

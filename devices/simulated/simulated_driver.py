@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnxruntime
 
 from devices.base import BaseDriver
-from devices.onnxruntime.ort_driver import CpuOptions
-from devices.onnxruntime.profiler import profile_operations
-from devices.onnxruntime.session import open_session
-from devices.simulated.rounding import rounded_to_float16
+from devices.engines import CpuOptions, Engines
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Value
 from partitioner.errors import DeviceFailed, NotRunnable
+from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array
 
@@ -25,7 +23,7 @@ class SimulatedDriver(BaseDriver):
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
-        self._options = self.parse_options(CpuOptions)
+        self._engines = Engines(spec.name, self.parse_options(CpuOptions).threads)
         self._has_float16 = "relaxed" in (self.performance.classes or ())
         # By type, with "" for the rest. What is prepared enforces these, so they identify it too.
         self._size_rules = {
@@ -47,8 +45,8 @@ class SimulatedDriver(BaseDriver):
         if self.spec.fail == "execute":
             return _Failing()
         rounds = options.relaxed and self._has_float16
-        session = open_session(
-            rounded_to_float16(sub_model) if rounds else sub_model, self._options.threads
+        session = self._engines.prepare(
+            format_of(sub_model).rounded_to_float16(sub_model) if rounds else sub_model
         )
         limits = [
             (position, name, *rules)
@@ -63,15 +61,9 @@ class SimulatedDriver(BaseDriver):
 
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
-    ) -> dict[str, float]:
+    ) -> Mapping[str, float]:
         """The processor's times, like all that is measured on a simulated device."""
-        threads = self._options.threads
-        return profile_operations(
-            lambda graph, configure: open_session(graph, threads, configure=configure),
-            sub_model,
-            inputs,
-            runs,
-        )
+        return self._engines.profile(sub_model, inputs, runs)
 
 
 class _SizeChecked:

@@ -1,4 +1,4 @@
-"""Tells a misspelt operation type from a vendor's own."""
+"""Tells a misspelt operation type from a vendor's own. System files go by ONNX's names."""
 
 from __future__ import annotations
 
@@ -6,22 +6,19 @@ import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 
-from partitioner.formats.onnx.operators import find_schema, known_types, split_type
+from partitioner.formats.lookup import all_formats
+from partitioner.formats.onnx.operators import NEWEST_OPSET, find_schema, known_types, split_type
 
 # Which domain is meant where several have a name. Others come after these.
 _LIKELY_DOMAINS = ("", "com.microsoft", "ai.onnx.ml")
 _ONNX_DOMAIN_SPELLINGS = ("aionnx", "onnx")
-_NEWEST_OPSET = {"": 10_000}
 # From this length on a name may be two edits away, or cut short, and still be meant.
 _LONG_NAME = 7
 
 
 def is_known(op_type: str) -> bool:
     """Whether a system file may name this type without it being a vendor's."""
-    if op_type in known_types():
-        return True
-    # ONNX may be newer than the installed runtime.
-    return op_type.isascii() and op_type.isalnum() and bool(find_schema(op_type, _NEWEST_OPSET))
+    return any(each.knows(op_type) for each in all_formats())
 
 
 def types_meant(written: str) -> list[str]:
@@ -46,7 +43,7 @@ def attributes_of(op_type: str) -> frozenset[str] | None:
     if not is_known(op_type) or split_type(op_type)[0]:
         return None
     names: set[str] | None = None
-    version = _NEWEST_OPSET[""]
+    version = NEWEST_OPSET
     while schema := find_schema(op_type, {"": version}):
         names, version = {*(names or ()), *schema.attributes}, schema.since_version - 1
     return None if names is None else frozenset(names)

@@ -3,7 +3,7 @@
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.loading import load_model
 from partitioner.formats.lookup import format_of, registered_format
-from partitioner.formats.protocol import Format, ModelFile, Workload
+from partitioner.formats.protocol import Format, ModelFile, Quantisation, Workload
 from partitioner.formats.recorded import Recorded
 from partitioner.formats.specialising import Shapes, fits, specialise
 
@@ -12,6 +12,7 @@ __all__ = [
     "Format",
     "ModelFile",
     "ModelLimits",
+    "Quantisation",
     "Recorded",
     "Shapes",
     "Workload",

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from mmap import mmap
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from partitioner.driver import Value
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.recorded import Recorded
-from partitioner.formats.weights import WeightFile
+from partitioner.formats.weights import WeightFile, WeightStore
 from partitioner.graph import Graph, Operation
 
 Content = bytes | mmap
@@ -19,6 +19,8 @@ Hints = Mapping[str, tuple[int, ...]]
 ControlFlow = Literal["branch", "loop"]
 # Runs the named body on these inputs, and gives its outputs by position.
 RunBody = Callable[[str, Mapping[str, Value]], list[Value]]
+# From a file's content and name.
+ReadStep = Callable[[bytes, str], Graph]
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,25 @@ class Workload(NamedTuple):
     bytes_moved: int
 
 
+@dataclass(frozen=True)
+class Quantisation:
+    """The operators between floats and integers, for a format that spells those steps out."""
+
+    # By the type that quantises: the one that undoes it.
+    dequantizers: Mapping[str, str] = field(default_factory=dict)
+    # By type: the input that is a bias.
+    bias_positions: Mapping[str, int] = field(default_factory=dict)
+
+
 class Format(Protocol):
     """The only code that knows an encoding, or what an operator's name means."""
+
+    # The driver that computes it on the processor, for the host and for simulated devices. It must
+    # be thread-safe, and take the option `threads`.
+    engine: str
+    # Of a step's file, with its dot.
+    suffix: str
+    quantisation: Quantisation
 
     def sniff(self, head: bytes) -> bool:
         """Whether a file that starts with these bytes is for this format to read."""
@@ -57,6 +76,12 @@ class Format(Protocol):
         operand. Raises InvalidModel.
         """
 
+    def write_step(self, sub_model: Graph, path: Path, store: WeightStore) -> None:
+        """As a file that a stock runtime opens. Weights may go to `store`, in the same folder."""
+
+    def step_reader(self, weights: Mapping[str, WeightFile], limits: ModelLimits) -> ReadStep:
+        """For one bundle's steps, whose weights may lie in these files and nowhere else."""
+
     def digest(self, sub_model: Graph) -> str:
         """Equal exactly when preparing gives the same thing."""
 
@@ -65,6 +90,18 @@ class Format(Protocol):
 
     def is_random(self, graph: Graph) -> bool:
         """Whether two runs on the same inputs may differ."""
+
+    def is_quantised(self, graph: Graph) -> bool:
+        """Whether it rounds floats to integers on the way, so that results move by whole steps."""
+
+    def rounded_to_float16(self, sub_model: Graph) -> Graph:
+        """Rewritten to lose what a device that stores float32 as float16 would lose."""
+
+    def knows(self, op_type: str) -> bool:
+        """Whether a system file may name this type without it being a vendor's."""
+
+    def default_attribute(self, op: Operation, name: str, graph: Graph) -> Any:
+        """What holds where the operation leaves the attribute out. None if nothing does."""
 
     def work(self, op: Operation, graph: Graph) -> Workload:
         """Of an operation without bodies, at its estimated shapes."""

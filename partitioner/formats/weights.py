@@ -24,6 +24,7 @@ LARGE_BYTES = 16 * 1024
 _CHUNK_BYTES = 1 << 20
 _MAP_FROM_BYTES = 64 << 20
 _SAMPLE_BYTES = 256
+_PAGE_BYTES, _LINE_BYTES = 4096, 64
 
 
 class MemoryWeights:
@@ -160,3 +161,25 @@ class Spill:
         except OSError:  # a full or read-only disk costs memory, and nothing else
             return MemoryWeights(values)
         return FileWeights(self._file, offset, dtype_of(values), values.shape)
+
+
+class WeightStore:
+    """Appends constants to one file, each content once, aligned so that it can be mapped."""
+
+    def __init__(self, file: IO[bytes], location: str) -> None:
+        self._file, self.location = file, location
+        self._spans: dict[str, tuple[int, int]] = {}
+        self._size = 0
+
+    def add(self, weights: Weights) -> tuple[int, int]:
+        """Their offset and length in the file."""
+        if weights.digest not in self._spans:
+            content = stored_content(weights)
+            alignment = _PAGE_BYTES if len(content) >= 16 * _PAGE_BYTES else _LINE_BYTES
+            padding = -self._size % alignment
+            self._file.write(bytes(padding))
+            self._file.write(content)
+            self._file.flush()
+            self._spans[weights.digest] = (self._size + padding, len(content))
+            self._size += padding + len(content)
+        return self._spans[weights.digest]

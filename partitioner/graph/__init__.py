@@ -83,7 +83,7 @@ class Group:
 @dataclass(frozen=True, slots=True)
 class Operation:
     name: str
-    # An ONNX type, or `domain:Type`.
+    # As the graph's format names it. In ONNX's, another domain's is `domain:Type`.
     type: str
     # "" stands for an omitted input or output.
     inputs: tuple[str, ...]
@@ -100,6 +100,8 @@ class Operation:
     group: Group | None = None
     # The format's own record of the operation, for writing it back exactly.
     native: Any = field(default=None, compare=False, repr=False)
+    # The position of the first input that holds data, not a condition or a shape.
+    leading_input: int = field(default=0, compare=False, repr=False)
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -113,7 +115,7 @@ class Operation:
     @property
     def leading_operand(self) -> str:
         """The operand whose dtype decides the performance class."""
-        return next(filter(None, self.inputs[self.type == "Where" :] + self.outputs))
+        return next(filter(None, self.inputs[self.leading_input :] + self.outputs))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from partitioner.driver import Value
+from partitioner.formats import format_of
 from partitioner.graph import Graph, format_shape
 from partitioner.graph.dtypes import Array, dtype_of, is_float
 from partitioner.graph.rewriting import nested_graphs
@@ -74,7 +75,7 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph, relaxed: bool) -> Precision:
-        quantises = any("QuantizeLinear" in t or "QLinear" in t for t in operation_types(graph))
+        quantises = format_of(graph).is_quantised(graph)
         if quantises or relaxed:
             return cls(quantises, _COARSE_TOLERANCE)
         dtypes = {o.dtype for inner in nested_graphs(graph) for o in inner.operands.values()}

@@ -11,19 +11,17 @@ import numpy as np
 
 from partitioner.analysis.drawings import Place, places
 from partitioner.driver import PrepareOptions, System, Value
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import format_of, specialise
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import dtype_of, is_float
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel
-from partitioner.runtime.control_flow import run_control_flow
 from partitioner.runtime.program import Target
 from partitioner.runtime.run_settings import RunSettings
 
 FORMAT_VERSION = 1
 # Every tensor of a segment is in memory at once.
 _SEGMENT_BYTES = 32 << 20
-_ENTERED = ("If", "Loop")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,7 @@ class Range:
 class RangeRecorder:
     """Runs the model again on the host in full precision, with every tensor exposed.
 
-    Covers the inputs and all that operations write, in the bodies of If and Loop too. Safe across
+    Covers the inputs and all that operations write, in branches and loops too. Safe across
     threads.
     """
 
@@ -99,7 +97,7 @@ class _Probe:
         self._bodies = {
             (op.name, key): _Probe(body, system, settings, placed)
             for op in graph.operations
-            if op.type in _ENTERED
+            if format_of(graph).control_flow(op)
             for key, body in op.bodies.items()
         }
         self._last_reader: dict[str, Target | None] = {
@@ -130,8 +128,8 @@ class _Probe:
         self, target: Target, value_of: Callable[[str], Value], seen: dict[str, Range]
     ) -> dict[str, Value]:
         part = target.sub_model
-        if (op := part.operations[0]).type in _ENTERED:
-            results = run_control_flow(
+        if format_of(part).control_flow(op := part.operations[0]):
+            results = format_of(part).run_control_flow(
                 op, value_of, lambda key, inputs: self._bodies[op.name, key].run(inputs, seen)
             )
             return {name: results[name] for name in part.outputs}
@@ -141,11 +139,11 @@ class _Probe:
 
 
 def _segments(graph: Graph) -> Iterator[list[Operation]]:
-    """An If or Loop stands alone, and so does a vendor operation, which the host cannot run."""
+    """A branch or a loop stands alone, as does a vendor operation, which the host cannot run."""
     segment: list[Operation] = []
-    size = 0
+    size, control_flow = 0, format_of(graph).control_flow
     for op in graph.operations:
-        alone = any(each.vendor or each.type in _ENTERED for each in (op, *segment[-1:]))
+        alone = any(each.vendor or control_flow(each) for each in (op, *segment[-1:]))
         if segment and (alone or size > _SEGMENT_BYTES):
             yield segment
             segment, size = [], 0

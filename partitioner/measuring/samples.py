@@ -8,7 +8,7 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.errors import InvalidInput, OutOfMemory
-from partitioner.formats.onnx.passes.specialise import fits
+from partitioner.formats import fits
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.graph.dtypes import Array, is_float, numpy_dtype
 

@@ -12,12 +12,13 @@ import typer
 
 from partitioner import Plan, load_model
 from partitioner.analysis import drawings
+from partitioner.documents import replacing
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.exporting.bundle.writing import check_destination, write_bundle
 from partitioner.formats.onnx.annotated import annotated_model, needs_external_data
-from partitioner.formats.onnx.external_data import WeightStore
 from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.planner import plan_graph
@@ -31,7 +32,6 @@ from ..terminal import (
     format_bytes,
     note,
     progress_bar,
-    replacing,
     say,
     write_text,
 )

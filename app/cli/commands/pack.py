@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from partitioner.documents import replacing
 from partitioner.errors import InvalidInput, NoPlan, TooLarge
 
-from ..terminal import check_writable, print_json, replacing
+from ..terminal import check_writable, print_json
 
 if TYPE_CHECKING:
     from partitioner.memory import Layout

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from partitioner.documents import replacing
 from partitioner.errors import InvalidInput, TooLarge
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
@@ -39,7 +40,7 @@ from ..options.compile_options import (
 from ..options.input_options import Reading
 from ..options.planning_options import JsonFlag, Planning, Running
 from ..options.run_options import Batching, Job, Results
-from ..terminal import check_writable, counted, format_us, print_json, print_table, replacing, say
+from ..terminal import check_writable, counted, format_us, print_json, print_table, say
 from .run_many import run_many
 
 RunnableArgument = Annotated[

@@ -16,6 +16,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from partitioner import CompiledModel
+from partitioner.documents import replacing
 from partitioner.errors import InvalidInput, UserError
 from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.runtime.compiled import Inputs, Outputs
@@ -29,7 +30,7 @@ from ...files.sources import Source
 from ...files.top_k import Choice, format_rows
 from ..options.compile_options import note_fallbacks, note_simulated
 from ..options.run_options import Batching, Job
-from ..terminal import console, counted, format_us, note, plain, print_json, replacing, say
+from ..terminal import console, counted, format_us, note, plain, print_json, say
 
 
 def run_many(

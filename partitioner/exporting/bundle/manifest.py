@@ -17,7 +17,6 @@ PLAN = "plan.json"
 SYSTEM = "system.json"
 WEIGHTS = "weights.bin"
 CHECKSUMS = "SHA256SUMS"
-DEFAULTS = "defaults.onnx"
 
 # No separator, drive or leading dot: such a name cannot lead out of the folder.
 FILE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}"

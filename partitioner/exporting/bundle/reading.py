@@ -14,7 +14,8 @@ from partitioner.exporting.bundle import manifest as names
 from partitioner.exporting.bundle.checksums import BundleFiles, bundle_folder
 from partitioner.exporting.bundle.manifest import GraphEntry, Manifest, TensorEntry
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.onnx.external_data import ModelReader, container_operand
+from partitioner.formats.lookup import sniff
+from partitioner.formats.protocol import ReadStep
 from partitioner.graph import Graph, Group, Operand, Operation, Weights, in_runnable_order
 from partitioner.plan import Plan
 
@@ -36,8 +37,7 @@ def read_bundle(path: str | os.PathLike[str], limits: ModelLimits = DEFAULT_LIMI
         files = BundleFiles(folder)
         manifest = validate(Manifest, files.document(names.MANIFEST), _in(names.MANIFEST))
         plan = validate(Plan, files.document(names.PLAN), _in(names.PLAN))
-        reader = ModelReader({names.WEIGHTS: files.weights()}, limits)
-        joiner = _Joiner(files, reader, limits)
+        joiner = _Joiner(files, limits)
         named = replace(
             joiner.graph(manifest.graph, plan),
             name=plan.model.name,
@@ -58,8 +58,10 @@ def _in(file: str) -> Any:
 
 
 class _Joiner:
-    def __init__(self, files: BundleFiles, reader: ModelReader, limits: ModelLimits) -> None:
-        self._files, self._reader, self._limits = files, reader, limits
+    def __init__(self, files: BundleFiles, limits: ModelLimits) -> None:
+        self._files, self._limits = files, limits
+        self._weights = {names.WEIGHTS: files.weights()}
+        self._read: ReadStep | None = None
         # One object for each, so that the steps that share a weight share its memory too.
         self._constants: dict[str, Operand] = {}
         self._template = Graph("", {}, (), (), ())
@@ -111,8 +113,10 @@ class _Joiner:
 
     def _part(self, file: str) -> Graph:
         content = self._files.read(file)
+        # The first file tells the format of them all.
+        self._read = self._read or sniff(content).step_reader(self._weights, self._limits)
         try:
-            self._template = part = self._reader.read(content, file)
+            self._template = part = self._read(content, file)
         except InvalidModel as cause:
             raise InvalidModel(f"{file}: {cause}") from cause
         operands = {
@@ -123,6 +127,9 @@ class _Joiner:
 
     def _operand(self, name: str, tensor: TensorEntry) -> Operand:
         if tensor.type is not None:
+            # Only ONNX has sequences, maps and optionals.
+            from partitioner.formats.onnx.external_data import container_operand
+
             return container_operand(name, tensor.type)
         operand = Operand(name, tensor.dtype, None if tensor.shape is None else tuple(tensor.shape))
         self._limits.check_operand(operand)

@@ -21,13 +21,15 @@ from partitioner.exporting.bundle.manifest import (
     StepEntry,
     TensorEntry,
 )
-from partitioner.formats.onnx.external_data import WeightStore, container_type, write_model
+from partitioner.formats import format_of
+from partitioner.formats.lookup import all_formats
+from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph, Operand
 from partitioner.graph.rewriting import misleads_inference
 from partitioner.plan import Plan
 from partitioner.runtime.compiling import graph_of_plan
 
-_OWN_FILE = re.compile(r"(step-[\d.]+|constants[-\d.]*|defaults)\.onnx")
+_MODEL_STEM = re.compile(r"step-[\d.]+|constants[-\d.]*|defaults")
 
 
 def export_bundle(model: Graph, system: System, plan: Plan, path: str | os.PathLike[str]) -> None:
@@ -47,10 +49,15 @@ def check_destination(folder: Path) -> None:
     fixed = {names.MANIFEST, names.PLAN, names.SYSTEM, names.WEIGHTS, names.CHECKSUMS}
     is_bundle = {names.MANIFEST, names.CHECKSUMS} <= present
     for name in sorted(present):
-        if not (is_bundle and (name in fixed or _OWN_FILE.fullmatch(name))):
+        if not (is_bundle and (name in fixed or _is_model_file(name))):
             raise InvalidInput(
                 f"cannot write a bundle to {folder}: it holds {name!r}; name a new or empty folder"
             )
+
+
+def _is_model_file(name: str) -> bool:
+    stem, suffix = os.path.splitext(name)
+    return bool(_MODEL_STEM.fullmatch(stem)) and any(suffix == f.suffix for f in all_formats())
 
 
 def write_bundle(model: Graph, graph: Graph, system: System, plan: Plan, folder: Path) -> None:
@@ -80,14 +87,13 @@ def _fill(folder: Path, model: Graph, graph: Graph, system: System, plan: Plan) 
     with (folder / names.WEIGHTS).open("wb") as file:
         store = WeightStore(file, names.WEIGHTS)
         entry = _write_graph(graph, model, plan, folder, store, [])
-        if graph.defaults:
-            write_model(_defaults(graph), folder / names.DEFAULTS, store)
+        defaults = _write(_defaults(graph), "defaults", folder, store) if graph.defaults else None
     manifest = Manifest(
         format="hetplan-bundle",
         format_version=names.FORMAT_VERSION,
         graph=entry,
         metadata=dict(graph.metadata),
-        defaults=names.DEFAULTS if graph.defaults else None,
+        defaults=defaults,
     )
     documents = {
         names.MANIFEST: manifest.model_dump_json(indent=2, exclude_none=True),
@@ -110,9 +116,9 @@ def _write_graph(
     steps, wanted = [], list(graph.outputs)
     for step in plan.steps:
         here = [*place, step.index]
-        file = f"step-{'.'.join(map(str, here))}.onnx"
         part = graph.part(step.operations, step.inputs, step.outputs)
-        write_model(_with_declared_ranks(part, source), folder / file, store)
+        stem = f"step-{'.'.join(map(str, here))}"
+        file = _write(_with_declared_ranks(part, source), stem, folder, store)
         op, control, bodies = part.operations[0], None, {}
         if step.bodies:
             control = ControlEntry(type=op.type, inputs=list(op.inputs), outputs=list(op.outputs))
@@ -126,8 +132,8 @@ def _write_graph(
         )
     constants_file = None
     if constants := [n for n in dict.fromkeys(wanted) if graph.operands[n].constant]:
-        constants_file = f"constants{'-' if place else ''}{'.'.join(map(str, place))}.onnx"
-        write_model(graph.part((), (), constants), folder / constants_file, store)
+        stem = f"constants{'-' if place else ''}{'.'.join(map(str, place))}"
+        constants_file = _write(graph.part((), (), constants), stem, folder, store)
     crossing = [name for step in plan.steps for name in step.temps_as_outputs]
     return GraphEntry(
         inputs=list(graph.parameters),
@@ -138,6 +144,13 @@ def _write_graph(
         constants=constants_file,
         groups={op.name: (op.group.name, op.group.dtype) for op in graph.operations if op.group},
     )
+
+
+def _write(part: Graph, stem: str, folder: Path, store: WeightStore) -> str:
+    """Gives the file's name."""
+    name = stem + format_of(part).suffix
+    format_of(part).write_step(part, folder / name, store)
+    return name
 
 
 def _defaults(graph: Graph) -> Graph:
@@ -160,4 +173,9 @@ def _with_declared_ranks(part: Graph, source: Graph) -> Graph:
 
 def _entry(operand: Operand) -> TensorEntry:
     shape = None if operand.shape is None else list(operand.shape)
+    if operand.kind == "tensor":
+        return TensorEntry(dtype=operand.dtype, shape=shape)
+    # Only ONNX has sequences, maps and optionals.
+    from partitioner.formats.onnx.external_data import container_type
+
     return TensorEntry(dtype=operand.dtype, shape=shape, type=container_type(operand))

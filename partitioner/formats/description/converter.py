@@ -15,7 +15,13 @@ from partitioner.formats.description.attributes import make_attribute, shaped_ar
 from partitioner.formats.description.specs import BodySpec, Description, OperandSpec, OperationSpec
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.initializers import TensorReader
-from partitioner.formats.onnx.operators import default_opsets, join_type, known_types, split_type
+from partitioner.formats.onnx.operators import (
+    default_opsets,
+    join_type,
+    known_types,
+    leading_input,
+    split_type,
+)
 from partitioner.formats.onnx.reader import OnnxContext, read_onnx
 from partitioner.formats.onnx.type_protos import ELEMENT_TYPES
 from partitioner.formats.weights import MemoryWeights
@@ -69,6 +75,7 @@ def _as_written(
             pin=op.device or spec.device,
             cost_us=op.cost_us,
             vendor=op_type not in known,
+            leading_input=leading_input(op_type),
         )
         for op, name in zip(spec.operations, names, strict=True)
     ]

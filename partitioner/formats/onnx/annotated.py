@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import onnx
 
-from partitioner.formats.onnx.external_data import WeightStore, declare_types
+from partitioner.formats.onnx.external_data import declare_types, store_weights
 from partitioner.formats.onnx.metadata import set_properties
 from partitioner.formats.onnx.type_protos import type_of
 from partitioner.formats.onnx.writer import embed, model_proto
+from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph
 
 # Nodes have had metadata since this version.
@@ -50,7 +51,10 @@ def annotated_model(
     model.native.metadata.restore(proto)
     set_properties(proto, about)
     _annotate(proto.graph, notes)
-    (embed if store is None else store.take)(proto, external)
+    if store is None:
+        embed(proto, external)
+    else:
+        store_weights(proto, external, store)
     return proto.SerializeToString(deterministic=True)
 
 

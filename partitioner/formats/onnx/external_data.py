@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
@@ -19,7 +19,7 @@ from partitioner.formats.onnx.passes.doubtful_shapes import is_safer_without_sha
 from partitioner.formats.onnx.reader import read_onnx
 from partitioner.formats.onnx.type_protos import operand_from_type, parse_type, type_of
 from partitioner.formats.onnx.writer import model_proto
-from partitioner.formats.weights import WeightFile, stored_content
+from partitioner.formats.weights import MemoryWeights, WeightFile, WeightStore
 from partitioner.graph import Graph, Operand, Shape, Weights
 
 # How much a file declares of its tensors' shapes.
@@ -27,49 +27,27 @@ Detail = Literal["sizes", "ranks", "none"]
 
 # Shape inference reads only the constants that are in the model's own file.
 _EXTERNAL_FROM_BYTES = 1024
-_PAGE_BYTES, _LINE_BYTES = 4096, 64
 
 
-class WeightStore:
-    """Appends constants to one file, each content once, aligned so that it can be mapped."""
-
-    def __init__(self, file: IO[bytes], location: str) -> None:
-        self._file, self._location = file, location
-        self._spans: dict[str, tuple[int, int]] = {}
-        self.size = 0
-
-    def take(self, model: onnx.ModelProto, external: Mapping[str, Weights]) -> None:
-        """Point the model's larger initializers at this file. Only one is in memory at a time."""
-        for tensor in model.graph.initializer:
-            if tensor.name in external:
-                weights = external[tensor.name]
-                span = self._spans.get(weights.digest) or self._append(
-                    weights.digest, stored_content(weights)
-                )
-            elif len(content := tensor.raw_data) >= _EXTERNAL_FROM_BYTES:
-                digest = hashlib.sha256(content).hexdigest()
-                span = self._spans.get(digest) or self._append(digest, memoryview(content))
-            else:
-                continue
-            tensor.ClearField("raw_data")
-            tensor.ClearField("external_data")
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            entries = {"location": self._location, "offset": span[0], "length": span[1]}
-            for key, value in entries.items():
-                tensor.external_data.add(key=key, value=str(value))
-
-    def _append(self, digest: str, content: memoryview) -> tuple[int, int]:
-        padding = -self.size % (_PAGE_BYTES if len(content) >= 16 * _PAGE_BYTES else _LINE_BYTES)
-        self._file.write(bytes(padding))
-        self._file.write(content)
-        self._file.flush()
-        self._spans[digest] = (self.size + padding, len(content))
-        self.size += padding + len(content)
-        return self._spans[digest]
+def store_weights(
+    model: onnx.ModelProto, external: Mapping[str, Weights], store: WeightStore
+) -> None:
+    """Point the model's larger initializers at the store. Only one is in memory at a time."""
+    for tensor in model.graph.initializer:
+        if tensor.name in external:
+            offset, length = store.add(external[tensor.name])
+        elif len(content := tensor.raw_data) >= _EXTERNAL_FROM_BYTES:
+            offset, length = store.add(MemoryWeights(np.frombuffer(content, np.uint8)))
+        else:
+            continue
+        tensor.ClearField("raw_data")
+        tensor.ClearField("external_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": store.location, "offset": offset, "length": length}.items():
+            tensor.external_data.add(key=key, value=str(value))
 
 
 def write_model(graph: Graph, path: Path, store: WeightStore) -> None:
-    """`store` must write to a file in the same folder."""
     has_bodies = any(op.bodies for op in graph.operations)
     vendor = any(op.vendor for op in graph.operations)
     # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
@@ -98,7 +76,7 @@ def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
     model, external = model_proto(graph)
     declare_types(model.graph, graph)
     graph.native.metadata.restore(model)
-    store.take(model, external)
+    store_weights(model, external, store)
     return model.SerializeToString(deterministic=True)
 
 
@@ -151,9 +129,9 @@ class ModelReader(TensorReader):
         return self._allowed[location]
 
 
-def container_type(operand: Operand) -> str | None:
+def container_type(operand: Operand) -> str:
     """ONNX's notation for what is not a tensor, such as `seq(tensor(float))`."""
-    return None if operand.kind == "tensor" else _spelt(type_of(operand))
+    return _spelt(type_of(operand))
 
 
 def container_operand(name: str, spelling: str) -> Operand:

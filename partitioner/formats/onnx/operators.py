@@ -16,6 +16,7 @@ RANDOM_TYPES = frozenset(
     | {"Bernoulli", "Multinomial", "Dropout", "com.microsoft:BiasDropout"}
 )
 
+NEWEST_OPSET = 10_000
 _USUAL_OPSET = 17
 _OTHER_DOMAINS = {"ai.onnx.ml": 3}
 _PLAIN_ATTRIBUTES = (
@@ -45,6 +46,18 @@ def known_types() -> Mapping[str, int]:
     # It stands for a vendor's compiled blob, and names a file for the runtime to open.
     first.pop("com.microsoft:EPContext", None)
     return dict(sorted(first.items()))
+
+
+def is_known(op_type: str) -> bool:
+    if op_type in known_types():
+        return True
+    # ONNX may be newer than the installed runtime.
+    return op_type.isascii() and op_type.isalnum() and bool(_schema(op_type, NEWEST_OPSET))
+
+
+def leading_input(op_type: str) -> int:
+    # The first input of Where is its condition.
+    return 1 if op_type == "Where" else 0
 
 
 def default_opsets(op_types: set[str]) -> dict[str, int]:

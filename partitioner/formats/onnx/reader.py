@@ -18,7 +18,7 @@ from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.functions import check_expansion
 from partitioner.formats.onnx.initializers import TensorReader
 from partitioner.formats.onnx.metadata import Metadata
-from partitioner.formats.onnx.operators import join_type, known_types, plain_value
+from partitioner.formats.onnx.operators import join_type, known_types, leading_input, plain_value
 from partitioner.formats.onnx.type_protos import operand_from_type, text
 from partitioner.graph import Graph, Operand, Operation, in_runnable_order
 from partitioner.graph.rewriting import Names, as_body, body_constants, with_bodies
@@ -144,9 +144,9 @@ class _Reader:
         operands = {operand.name: operand for operand in local.values()}
         mentioned = [*(name for op in operations for name in op.reads), *outputs]
         enclosing = {operand.name: operand for scope in outer.maps for operand in scope.values()}
-        borrowed = {name: enclosing[name] for name in mentioned if name in enclosing}
-        operands |= borrowed | body_constants(operations)
-        given = {*inputs, *borrowed, *(name for name, o in operands.items() if o.constant)}
+        captured = {name: enclosing[name] for name in mentioned if name in enclosing}
+        operands |= captured | body_constants(operations)
+        given = {*inputs, *captured, *(name for name, o in operands.items() if o.constant)}
         graph = replace(
             self._template,
             operands=operands,
@@ -249,6 +249,7 @@ class _Reader:
             attributes={key: value for key, value in values.items() if value is not None},
             vendor=op_type not in known_types() and op_type not in self._functions,
             native=native,
+            leading_input=leading_input(op_type),
         )
         return with_bodies(operation, bodies) if bodies else operation
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from partitioner import compile_model, verify
-from partitioner.formats.onnx.passes import specialise
+from partitioner.formats.onnx.passes import all_passes
 from partitioner.formats.weights import MemoryWeights
 from tests.partitioner.runtime.drivers import Scripted, scripted_system
 from tests.support import HOST, device, hetplan, loaded, noise, parse_onnx
@@ -112,7 +112,7 @@ def folding_off_by(monkeypatch):
     """Makes folding give each folded `gain` or `volume` that many times its value."""
 
     def install(**factors):
-        original = specialise.with_quantised_groups
+        original = all_passes.with_quantised_groups
 
         def skewed(graph):
             changed = {
@@ -122,7 +122,7 @@ def folding_off_by(monkeypatch):
             }
             return original(replace(graph, operands={**graph.operands, **changed}))
 
-        monkeypatch.setattr(specialise, "with_quantised_groups", skewed)
+        monkeypatch.setattr(all_passes, "with_quantised_groups", skewed)
 
     return install
 

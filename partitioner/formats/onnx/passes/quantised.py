@@ -4,55 +4,27 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from partitioner.formats.protocol import Quantisation
 from partitioner.graph import Graph, Group, Operation
 from partitioner.graph.dtypes import is_float
-from partitioner.graph.rewriting import Names, names_in, nested_graphs
+from partitioner.graph.rewriting import Names, names_in, nested_operations
 
 _DEQUANTIZE = ("DequantizeLinear", "com.microsoft:DequantizeLinear")
 _QUANTIZE = ("QuantizeLinear", "com.microsoft:QuantizeLinear")
-# By type, the input that is a bias.
 _BIAS_POSITION = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), 2),
     **dict.fromkeys(("com.microsoft:FusedConv", "com.microsoft:FusedGemm"), 2),
     **{f"{kind}Normalization": 2 for kind in ("Batch", "Group", "Instance", "Layer")},
     **dict.fromkeys(("DeformConv", "GRU", "LSTM", "RNN"), 3),
 }
+QUANTISATION = Quantisation(dict(zip(_QUANTIZE, _DEQUANTIZE, strict=True)), _BIAS_POSITION)
 
 
 def with_quantised_groups(graph: Graph) -> Graph:
     """Mark each group, put its members side by side, and give it its own DequantizeLinears."""
-    if not any(op.type in _QUANTIZE for inner in nested_graphs(graph) for op in inner.operations):
+    if not any(op.type in _QUANTIZE for op in nested_operations(graph)):
         return graph
     return _grouped(graph, *names_in(graph))
-
-
-def quantised_dtypes(member: Operation, graph: Graph) -> list[str]:
-    """The types that a member of a group really handles, although the members pass floats.
-
-    An int32 bias has none: it is added to the accumulator, whatever the device's types.
-    """
-    assert member.group is not None
-    if member.type in _QUANTIZE:
-        return [str(graph.operands[member.outputs[0]].dtype)]
-    core = graph.by_name[member.group.name]
-    if member.type in _DEQUANTIZE:
-        dtype = str(graph.operands[member.inputs[0]].dtype)
-        read_at = [at for at, name in enumerate(core.inputs) if name == member.outputs[0]]
-        return [] if dtype == "int32" and read_at == [_BIAS_POSITION.get(core.type)] else [dtype]
-    # As outside a group, the core does not answer for its weights' types.
-    dtypes = [
-        dtype
-        for name in core.reads
-        if (source := graph.producers.get(name)) and source.group == core.group
-        if name == core.leading_operand or not graph.operands[source.inputs[0]].constant
-        for dtype in quantised_dtypes(source, graph)
-    ]
-    return list(dict.fromkeys(dtypes)) or [member.group.dtype]
-
-
-def dequantizer_of(op_type: str) -> str | None:
-    """The type that undoes this one, if it quantises."""
-    return dict(zip(_QUANTIZE, _DEQUANTIZE, strict=True)).get(op_type)
 
 
 def _grouped(graph: Graph, operation_names: Names, operand_names: Names) -> Graph:

@@ -19,8 +19,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from partitioner.errors import UserError
+from partitioner.formats import fits, specialise
 from partitioner.formats.onnx.operators import join_type
-from partitioner.formats.onnx.passes.specialise import fits, specialise
 from tests.app.backend_suite import node_cases, plain
 from tests.partitioner.formats.onnx.runtime_operators import RUNTIME_OPERATORS
 from tests.support import loaded
