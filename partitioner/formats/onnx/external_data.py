@@ -47,19 +47,19 @@ def store_weights(
             tensor.external_data.add(key=key, value=str(value))
 
 
-def write_model(graph: Graph, path: Path, store: WeightStore) -> None:
-    has_bodies = any(op.bodies for op in graph.operations)
-    vendor = any(op.vendor for op in graph.operations)
+def write_model(sub_model: Graph, path: Path, store: WeightStore) -> None:
+    has_bodies = any(op.bodies for op in sub_model.operations)
+    vendor = any(op.vendor for op in sub_model.operations)
     # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
     details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies else ["sizes"]
     # They also build on the sizes that their inference gets wrong.
-    if is_safer_without_shapes(graph):
+    if is_safer_without_shapes(sub_model):
         details = details[1:] or ["ranks"]
     for detail in details if len(details) > 1 and not vendor else ():
-        path.write_bytes(_serialised(graph, store, detail))
+        path.write_bytes(_serialised(sub_model, store, detail))
         if _opens(path):
             return
-    path.write_bytes(_serialised(graph, store, details[0]))
+    path.write_bytes(_serialised(sub_model, store, details[0]))
 
 
 def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:

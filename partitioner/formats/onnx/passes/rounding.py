@@ -37,9 +37,12 @@ class _Rounded:
         return clamped.astype(np.float16).astype(np.float32)
 
 
-def rounded_to_float16(graph: Graph, names: tuple[Names, Names] | None = None) -> Graph:
+def rounded_to_float16(sub_model: Graph) -> Graph:
     """Round what each operation reads and writes. Arithmetic within one stays float32."""
-    operation_names, operand_names = names or names_in(graph)
+    return _rounded(sub_model, *names_in(sub_model))
+
+
+def _rounded(graph: Graph, operation_names: Names, operand_names: Names) -> Graph:
     operands = dict(graph.operands)
     operations: list[Operation] = []
     rounded: dict[str, str] = {}
@@ -74,7 +77,7 @@ def rounded_to_float16(graph: Graph, names: tuple[Names, Names] | None = None) -
             continue
         if op.bodies:
             both = (operation_names, operand_names)
-            op = with_bodies(op, {k: rounded_to_float16(b, both) for k, b in op.bodies.items()})
+            op = with_bodies(op, {k: _rounded(b, *both) for k, b in op.bodies.items()})
         settings = _FIRST_SETTING.get(op.type, len(op.inputs))
         inputs = (*map(read, op.inputs[:settings]), *op.inputs[settings:])
         exact = {name: twin(name) for name in op.writes if is_float32(name)}
