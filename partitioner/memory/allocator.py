@@ -1,4 +1,4 @@
-"""The allocator's doors: check the input, pack it in whole units, and answer in bytes."""
+"""The allocator's entry points: check the input, pack it scaled down, and answer in bytes."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from partitioner.errors import InvalidInput, TooLarge
-from partitioner.memory.budget import WORK_PER_EFFORT, Budget
+from partitioner.memory.budget import WORK_PER_EFFORT, WorkBudget
 from partitioner.memory.buffers import Buffer, Layout
 from partitioner.memory.conflicts import pack_conflicting
 from partitioner.memory.packing import pack
-from partitioner.memory.tactics import Best
+from partitioner.memory.portfolio import BestLayout
 from partitioner.memory.timeline import Ints, Timeline
 
 # Offsets are 64-bit integers, and the search needs headroom above the sum of all sizes.
@@ -35,28 +35,28 @@ def allocate(
     """
     if capacity is not None and capacity < 0:
         raise InvalidInput(f"the capacity is {capacity}; it cannot be negative")
-    units, line = _timeline(buffers, alignment)
-    best = pack(line, None if capacity is None else capacity // units.unit, _budget(effort))
-    return units.layout(best, line.peak)
+    scaled, timeline = _timeline(buffers, alignment)
+    best = pack(timeline, None if capacity is None else capacity // scaled.divisor, _budget(effort))
+    return scaled.layout(best, timeline.peak)
 
 
 def most_live_bytes(buffers: Sequence[Buffer], alignment: int) -> int:
     """The `lower_bound` that `allocate` would report, without the work of a layout."""
-    units, line = _timeline(buffers, alignment)
-    return line.peak * units.unit
+    scaled, timeline = _timeline(buffers, alignment)
+    return timeline.peak * scaled.divisor
 
 
 def allocate_conflicting(
     sizes: Sequence[int], pairs: tuple[Ints, Ints], lower_bound: int, alignment: int, effort: float
 ) -> Layout:
     """Like `allocate`, given the pairs that must lie apart and a bound already proven."""
-    units = _Units.of(sizes, alignment)
+    scaled = _ScaledSizes.of(sizes, alignment)
     renumbered = np.full(len(sizes), -1)
-    renumbered[units.nonempty] = np.arange(len(units.nonempty))
+    renumbered[scaled.nonempty] = np.arange(len(scaled.nonempty))
     first, second = renumbered[pairs[0]], renumbered[pairs[1]]
-    kept, floor = (first >= 0) & (second >= 0), -(-lower_bound // units.unit)
-    best = pack_conflicting(units.sizes, first[kept], second[kept], floor, _budget(effort))
-    return units.layout(best, floor)
+    kept, least = (first >= 0) & (second >= 0), -(-lower_bound // scaled.divisor)
+    best = pack_conflicting(scaled.sizes, first[kept], second[kept], least, _budget(effort))
+    return scaled.layout(best, least)
 
 
 def fault_in(buffer: Buffer) -> str | None:
@@ -75,48 +75,48 @@ def fault_in(buffer: Buffer) -> str | None:
     return None
 
 
-def _timeline(buffers: Sequence[Buffer], alignment: int) -> tuple[_Units, Timeline]:
+def _timeline(buffers: Sequence[Buffer], alignment: int) -> tuple[_ScaledSizes, Timeline]:
     for index, buffer in enumerate(buffers):
         if fault := fault_in(buffer):
             raise InvalidInput(f"buffer {index}: {fault}")
-    units = _Units.of([buffer.size for buffer in buffers], alignment)
-    lower = np.array([buffer.lower for buffer in buffers], np.int64)[units.nonempty]
-    upper = np.array([buffer.upper for buffer in buffers], np.int64)[units.nonempty]
-    return units, Timeline.of(lower, upper, units.sizes)
+    scaled = _ScaledSizes.of([buffer.size for buffer in buffers], alignment)
+    lower = np.array([buffer.lower for buffer in buffers], np.int64)[scaled.nonempty]
+    upper = np.array([buffer.upper for buffer in buffers], np.int64)[scaled.nonempty]
+    return scaled, Timeline.of(lower, upper, scaled.sizes)
 
 
-def _budget(effort: float) -> Budget:
+def _budget(effort: float) -> WorkBudget:
     if not 0 <= effort < math.inf:
         raise InvalidInput(f"the effort is {effort}; it must be a finite number, 0 or more")
-    return Budget(effort * WORK_PER_EFFORT)
+    return WorkBudget(effort * WORK_PER_EFFORT)
 
 
 @dataclass(frozen=True, slots=True)
-class _Units:
+class _ScaledSizes:
     """Aligned sizes over their greatest common divisor, so that no capacity is tried twice."""
 
-    unit: int
+    divisor: int
     count: int
     nonempty: Ints
     sizes: Ints
 
     @classmethod
-    def of(cls, sizes: Sequence[int], alignment: int) -> _Units:
+    def of(cls, sizes: Sequence[int], alignment: int) -> _ScaledSizes:
         if alignment < 1:
             raise InvalidInput(f"the alignment is {alignment}; it must be 1 or more")
         aligned = [-(-int(size) // alignment) * alignment for size in sizes]
         if sum(aligned) > _MOST_BYTES:
             raise TooLarge(f"the buffers add up to {sum(aligned):,} bytes; the limit is 2^56")
-        unit, array = math.gcd(*aligned) or 1, np.array(aligned, np.int64)
-        return cls(unit, len(aligned), np.flatnonzero(array), array[array > 0] // unit)
+        divisor, array = math.gcd(*aligned) or 1, np.array(aligned, np.int64)
+        return cls(divisor, len(aligned), np.flatnonzero(array), array[array > 0] // divisor)
 
-    def layout(self, best: Best, lower_bound: int) -> Layout:
+    def layout(self, best: BestLayout, lower_bound: int) -> Layout:
         offsets = np.zeros(self.count, np.int64)
-        offsets[self.nonempty] = best.offsets * self.unit
+        offsets[self.nonempty] = best.offsets * self.divisor
         return Layout(
             offsets=tuple(offsets.tolist()),
-            size=best.height * self.unit,
-            lower_bound=lower_bound * self.unit,
-            proven_minimum=best.floor * self.unit,
-            size_without_reuse=int(self.sizes.sum()) * self.unit,
+            size=best.height * self.divisor,
+            lower_bound=lower_bound * self.divisor,
+            proven_minimum=best.lower_bound * self.divisor,
+            size_without_reuse=int(self.sizes.sum()) * self.divisor,
         )

@@ -10,7 +10,7 @@ WORK_PER_EFFORT = 12_000_000
 
 
 @dataclass(slots=True)
-class Budget:
+class WorkBudget:
     left: float
 
     def spend(self, work: float) -> None:

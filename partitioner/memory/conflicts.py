@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import numpy as np
 
-from partitioner.memory.budget import Budget
+from partitioner.memory.budget import WorkBudget
 from partitioner.memory.exact.cliques import Cliques
 from partitioner.memory.greedy import lowest_gap
-from partitioner.memory.tactics import Best, Tactic
+from partitioner.memory.portfolio import (
+    Attempts,
+    BestLayout,
+    round_robin,
+    search_at_goal,
+    search_towards_goal,
+)
 from partitioner.memory.timeline import Ints, Mask, ranked
-
-from . import tactics
 
 # There are up to as many cliques as buffers, so the search's tables grow with the square.
 _MOST_SEARCHED_BUFFERS = 500
 
 
-def pack_conflicting(sizes: Ints, first: Ints, second: Ints, floor: int, budget: Budget) -> Best:
+def pack_conflicting(
+    sizes: Ints, first: Ints, second: Ints, lower_bound: int, budget: WorkBudget
+) -> BestLayout:
     """The lowest layout found in which each `first[i]` lies apart from `second[i]`."""
     count = len(sizes)
     pairs = np.sort(np.concatenate([first * count + second, second * count + first]))
-    rivals = np.split(pairs % count, pairs.searchsorted(np.arange(1, count) * count))
-    best = Best.of(sizes, _first_fit(sizes, rivals, ranked(sizes), budget), floor)
-    attempts = _attempts(rivals, best, budget)
+    neighbours = np.split(pairs % count, pairs.searchsorted(np.arange(1, count) * count))
+    best = BestLayout.of(sizes, _first_fit(sizes, neighbours, ranked(sizes), budget), lower_bound)
+    attempts = _attempts(neighbours, best, budget)
     while not best.done and not budget.spent:
         try:
             next(attempts)
@@ -31,28 +37,28 @@ def pack_conflicting(sizes: Ints, first: Ints, second: Ints, floor: int, budget:
     return best
 
 
-def _attempts(rivals: list[Ints], best: Best, budget: Budget) -> Tactic:
-    sizes, degrees = best.sizes, np.array([len(each) for each in rivals])
+def _attempts(neighbours: list[Ints], best: BestLayout, budget: WorkBudget) -> Attempts:
+    sizes, degrees = best.sizes, np.array([len(each) for each in neighbours])
     for ranks in ranked(degrees, sizes), ranked(degrees * sizes.astype(float)):
-        best.offer(_first_fit(sizes, rivals, ranks, budget))
+        best.offer(_first_fit(sizes, neighbours, ranks, budget))
         yield
     if len(sizes) <= _MOST_SEARCHED_BUFFERS:
         conflicts = np.eye(len(sizes), dtype=bool)
-        for buffer, others in enumerate(rivals):
+        for buffer, others in enumerate(neighbours):
             conflicts[buffer, others] = True
         cliques = _heavy_cliques(sizes, conflicts)
         budget.spend(len(cliques.members))
-        best.floor = max(best.floor, int(cliques.load.max()))
+        best.lower_bound = max(best.lower_bound, int(cliques.load.max()))
         yield
-        searches = [tactics.search_at_goal, tactics.search_towards_goal]
-        yield from tactics.in_turns([search(cliques, best, budget) for search in searches], budget)
+        searches = [search_at_goal, search_towards_goal]
+        yield from round_robin([search(cliques, best, budget) for search in searches], budget)
 
 
-def _first_fit(sizes: Ints, rivals: list[Ints], ranks: Ints, budget: Budget) -> Ints:
-    budget.spend(15 * len(sizes) + sum(map(len, rivals)) / 100)
+def _first_fit(sizes: Ints, neighbours: list[Ints], ranks: Ints, budget: WorkBudget) -> Ints:
+    budget.spend(15 * len(sizes) + sum(map(len, neighbours)) / 100)
     offsets, placed = np.zeros_like(sizes), np.zeros(len(sizes), bool)
     for buffer in np.argsort(-ranks):
-        others = rivals[buffer][placed[rivals[buffer]]]
+        others = neighbours[buffer][placed[neighbours[buffer]]]
         bottoms = offsets[others]
         offsets[buffer] = lowest_gap(bottoms, bottoms + sizes[others], sizes[buffer])
         placed[buffer] = True

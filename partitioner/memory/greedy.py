@@ -7,22 +7,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from partitioner.memory.budget import Budget
+from partitioner.memory.budget import WorkBudget
 from partitioner.memory.timeline import Ints, Timeline, ranked
 
 _FIRST_WINDOW = 512
 
 
-def orderings(line: Timeline) -> Iterator[Ints]:
-    """Ranks for `stack_up`. Each wins on some real traces, and the likeliest come first."""
-    area = line.spans * line.sizes.astype(float)
-    yield ranked(line.sizes, line.spans, -line.lower)
-    yield ranked(area, -line.lower)
-    yield ranked(-line.lower, line.upper, line.sizes)
-    yield ranked(line.pressure, area, -line.lower)
-    yield ranked(line.spans, line.sizes, -line.lower)
-    yield ranked(line.upper, -line.lower, line.sizes)
-    yield ranked(line.pressure, line.spans, line.sizes, -line.lower)
+def orderings(timeline: Timeline) -> Iterator[Ints]:
+    """Ranks for `best_fit`. Each wins on some real traces, and the likeliest come first."""
+    area = timeline.spans * timeline.sizes.astype(float)
+    yield ranked(timeline.sizes, timeline.spans, -timeline.lower)
+    yield ranked(area, -timeline.lower)
+    yield ranked(-timeline.lower, timeline.upper, timeline.sizes)
+    yield ranked(timeline.pressure, area, -timeline.lower)
+    yield ranked(timeline.spans, timeline.sizes, -timeline.lower)
+    yield ranked(timeline.upper, -timeline.lower, timeline.sizes)
+    yield ranked(timeline.pressure, timeline.spans, timeline.sizes, -timeline.lower)
 
 
 class _Skyline:
@@ -51,21 +51,23 @@ class _Skyline:
                 del self._by_end[end]
                 return start, end, height
 
-    def give_up(self, start: int, end: int) -> None:
+    def raise_gap(self, start: int, end: int) -> None:
         """Put back a stretch in which nothing fits, level with its lower neighbour."""
         neighbours = self._by_end.get(start), self._by_start.get(end)
         self.put(start, end, min(each[1] for each in neighbours if each))
 
 
-def stack_up(line: Timeline, ranks: Ints, budget: Budget) -> Ints:
-    """Fill the lowest stretch of the skyline with the best-ranked buffers that lie within it."""
-    order = np.argsort(line.lower, kind="stable")
-    first_from = line.lower[order].searchsorted(np.arange(line.sections + 1)).tolist()
-    waiting, ends = ranks[order].astype(np.int32), line.upper[order].astype(np.int32)
-    lower, upper, sizes = (each[order].tolist() for each in (line.lower, line.upper, line.sizes))
-    offsets = [0] * len(line)
-    skyline = _Skyline(line.sections)
-    unplaced, looks, scanned = len(line), 0, 0
+def best_fit(timeline: Timeline, ranks: Ints, budget: WorkBudget) -> Ints:
+    """Skyline best fit: its lowest stretch takes the best-ranked buffer that lies within it."""
+    order = np.argsort(timeline.lower, kind="stable")
+    first_from = timeline.lower[order].searchsorted(np.arange(timeline.sections + 1)).tolist()
+    waiting, ends = ranks[order].astype(np.int32), timeline.upper[order].astype(np.int32)
+    lower, upper, sizes = (
+        each[order].tolist() for each in (timeline.lower, timeline.upper, timeline.sizes)
+    )
+    offsets = [0] * len(timeline)
+    skyline = _Skyline(timeline.sections)
+    unplaced, looks, scanned = len(timeline), 0, 0
     while unplaced:
         start, end, height = skyline.take_lowest()
         first, last, window = first_from[start], first_from[end], _FIRST_WINDOW
@@ -85,7 +87,7 @@ def stack_up(line: Timeline, ranks: Ints, budget: Budget) -> Ints:
                 break
             window = 2 * (first_from[upper[best]] - first)
         if best is None:
-            skyline.give_up(start, end)
+            skyline.raise_gap(start, end)
             continue
         waiting[best], offsets[best] = 0, height
         unplaced -= 1
@@ -94,8 +96,8 @@ def stack_up(line: Timeline, ranks: Ints, budget: Budget) -> Ints:
             skyline.put(start, lower[best], height)
         if upper[best] < end:
             skyline.put(upper[best], end, height)
-    budget.spend(100 + 5 * len(line) + 5.5 * looks + scanned / 3000)
-    result = np.empty_like(line.sizes)
+    budget.spend(100 + 5 * len(timeline) + 5.5 * looks + scanned / 3000)
+    result = np.empty_like(timeline.sizes)
     result[order] = offsets
     return result
 
@@ -112,28 +114,30 @@ def lowest_gap(bottoms: Ints, tops: Ints, size: int) -> int:
     return int(tops[gaps[0] if len(gaps) else -1])
 
 
-def first_fit_cost(line: Timeline) -> float:
-    conflicts = np.sort(line.lower).searchsorted(line.upper).sum() - len(line) ** 2 / 2
-    return float(100 + 12 * len(line) + len(line) ** 2 / 3000 + conflicts / 60)
+def first_fit_cost(timeline: Timeline) -> float:
+    conflicts = np.sort(timeline.lower).searchsorted(timeline.upper).sum() - len(timeline) ** 2 / 2
+    return float(100 + 12 * len(timeline) + len(timeline) ** 2 / 3000 + conflicts / 60)
 
 
-def first_fit(line: Timeline, order: Ints, budget: Budget, settled: Ints | None = None) -> Ints:
+def first_fit(
+    timeline: Timeline, order: Ints, budget: WorkBudget, settled: Ints | None = None
+) -> Ints:
     """Give each buffer in turn the lowest gap that holds it.
 
     `settled` holds the offsets of the first buffers of `order`, which stay where they are.
     """
-    budget.spend(first_fit_cost(line))
-    lower, upper = line.lower[order].astype(np.int32), line.upper[order].astype(np.int32)
-    sizes = line.sizes[order]
+    budget.spend(first_fit_cost(timeline))
+    lower, upper = timeline.lower[order].astype(np.int32), timeline.upper[order].astype(np.int32)
+    sizes = timeline.sizes[order]
     bottoms = np.zeros_like(sizes)
     done = 0
     if settled is not None:
         done = len(settled)
         bottoms[:done] = settled
     tops = bottoms + sizes
-    for turn in range(done, len(line)):
-        rivals = ((lower[:turn] < upper[turn]) & (upper[:turn] > lower[turn])).nonzero()[0]
-        bottoms[turn] = lowest_gap(bottoms[rivals], tops[rivals], sizes[turn])
+    for turn in range(done, len(timeline)):
+        neighbours = ((lower[:turn] < upper[turn]) & (upper[:turn] > lower[turn])).nonzero()[0]
+        bottoms[turn] = lowest_gap(bottoms[neighbours], tops[neighbours], sizes[turn])
         tops[turn] += bottoms[turn]
     result = np.empty_like(sizes)
     result[order] = bottoms

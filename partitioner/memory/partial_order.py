@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partitioner.memory.buffers import Buffer
-from partitioner.memory.timeline import Ints, runs
+from partitioner.memory.timeline import Ints, range_pairs
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Releases:
         beyond = self.writers[order].searchsorted(self._stretched_ends()[order])
         if (beyond - following).sum() > most_tested:
             return None
-        first, second = (order[each] for each in runs(following, beyond))
+        first, second = (order[each] for each in range_pairs(following, beyond))
         conflicting = self.free_from[first, self.chains[second]] > self.writers[second]
         return first[conflicting], second[conflicting]
 
@@ -65,8 +65,8 @@ class Releases:
         ends = self.writers + 1
         for chain in np.unique(self.chains):
             written = np.append(-1, np.sort(self.writers[self.chains == chain]))
-            last_rival = written[written.searchsorted(self.free_from[:, chain]) - 1]
-            ends = np.maximum(ends, last_rival + 1)
+            last_conflict = written[written.searchsorted(self.free_from[:, chain]) - 1]
+            ends = np.maximum(ends, last_conflict + 1)
         return ends
 
     def by_chain(self, sizes: Sequence[int]) -> list[dict[int, Buffer]]:

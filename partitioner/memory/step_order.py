@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from partitioner.memory.budget import Budget
+from partitioner.memory.budget import WorkBudget
 from partitioner.memory.timeline import Ints
 
 _WINDOWS = (8, 24, 72, 216)
@@ -55,13 +55,15 @@ def order_for_least_peak(
     if all(step - 1 in follows[step] for step in given[1:]):
         return given
     steps = _Steps(sizes, readers, written, reads, [sorted(each) for each in follows])
-    floor = max(written[step] + sum(sizes[buffer] for buffer in reads[step]) for step in given)
+    lower_bound = max(
+        written[step] + sum(sizes[buffer] for buffer in reads[step]) for step in given
+    )
     peak = steps.live_bytes(given).max()
-    if peak == floor:
+    if peak == lower_bound:
         return given
     starts = [given, _least_growth_first(steps), _on_demand(steps)]
     order = min(starts, key=lambda start: steps.live_bytes(start).max()).copy()
-    _flatten_peaks(steps, order, floor, Budget(_BASE_WORK + _WORK_PER_STEP * len(given)))
+    _flatten_peaks(steps, order, lower_bound, WorkBudget(_BASE_WORK + _WORK_PER_STEP * len(given)))
     return order if steps.live_bytes(order).max() < peak else given
 
 
@@ -115,11 +117,11 @@ def _on_demand(steps: _Steps) -> list[int]:
     return list(order)
 
 
-def _flatten_peaks(steps: _Steps, order: list[int], floor: int, budget: Budget) -> None:
+def _flatten_peaks(steps: _Steps, order: list[int], lower_bound: int, budget: WorkBudget) -> None:
     """Reorder the steps around the highest peak, in ever wider windows, until none gives way."""
     live = steps.live_bytes(order)
     position = {step: at for at, step in enumerate(order)}
-    while not budget.spent and (peak := int(live.max())) > floor:
+    while not budget.spent and (peak := int(live.max())) > lower_bound:
         centre = int(live.argmax())
         budget.spend(len(order) / 1000)
         for width in _WINDOWS:
@@ -141,7 +143,7 @@ class _Window:
     """Consecutive steps of an order, to be rearranged. Sets of them are bit masks."""
 
     def __init__(
-        self, steps: _Steps, members: list[int], position: dict[int, int], budget: Budget
+        self, steps: _Steps, members: list[int], position: dict[int, int], budget: WorkBudget
     ) -> None:
         self._members, self._budget = members, budget
         bit = {step: 1 << n for n, step in enumerate(members)}

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# Each round is a pass over all buffers, and nests deeper than this are left to the sweeps.
-_MOST_PEELING_ROUNDS = 12
+# Each round is a pass over all buffers, and nests deeper than this are left to the packing.
+_MOST_DECOMPOSITION_ROUNDS = 12
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Timeline:
             width *= 2
         return result
 
-    def peel(self) -> tuple[Ints, list[Ints]]:
+    def decompose(self) -> tuple[Ints, list[Ints]]:
         """Cut time wherever no buffer crosses, and settle the buffers that span a whole part.
 
         Those lose nothing by lying at the bottom, and without them the part may fall apart again.
@@ -79,7 +79,7 @@ class Timeline:
         """
         bases = np.zeros_like(self.sizes)
         left = np.argsort(self.lower, kind="stable")
-        for rounds_left in reversed(range(_MOST_PEELING_ROUNDS)):
+        for rounds_left in reversed(range(_MOST_DECOMPOSITION_ROUNDS)):
             if not len(left):
                 break
             lower, upper = self.lower[left], self.upper[left]
@@ -104,7 +104,7 @@ def _range_sums(lower: Ints, upper: Ints, values: Ints, length: int) -> Ints:
     return changes[:-1].cumsum()
 
 
-def runs(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+def range_pairs(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """Every pair (i, j) with j in `range(starts[i], ends[i])`, as two arrays."""
     lengths = ends - starts
     owners = np.repeat(np.arange(len(starts)), lengths)

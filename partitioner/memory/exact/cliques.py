@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from partitioner.memory.timeline import Ints, Mask, Timeline, runs
+from partitioner.memory.timeline import Ints, Mask, Timeline, range_pairs
 
 
 @dataclass(frozen=True)
@@ -20,20 +20,22 @@ class Cliques:
     """The buffers of the first clique, then those of the second, and so on."""
     owners: Ints
     """The clique of each entry of `members`, ascending."""
-    rivals: Callable[[int], Mask]
+    neighbours: Callable[[int], Mask]
     """Which buffers conflict with the given one, itself included."""
-    line: Timeline | None = None
+    timeline: Timeline | None = None
 
     @classmethod
-    def of(cls, line: Timeline) -> Cliques:
-        members, owners = runs(line.lower, line.upper)
+    def of(cls, timeline: Timeline) -> Cliques:
+        members, owners = range_pairs(timeline.lower, timeline.upper)
         order = np.argsort(owners, kind="stable")
 
-        def rivals(buffer: int) -> Mask:
-            result: Mask = (line.lower < line.upper[buffer]) & (line.upper > line.lower[buffer])
+        def neighbours(buffer: int) -> Mask:
+            result: Mask = (timeline.lower < timeline.upper[buffer]) & (
+                timeline.upper > timeline.lower[buffer]
+            )
             return result
 
-        return cls(line.sizes, members[order], owners[order], rivals, line)
+        return cls(timeline.sizes, members[order], owners[order], neighbours, timeline)
 
     @cached_property
     def starts(self) -> Ints:

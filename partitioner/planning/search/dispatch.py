@@ -13,18 +13,18 @@ from partitioner.planning.pool_layout import smaller_pool_order
 from partitioner.planning.pricing import Priced, crossings, price, schedule_of
 from partitioner.planning.problem import Problem
 from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES
-from partitioner.planning.search.latency import search_sequential
-from partitioner.planning.search.latency.diagnosis import why_no_plan
-from partitioner.planning.search.overlap import search_parallel
+from partitioner.planning.search.diagnosis import why_no_plan
+from partitioner.planning.search.latency import search_latency
+from partitioner.planning.search.overlap import search_overlap
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class SearchResult:
     priced: Priced
     lower_bound: float
 
 
-def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()) -> Outcome:
+def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()) -> SearchResult:
     """The best schedule found that keeps every limit, never worse than a seed that does.
 
     Raises NoPlan, saying which limit to relax, if it finds none.
@@ -34,7 +34,7 @@ def search(problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ())
         best = _found_while_relaxing(problem, options, proved=bound == math.inf)
     if options.progress:
         options.progress(1.0)
-    return Outcome(best, min(bound, best.cost(options.objective)))
+    return SearchResult(best, min(bound, best.cost(options.objective)))
 
 
 def _found_while_relaxing(problem: Problem, options: PlanOptions, proved: bool) -> Priced:
@@ -62,17 +62,17 @@ def best_schedule(
     if not parallel and (
         deadline is None or any(keeps_limits(problem, seed, options) for seed in seeds)
     ):
-        return search_sequential(problem, options, seeds)
+        return search_latency(problem, options, seeds)
     # The plan of least latency meets a deadline if any does, and overlap can only speed it up.
     for_latency = replace(during(options, 0.0, 0.4), objective="latency", deadline_us=None)
-    fastest, bound = search_sequential(problem, for_latency, seeds)
+    fastest, bound = search_latency(problem, for_latency, seeds)
     if bound == math.inf or (deadline is not None and bound > deadline * DEADLINE_SLACK):
         return None, math.inf
     if fastest is not None:
         seeds = [*seeds, fastest]
         if options.objective == "makespan":
             seeds += _reordered_for_pool(problem, fastest)
-    second = search_parallel if parallel else search_sequential
+    second = search_overlap if parallel else search_latency
     return second(problem, during(options, 0.4, 1.0), seeds)
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from partitioner.errors import InvalidInput, TooLarge
 from partitioner.memory import Buffer, Layout, allocate
-from partitioner.memory.budget import Budget
-from partitioner.memory.exact.backtracking import Search
+from partitioner.memory.budget import WorkBudget
+from partitioner.memory.exact.backtracking import Backtracking
 from partitioner.memory.exact.cliques import Cliques
 from partitioner.memory.timeline import Timeline
 from tests.partitioner.memory.reference import (
@@ -66,8 +66,8 @@ def test_small_problems_are_solved_exactly():
 @pytest.mark.parametrize("seed", range(14))
 def test_the_search_never_rules_out_a_layout_that_exists(seed):
     lower, upper, sizes = np.array([(b.lower, b.upper, b.size) for b in tiling(seed, 70, 64)]).T
-    search = Search(Cliques.of(Timeline.of(lower, upper, sizes)), 64, seed)
-    budget, offsets = Budget(5e6), None
+    search = Backtracking(Cliques.of(Timeline.of(lower, upper, sizes)), 64, seed)
+    budget, offsets = WorkBudget(5e6), None
     while offsets is None:
         offsets = search.restart(budget)
         assert not search.impossible

@@ -1,5 +1,5 @@
 """The objectives under which steps run one after another: `latency` and `energy`."""
 
-from partitioner.planning.search.latency.driver import search_sequential
+from partitioner.planning.search.latency.limited import search_latency
 
-__all__ = ["search_sequential"]
+__all__ = ["search_latency"]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 from partitioner.planning.pricing import Step
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.latency.cost_function import CostFunction
+from partitioner.planning.search.work import Work
 
 # More than this many are rarely worth keeping, unless many tensors live long.
 _OPEN_STEPS_PER_DEVICE = 6
@@ -19,12 +19,19 @@ _BATCH = 512
 
 # An open step: (cost so far, bytes of the live tensors that it holds, bytes of those that it has
 # yet to write back, the position where it starts, its device, the step before it).
+# Plain tuples, because named ones are several times slower to make.
 _Open = tuple[float, int, int, int, int, Any]
+# A read: (bytes, the position of the tensor's previous use, that of its write if it is owed to
+# later readers or else -1, the reads of it still to come).
+_Read = tuple[int, int, int, int]
+# A unit's reads, the bytes of its results that are read later, and those of them that must be
+# written back only if the step ends first.
+_Traffic = tuple[list[_Read], int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
-    """A schedule, and what each of its steps costs under a tariff."""
+class Segmentation:
+    """A schedule, and what each of its steps costs under a cost function."""
 
     steps: list[Step]
     costs: list[float]
@@ -34,26 +41,54 @@ class Cut:
         return math.fsum(self.costs)
 
 
-def cut_order(problem: Problem, tariff: Tariff, order: Sequence[int], work: Work) -> Cut:
+def cut_order(
+    problem: Problem, cost_fn: CostFunction, order: Sequence[int], work: Work
+) -> Segmentation:
     """Runs the units in the given order, and chooses where steps end and which device runs each.
 
-    A step holds a tensor if it started no later than the tensor's last use. So of two open steps
-    on a device the older holds all that the newer does, and two totals are enough to compare them.
+    With `closed[j]` the least cost of the first j units in whole steps:
+
+        closed[j] = min over i < j and devices d of closed[i] + step_cost(order[i:j], d)
+
+    Each pair (i, d) is an open step, which grows by one unit at a time. Only those that no other
+    dominates are kept, and only a few of them, which makes the time linear.
     """
-    size, is_output, consumers = problem.tensor_bytes, problem.is_output, problem.consumers
-    unread = [len(readers) for readers in consumers]
-    used_at, owed_since = [-1] * len(size), [-1] * len(size)
-    devices = list(enumerate(zip(tariff.launch, tariff.per_byte, strict=True)))
+    devices = list(enumerate(zip(cost_fn.launch, cost_fn.per_byte, strict=True)))
     open_steps: list[list[_Open]] = [[] for _ in devices]
-    closed_cost, closed, moves = 0.0, None, 0
+    closed, last_step, updates = [0.0], None, 0
     # Each device takes its turn at every unit, however few steps it has open.
     work_per_unit = max(4, len(devices))
-    cost_before = [0.0]
+    for position, (unit, returned, traffic) in enumerate(_traffic_along(problem, order)):
+        least, cheapest, work_per_step = math.inf, None, 2 + len(traffic[0])
+        for (device, (launch, rate)), compute in zip(devices, cost_fn.compute[unit], strict=True):
+            steps = open_steps[device]
+            if compute == math.inf:
+                steps.clear()
+                continue
+            steps.append((closed[-1] + launch, 0, 0, position, device, last_step))
+            updates += len(steps) * work_per_step
+            open_steps[device], cost, step = _grow(steps, compute + rate * returned, rate, traffic)
+            if cost < least:
+                least, cheapest = cost, step
+        closed.append(least)
+        last_step = cheapest
+        if position % _BATCH == _BATCH - 1:
+            work.spend(updates / 5 + work_per_unit * _BATCH)
+            updates = 0
+    work.spend(updates / 5 + work_per_unit * (len(order) % _BATCH))
+    return _traced_back(last_step, order, closed)
+
+
+def _traffic_along(problem: Problem, order: Sequence[int]) -> Iterator[tuple[int, int, _Traffic]]:
+    """Each unit, the bytes of the model outputs that it writes, and its other traffic."""
+    size, is_output = problem.tensor_bytes, problem.is_output
+    unread = [len(readers) for readers in problem.consumers]
+    used_at, owed_since = [-1] * len(size), [-1] * len(size)
     for position, unit in enumerate(order):
         reads, gained, owed, returned = [], 0, 0, 0
         for tensor in problem.reads[unit]:
             unread[tensor] -= 1
-            reads.append((used_at[tensor], size[tensor], unread[tensor], owed_since[tensor]))
+            reads.append((size[tensor], used_at[tensor], owed_since[tensor], unread[tensor]))
             used_at[tensor] = position
         for tensor in problem.writes[unit]:
             used_at[tensor] = position
@@ -64,57 +99,61 @@ def cut_order(problem: Problem, tariff: Tariff, order: Sequence[int], work: Work
                 owed_since[tensor] = position
             if unread[tensor]:
                 gained += size[tensor]
-        best_cost, best = math.inf, None
-        for (device, (launch, rate)), compute in zip(devices, tariff.compute[unit], strict=True):
-            steps = open_steps[device]
-            if compute == math.inf:
-                steps.clear()
-                continue
-            steps.append((closed_cost + launch, 0, 0, position, device, closed))
-            moves += len(steps) * (2 + len(reads))
-            compute += rate * returned
-            kept: list[_Open] = []
-            for cost, held, unwritten, start, _, before in steps:
-                cost += compute
-                held += gained
-                unwritten += owed
-                for used, tensor_size, lives_on, since in reads:
-                    if used < start:
-                        cost += rate * tensor_size
-                        if lives_on:
-                            held += tensor_size
-                    elif not lives_on:
-                        held -= tensor_size
-                        if since >= start:
-                            unwritten -= tensor_size
-                if kept and kept[-1][0] + rate * (kept[-1][2] - unwritten) <= cost:
-                    continue
-                while kept and cost + rate * (kept[-1][1] - held) <= kept[-1][0]:
-                    kept.pop()
-                step = (cost, held, unwritten, start, device, before)
-                kept.append(step)
-                if cost + rate * unwritten < best_cost:
-                    best_cost, best = cost + rate * unwritten, step
-            if len(kept) > _OPEN_STEPS_PER_DEVICE:
-                outlook = [step[0] + rate * (step[2] - step[1]) / 2 for step in kept]
-                del kept[outlook.index(max(outlook))]
-            open_steps[device] = kept
-        closed_cost, closed = best_cost, best
-        cost_before.append(closed_cost)
-        if position % _BATCH == _BATCH - 1:
-            work.spend(moves / 5 + work_per_unit * _BATCH)
-            moves = 0
-    work.spend(moves / 5 + work_per_unit * (len(order) % _BATCH))
-    cut, end = Cut([], []), len(order)
-    while closed is not None:
-        *_, start, device, closed = closed
-        cut.steps.append(Step(device, sorted(order[start:end])))
-        cut.costs.append(cost_before[end] - cost_before[start])
+        yield unit, returned, (reads, gained, owed)
+
+
+def _grow(
+    steps: list[_Open], compute: float, rate: float, traffic: _Traffic
+) -> tuple[list[_Open], float, _Open | None]:
+    """Adds a unit to one device's open steps, which come oldest first.
+
+    Returns those worth keeping, the least cost of closing one now, and that one.
+
+    A step holds a tensor if it started no later than the tensor's last use. So an older step holds
+    and owes all that a newer does, and two totals are enough to compare them.
+    """
+    reads, gained, owed = traffic
+    kept: list[_Open] = []
+    least, cheapest = math.inf, None
+    for cost, held, unwritten, start, device, before in steps:
+        cost += compute
+        held += gained
+        unwritten += owed
+        for size, used_at, owed_since, reads_left in reads:
+            if used_at < start:
+                cost += rate * size
+                if reads_left:
+                    held += size
+            elif not reads_left:
+                held -= size
+                if owed_since >= start:
+                    unwritten -= size
+        # The older step dominates if it costs no more after writing back what it alone owes,
+        if kept and kept[-1][0] + rate * (kept[-1][2] - unwritten) <= cost:
+            continue
+        # and the newer if it costs no more after fetching what the older alone holds.
+        while kept and cost + rate * (kept[-1][1] - held) <= kept[-1][0]:
+            kept.pop()
+        kept.append((cost, held, unwritten, start, device, before))
+        if cost + rate * unwritten < least:
+            least, cheapest = cost + rate * unwritten, kept[-1]
+    if len(kept) > _OPEN_STEPS_PER_DEVICE:
+        outlook = [cost + rate * (unwritten - held) / 2 for cost, held, unwritten, *_ in kept]
+        del kept[outlook.index(max(outlook))]
+    return kept, least, cheapest
+
+
+def _traced_back(step: _Open | None, order: Sequence[int], closed: list[float]) -> Segmentation:
+    steps, costs, end = [], [], len(order)
+    while step is not None:
+        *_, start, device, step = step
+        steps.append(Step(device, sorted(order[start:end])))
+        costs.append(closed[end] - closed[start])
         end = start
-    return Cut(cut.steps[::-1], cut.costs[::-1])
+    return Segmentation(steps[::-1], costs[::-1])
 
 
-def splice(old: Cut, new: Cut) -> Cut:
+def splice(old: Segmentation, new: Segmentation) -> Segmentation:
     """Between any two moments at which both have finished the same units, the cheaper of them.
 
     A step's cost depends on its own units alone, so the pieces fit whichever is taken. A tie goes
@@ -122,7 +161,7 @@ def splice(old: Cut, new: Cut) -> Cut:
     """
     step_in_old = {unit: index for index, step in enumerate(old.steps) for unit in step.units}
     done_in_old = list(accumulate(len(step.units) for step in old.steps))
-    best = Cut([], [])
+    best = Segmentation([], [])
     old_start = new_start = reach = done = 0
     for index, step in enumerate(new.steps):
         reach = max(reach, *map(step_in_old.__getitem__, step.units))

@@ -1,4 +1,4 @@
-"""Finds where a relaxed plan has steps that wait for each other."""
+"""Separates cycle inequalities: finds steps that wait for each other in a fractional plan."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import networkx as nx
 
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.work import Work
 
 Edge = tuple[int, int]
 TOLERANCE = 1e-3

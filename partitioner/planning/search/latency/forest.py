@@ -5,33 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
-from partitioner.planning.search.latency.tariff import Tariff
+from partitioner.planning.search.latency.cost_function import CostFunction
 
 _ROOT = -1
 
 
 def forest_bound(
-    problem: Problem, tariff: Tariff, path_from: int | None = None
+    problem: Problem, cost_fn: CostFunction, path_from: int | None = None
 ) -> tuple[float, list[int]]:
     """The bound, and the device of each unit in the forest's optimum.
 
     Each unit keeps one successor, and pays for the tensors between them if their devices differ.
     Launches are counted along one path only, where every change of device is a new step. With
     `path_from` it starts at that unit, whose own launch is not counted.
+
+    With best[u][d] the least cost of u's subtree when u runs on d, and c ranging over u's children:
+
+        best[u][d] = compute[u][d] + Σ min(best[c][d], min over e of best[c][e] + hop(c, e, d))
     """
-    count, size, rates = problem.unit_count, problem.tensor_bytes, tariff.per_byte
+    count, size, rates = problem.unit_count, problem.tensor_bytes, cost_fn.per_byte
     if not count:
         return 0.0, []
-    parent, worst = _forest(problem, tariff)
-    on_path = set(_path(parent, worst if path_from is None else path_from))
-    subtree = [list(row) for row in tariff.compute]
+    parent, longest = _forest(problem, cost_fn)
+    on_path = set(_path(parent, longest if path_from is None else path_from))
+    subtree = [list(row) for row in cost_fn.compute]
     for tensor, unit in enumerate(problem.producer):
         if unit == MODEL_INPUT and problem.consumers[tensor]:
             _charge(subtree[problem.consumers[tensor][0]], rates, size[tensor])
         elif unit != MODEL_INPUT and problem.is_output[tensor]:
             _charge(subtree[unit], rates, size[tensor])
     if path_from is None:
-        _charge(subtree[worst], tariff.launch, 1)
+        _charge(subtree[longest], cost_fn.launch, 1)
     no_launch = [0.0] * len(rates)
     bound = 0.0
     # By unit: where it goes if it leaves its parent, and the parent's devices that it leaves.
@@ -49,7 +53,7 @@ def forest_bound(
         apart = [cost + rate * written for cost, rate in zip(costs, rates, strict=True)]
         least, above = min(apart), subtree[parent[unit]]
         placement[unit] = apart.index(least)
-        for device, launch in enumerate(tariff.launch if unit in on_path else no_launch):
+        for device, launch in enumerate(cost_fn.launch if unit in on_path else no_launch):
             cut = least + rates[device] * read + launch
             if cut < costs[device]:
                 above[device] += cut
@@ -67,20 +71,20 @@ def _charge(costs: list[float], rates: Sequence[float], amount: int) -> None:
         costs[device] += rate * amount
 
 
-def _forest(problem: Problem, tariff: Tariff) -> tuple[list[int], int]:
-    """Each unit's successor on its most troubled path, and where the worst path of all starts.
+def _forest(problem: Problem, cost_fn: CostFunction) -> tuple[list[int], int]:
+    """Each unit's successor on its longest path, and where the longest of all starts.
 
-    A path is troubled if it is long, and much more so if its units disagree on the best device.
+    An edge is ten times as long if its units disagree on the best device.
     """
     count = problem.unit_count
-    favourite = [row.index(min(row)) for row in tariff.compute]
-    parent, trouble = [_ROOT] * count, [0] * count
+    favourite = [row.index(min(row)) for row in cost_fn.compute]
+    parent, length = [_ROOT] * count, [0] * count
     for unit in reversed(range(count)):
         for successor in problem.successors[unit]:
-            ahead = trouble[successor] + (1 if favourite[successor] == favourite[unit] else 10)
-            if ahead > trouble[unit]:
-                parent[unit], trouble[unit] = successor, ahead
-    return parent, trouble.index(max(trouble))
+            ahead = length[successor] + (1 if favourite[successor] == favourite[unit] else 10)
+            if ahead > length[unit]:
+                parent[unit], length[unit] = successor, ahead
+    return parent, length.index(max(length))
 
 
 def _path(parent: Sequence[int], unit: int) -> list[int]:
@@ -91,6 +95,6 @@ def _path(parent: Sequence[int], unit: int) -> list[int]:
     return path
 
 
-def main_path(problem: Problem, tariff: Tariff) -> list[int]:
+def main_path(problem: Problem, cost_fn: CostFunction) -> list[int]:
     """A path that is likely to pass through many steps."""
-    return _path(*_forest(problem, tariff))
+    return _path(*_forest(problem, cost_fn))

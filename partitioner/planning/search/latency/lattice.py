@@ -1,7 +1,7 @@
-"""The sets of units that can be finished at some moment, and the moves between them.
+"""The lattice of ideals: the sets of units that can be finished at some moment.
 
-A graph has too many such sets if it is wide. An order is therefore divided into blocks: the blocks
-run one after another, and the units within a block in any runnable order.
+A wide graph has too many ideals. An order is therefore divided into blocks: the blocks run one
+after another, and the units within a block in any runnable order.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.slots import Slots
+from partitioner.planning.search.work import Work
 
 _LONGEST_BLOCK = 2000
 
 
-def waists(problem: Problem) -> list[range]:
+def split_at_articulation_points(problem: Problem) -> list[range]:
     """The units, split at those that run after all before them and before all after them."""
     count = problem.unit_count
     reaches_all, reach = [False] * count, count
@@ -33,7 +34,7 @@ def waists(problem: Problem) -> list[range]:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class LatticeBlock:
     units: Sequence[int]
     # Bit masks over `units`, ascending: from none finished to all.
     finished: Sequence[int]
@@ -41,11 +42,11 @@ class Block:
     needs: Sequence[int]
 
     @classmethod
-    def of_one(cls, unit: int) -> Block:
+    def of_one(cls, unit: int) -> LatticeBlock:
         return cls((unit,), (0, 1), (0,))
 
     def arrivals(self) -> list[list[tuple[int, int]]]:
-        """By set: each set that is one unit short of it, and that unit, both as indices."""
+        """By ideal: each ideal that is one unit short of it, and that unit, both as indices."""
         arrivals: list[list[tuple[int, int]]] = [[]]
         for index, need in enumerate(self.needs):
             bases = [n for n in range(len(arrivals)) if self.finished[n] & need == need]
@@ -57,9 +58,9 @@ class Block:
 
 
 def longest_block(
-    problem: Problem, order: Sequence[int], start: int, most_sets: float, work: Work
-) -> Block:
-    """As many units from `order[start:]` as have at most so many sets, and at least one."""
+    problem: Problem, order: Sequence[int], start: int, most_ideals: float, work: Work
+) -> LatticeBlock:
+    """As many units from `order[start:]` as have at most so many ideals, and at least one."""
     bit_of: dict[int, int] = {}
     needs: list[int] = []
     finished, looked_at = [0], 0
@@ -68,16 +69,16 @@ def longest_block(
         need = sum(bit_of.get(before, 0) for before in problem.predecessors[unit])
         grown = [each | bit for each in finished if each & need == need]
         looked_at += len(finished) + 30
-        if needs and len(finished) + len(grown) > most_sets:
+        if needs and len(finished) + len(grown) > most_ideals:
             break
         finished += grown
         needs.append(need)
         bit_of[unit] = bit
     work.spend(looked_at / 12)
-    return Block(list(bit_of), finished, needs)
+    return LatticeBlock(list(bit_of), finished, needs)
 
 
-class Move(NamedTuple):
+class Transition(NamedTuple):
     """What running a unit does to the tensors, as masks over their slots."""
 
     unit: int
@@ -88,7 +89,7 @@ class Move(NamedTuple):
     owes: int
     # Bytes of model outputs, which are written back whatever happens.
     returns: int
-    # Those that nothing reads after it, and those of which that holds once a set is finished.
+    # Those that nothing reads after it, and those of which that holds once some readers finish.
     ends: int
     may_end: Sequence[tuple[int, int]]
 
@@ -109,37 +110,23 @@ class MaskBytes(dict[int, int]):
         return total
 
 
-def moves_by_block(
-    problem: Problem, blocks: Sequence[Block]
-) -> Iterator[tuple[Block, list[Move], Sequence[int]]]:
-    """Each block with its moves, and the tensor in each slot. Slots are reused between blocks."""
-    unread = [len(readers) for readers in problem.consumers]
-    is_output = problem.is_output
-    slot_of: dict[int, int] = {}
-    in_slot: list[int] = []
-    free: list[int] = []
-
-    def bit(tensor: int) -> int:
-        if tensor not in slot_of:
-            if not free:
-                free.append(len(in_slot))
-                in_slot.append(tensor)
-            slot_of[tensor] = free.pop()
-            in_slot[slot_of[tensor]] = tensor
-        return 1 << slot_of[tensor]
-
+def transitions_by_block(
+    problem: Problem, blocks: Sequence[LatticeBlock]
+) -> Iterator[tuple[LatticeBlock, list[Transition], Sequence[int]]]:
+    """Each block with its transitions, and the tensor in each slot until the next block."""
+    unread, slots = [len(readers) for readers in problem.consumers], Slots()
     for block in blocks:
         readers: dict[int, int] = {}
         for index, unit in enumerate(block.units):
             for tensor in problem.reads[unit]:
                 readers[tensor] = readers.get(tensor, 0) | 1 << index
                 unread[tensor] -= 1
-        moves = []
+        transitions = []
         for index, unit in enumerate(block.units):
             reads = touches = owes = returns = ends = 0
             may_end = []
             for tensor in problem.reads[unit]:
-                mask = bit(tensor)
+                mask = 1 << slots.of(tensor)
                 reads |= mask
                 if unread[tensor]:
                     continue
@@ -148,15 +135,19 @@ def moves_by_block(
                 else:
                     may_end.append((readers[tensor], mask))
             for tensor in problem.writes[unit]:
-                mask = bit(tensor) if problem.consumers[tensor] else 0
+                mask = 1 << slots.of(tensor) if problem.consumers[tensor] else 0
                 touches |= mask
-                if is_output[tensor]:
+                if problem.is_output[tensor]:
                     returns += problem.tensor_bytes[tensor]
                 else:
                     owes |= mask
-            moves.append(Move(unit, reads, reads | touches, owes, returns, ends, may_end))
-        yield block, moves, in_slot
-        free.extend(slot_of.pop(tensor) for tensor in readers if not unread[tensor])
+            transitions.append(
+                Transition(unit, reads, reads | touches, owes, returns, ends, may_end)
+            )
+        yield block, transitions, slots.operands
+        for tensor in readers:
+            if not unread[tensor]:
+                slots.release(tensor)
 
 
 def most_live_tensors(problem: Problem, order: Sequence[int]) -> int:
@@ -173,28 +164,28 @@ def most_live_tensors(problem: Problem, order: Sequence[int]) -> int:
     return most
 
 
-def whole_lattice(problem: Problem, most_sets: float, work: Work) -> list[Block] | None:
-    """Blocks that rule out no schedule, if that takes at most so many sets."""
+def whole_lattice(problem: Problem, most_ideals: float, work: Work) -> list[LatticeBlock] | None:
+    """Blocks that rule out no schedule, if that takes at most so many ideals."""
     blocks = []
-    for part in waists(problem):
+    for part in split_at_articulation_points(problem):
         if len(part) == 1:
-            block = Block.of_one(part[0])
+            block = LatticeBlock.of_one(part[0])
         else:
-            block = longest_block(problem, part, 0, most_sets, work)
-        most_sets -= len(block.finished) - 1
-        if most_sets < 0 or len(block.units) < len(part):
+            block = longest_block(problem, part, 0, most_ideals, work)
+        most_ideals -= len(block.finished) - 1
+        if most_ideals < 0 or len(block.units) < len(part):
             return None
         blocks.append(block)
     return blocks
 
 
 def windows(
-    problem: Problem, order: Sequence[int], most_sets: float, first: float, work: Work
-) -> list[Block]:
-    """The order in blocks of at most so many sets; `first` is for the first, to shift the rest."""
-    blocks: list[Block] = []
+    problem: Problem, order: Sequence[int], most_ideals: float, first: float, work: Work
+) -> list[LatticeBlock]:
+    """The order in blocks of at most so many ideals. The first has `first`, to shift the rest."""
+    blocks: list[LatticeBlock] = []
     start = 0
     while start < len(order):
-        blocks.append(longest_block(problem, order, start, most_sets if blocks else first, work))
+        blocks.append(longest_block(problem, order, start, most_ideals if blocks else first, work))
         start += len(blocks[-1].units)
     return blocks

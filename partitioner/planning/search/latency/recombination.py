@@ -1,7 +1,7 @@
 """Joins pieces of several schedules into one that keeps the limits at less cost than any of them.
 
-Prices alone cannot do this: where a model repeats a layer, they put every copy on the same side of
-a trade-off, when the limit has room for some copies on each.
+Multipliers alone cannot do this: where a model repeats a layer, they put every copy on the same
+side of a trade-off, when the limit has room for some copies on each.
 """
 
 from __future__ import annotations
@@ -13,59 +13,59 @@ from typing import Any
 
 from partitioner.planning.pricing import Priced, Step
 from partitioner.planning.problem import Problem
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.resources import Resource
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.work import Work
 
-# A set of finished units: how many, and the sum of their random marks.
-_Moment = tuple[int, int]
+# A set of finished units: how many, and the sum of their Zobrist hashes.
+_Ideal = tuple[int, int]
 # A cost, then the use of each resource.
 _Charges = tuple[float, ...]
 _START = (0, 0)
 
 
-class StepPool:
-    """A step's charges depend on its own units alone, so it fits wherever its moment comes up."""
+class Recombiner:
+    """A step's charges depend on its own units alone, so it fits wherever its ideal comes up."""
 
-    def __init__(self, problem: Problem, tariff: Tariff, resources: Sequence[Resource]) -> None:
+    def __init__(
+        self, problem: Problem, cost_fn: CostFunction, resources: Sequence[Resource]
+    ) -> None:
         self._problem = problem
-        self._tariffs = [tariff, *(resource.use for resource in resources)]
+        self._cost_fns = [cost_fn, *(resource.use for resource in resources)]
         self._room = (float("inf"), *(resource.capacity for resource in resources))
         rng = random.Random(0)
-        self._marks = [rng.getrandbits(96) for _ in range(problem.unit_count)]
-        self._steps: dict[_Moment, dict[tuple[_Moment, int], tuple[Step, _Charges]]] = {}
+        self._hashes = [rng.getrandbits(96) for _ in range(problem.unit_count)]
+        self._steps: dict[_Ideal, dict[tuple[_Ideal, int], tuple[Step, _Charges]]] = {}
 
     def add(self, priced: Priced, work: Work) -> None:
         before = _START
         for step in priced.steps:
-            marks = sum(map(self._marks.__getitem__, step.units))
-            after = (before[0] + len(step.units), before[1] + marks)
+            hashed = sum(map(self._hashes.__getitem__, step.units))
+            after = (before[0] + len(step.units), before[1] + hashed)
             onward = self._steps.setdefault(before, {})
             if (after, step.device) not in onward:
-                charges = tuple(each.cost_of_step(self._problem, step) for each in self._tariffs)
+                charges = tuple(each.cost_of_step(self._problem, step) for each in self._cost_fns)
                 onward[after, step.device] = Step(step.device, step.units), charges
             before = after
-        work.spend(self._problem.unit_count * len(self._tariffs) / 2)
+        work.spend(self._problem.unit_count * len(self._cost_fns) / 2)
 
-    def best(self, prices: Sequence[float], work: Work) -> list[Step] | None:
-        moments = sorted(self._steps)
-        end = (len(self._marks), sum(self._marks))
-        # By moment: the least of each charge on any way to the end.
+    def best(self, multipliers: Sequence[float], work: Work) -> list[Step] | None:
+        ideals = sorted(self._steps)
+        end = (len(self._hashes), sum(self._hashes))
+        # By ideal: the least of each charge on any way to the end.
         ahead = {end: (0.0,) * len(self._room)}
-        for moment in reversed(moments):
+        for ideal in reversed(ideals):
             ways = [
                 tuple(map(add, charges, ahead[after]))
-                for (after, _), (_, charges) in self._steps[moment].items()
+                for (after, _), (_, charges) in self._steps[ideal].items()
             ]
-            ahead[moment] = tuple(map(min, zip(*ways, strict=True)))
+            ahead[ideal] = tuple(map(min, zip(*ways, strict=True)))
         arcs = sum(map(len, self._steps.values()))
         most = int(min(max(work.left / arcs / 4, 4), 500))
-        labels: dict[_Moment, list[tuple[_Charges, Any, Any]]] = {
-            _START: [(ahead[end], None, None)]
-        }
-        for moment in moments:
-            kept = _front(labels.pop(moment, []), prices, most)
-            for (after, _), (step, charges) in self._steps[moment].items():
+        labels: dict[_Ideal, list[tuple[_Charges, Any, Any]]] = {_START: [(ahead[end], None, None)]}
+        for ideal in ideals:
+            kept = _pareto_front(labels.pop(ideal, []), multipliers, most)
+            for (after, _), (step, charges) in self._steps[ideal].items():
                 room = tuple(map(sub, self._room, ahead[after]))
                 labels.setdefault(after, []).extend(
                     (total, label, step)
@@ -81,17 +81,17 @@ class StepPool:
         return steps[::-1] or None
 
 
-def _front(
-    labels: list[tuple[_Charges, Any, Any]], prices: Sequence[float], most: int
+def _pareto_front(
+    labels: list[tuple[_Charges, Any, Any]], multipliers: Sequence[float], most: int
 ) -> list[tuple[_Charges, Any, Any]]:
-    """Of too many that nothing beats: the best at the prices, of each run of similar cost."""
+    """Of too many that nothing beats: the least Lagrangian cost, of each run of similar cost."""
     front: list[tuple[_Charges, Any, Any]] = []
     for label in sorted(labels, key=itemgetter(0)):
         if not any(all(map(le, other[0], label[0])) for other in front[:-4:-1]):
             front.append(label)
     if len(front) <= most:
         return front
-    weights, run = (1.0, *prices), -(-len(front) // (most - 1))
+    weights, run = (1.0, *multipliers), -(-len(front) // (most - 1))
     return [
         *(
             min(front[first : first + run], key=lambda label: sum(map(mul, label[0], weights)))

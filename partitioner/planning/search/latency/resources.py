@@ -1,4 +1,4 @@
-"""The limits that add up over a schedule: memory, steps and time. Each can be given a price."""
+"""The limits that add up over a schedule: memory, steps and time. Each can have a multiplier."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from partitioner.planning.feasibility import DEADLINE_SLACK
 from partitioner.planning.pricing import Priced
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.tariff import Tariff
+from partitioner.planning.search.latency.cost_function import CostFunction
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Resource:
     capacity: float
     # What a schedule uses, as if it were a cost. A weight that several units read is split among
     # them, so that this never overstates.
-    use: Tariff
+    use: CostFunction
     # The device whose memory this is, if it is memory.
     memory_of: int | None = None
 
@@ -52,7 +52,7 @@ def resources_of(problem: Problem, deadline_us: float | None) -> list[Resource]:
         if terms.max_steps is not None and terms.max_steps < sum(takes):
             launch = [float(other == device) for other in devices]
             resources.append(
-                Resource("steps", terms.max_steps, Tariff([free] * len(takes), launch, free))
+                Resource("steps", terms.max_steps, CostFunction([free] * len(takes), launch, free))
             )
         if terms.memory_bytes is not None:
             readers = weight_readers(problem, device)
@@ -65,11 +65,13 @@ def resources_of(problem: Problem, deadline_us: float | None) -> list[Resource]:
                             problem.weight_bytes[w] / len(readers[w]) for w in weights
                         )
                 resources.append(
-                    Resource("memory", terms.memory_bytes, Tariff(compute, free, free), device)
+                    Resource(
+                        "memory", terms.memory_bytes, CostFunction(compute, free, free), device
+                    )
                 )
     if deadline_us is not None:
         resources.append(
-            Resource("time", deadline_us * DEADLINE_SLACK, Tariff.of(problem, "latency"))
+            Resource("time", deadline_us * DEADLINE_SLACK, CostFunction.of(problem, "latency"))
         )
     return resources
 
@@ -94,17 +96,19 @@ def forced_weights(problem: Problem, device: int) -> set[int]:
     }
 
 
-def overuse(problem: Problem, resources: Sequence[Resource], priced: Priced) -> list[float]:
+def violations(problem: Problem, resources: Sequence[Resource], priced: Priced) -> list[float]:
     return [each.use.cost_of(problem, priced) - each.capacity for each in resources]
 
 
-def with_prices(tariff: Tariff, resources: Sequence[Resource], prices: Sequence[float]) -> Tariff:
-    for resource, price in zip(resources, prices, strict=True):
-        if price:
-            tariff = tariff.plus(resource.use, price)
-    return tariff
+def lagrangian(
+    cost_fn: CostFunction, resources: Sequence[Resource], multipliers: Sequence[float]
+) -> CostFunction:
+    for resource, multiplier in zip(resources, multipliers, strict=True):
+        if multiplier:
+            cost_fn = cost_fn.plus(resource.use, multiplier)
+    return cost_fn
 
 
-def rebate(resources: Sequence[Resource], prices: Sequence[float]) -> float:
-    """The most that the prices can add to a schedule that keeps the limits."""
-    return sum(each.capacity * price for each, price in zip(resources, prices, strict=True))
+def lagrangian_offset(resources: Sequence[Resource], multipliers: Sequence[float]) -> float:
+    """The most that the multipliers can add to a schedule that keeps the limits."""
+    return sum(each.capacity * y for each, y in zip(resources, multipliers, strict=True))

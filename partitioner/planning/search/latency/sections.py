@@ -7,22 +7,23 @@ its own units, the tensors within it, and the launches along its stretch of one 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.cycles import Edge
 from partitioner.planning.search.latency.forest import forest_bound, main_path
-from partitioner.planning.search.latency.relaxation import Relaxed, relaxed_plans
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.latency.lp_relaxation import FractionalPlan, relaxed_plans
+from partitioner.planning.search.orders import live_across
+from partitioner.planning.search.work import Work
 
 
-def relaxed_by_section(problem: Problem, tariff: Tariff, length: int, work: Work) -> Relaxed:
+def relaxed_by_section(
+    problem: Problem, cost_fn: CostFunction, length: int, work: Work
+) -> FractionalPlan:
     """What the work does not stretch to is bounded as a forest, and left out of the placement."""
-    path, count = main_path(problem, tariff), problem.unit_count
-    crossing = _bytes_crossing(problem)
+    path, count = main_path(problem, cost_fn), problem.unit_count
+    crossing = live_across(problem, range(count), problem.tensor_bytes)
     work.spend(4 * count)
     bound, first, dearest = 0.0, 0, 0.0
     placement: list[int] = []
@@ -36,7 +37,7 @@ def relaxed_by_section(problem: Problem, tariff: Tariff, length: int, work: Work
         start, end = stretch[0] if first else None, stretch[-1] if stop < count else None
         spent = work.spent
         rounds = list(
-            relaxed_plans(*_section(problem, tariff, range(first, stop)), work, start, end)
+            relaxed_plans(*_section(problem, cost_fn, range(first, stop)), work, start, end)
         )
         if not rounds or (work.left <= 0 and len(rounds) == 1):
             break
@@ -46,29 +47,17 @@ def relaxed_by_section(problem: Problem, tariff: Tariff, length: int, work: Work
         joined += [(first + a, first + b) for a, b in rounds[-1].joined]
         first = stop
     if 0 < first < count:
-        rest, rest_tariff = _section(problem, tariff, range(first, count))
+        rest, rest_cost_fn = _section(problem, cost_fn, range(first, count))
         if first <= path[-1]:
-            bound += forest_bound(rest, rest_tariff, path[bisect_left(path, first)] - first)[0]
+            bound += forest_bound(rest, rest_cost_fn, path[bisect_left(path, first)] - first)[0]
         else:
-            free = replace(rest_tariff, launch=[0.0] * len(tariff.launch))
+            free = replace(rest_cost_fn, launch=[0.0] * len(cost_fn.launch))
             bound += forest_bound(rest, free)[0]
         work.spend(12 * (count - first))
-    return Relaxed(bound, placement, joined)
+    return FractionalPlan(bound, placement, joined)
 
 
-def _bytes_crossing(problem: Problem) -> Sequence[int]:
-    """By unit: the bytes written before it, and read by it or later."""
-    change = [0] * (problem.unit_count + 1)
-    for size, writer, readers in zip(
-        problem.tensor_bytes, problem.producer, problem.consumers, strict=True
-    ):
-        if readers and writer != MODEL_INPUT:
-            change[writer + 1] += size
-            change[readers[-1] + 1] -= size
-    return list(accumulate(change))
-
-
-def _section(problem: Problem, tariff: Tariff, units: range) -> tuple[Problem, Tariff]:
+def _section(problem: Problem, cost_fn: CostFunction, units: range) -> tuple[Problem, CostFunction]:
     """A tensor belongs to the section that writes it, and a model input to the first to read it."""
     index: dict[int, int] = {}
     for unit in units:
@@ -92,4 +81,4 @@ def _section(problem: Problem, tariff: Tariff, units: range) -> tuple[Problem, T
         is_output=[problem.is_output[tensor] for tensor in index],
         poolable=[problem.poolable[tensor] for tensor in index],
     )
-    return section, replace(tariff, compute=tariff.compute[part])
+    return section, replace(cost_fn, compute=cost_fn.compute[part])

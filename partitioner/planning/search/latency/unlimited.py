@@ -1,4 +1,4 @@
-"""The search for the least cost under a tariff, limits aside."""
+"""The search for the least cost under a cost function, limits aside."""
 
 from __future__ import annotations
 
@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING
 
 from partitioner.planning.pricing import Schedule, Step, price
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency import orders
-from partitioner.planning.search.latency.chain import Cut, cut_order, splice
+from partitioner.planning.search import orders
+from partitioner.planning.search.incumbent import as_good_as
+from partitioner.planning.search.latency.chain import Segmentation, cut_order, splice
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.forest import forest_bound
 from partitioner.planning.search.latency.lattice import most_live_tensors, whole_lattice, windows
-from partitioner.planning.search.latency.sweep import sweep
-from partitioner.planning.search.latency.tariff import Tariff, as_good_as
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.latency.lattice_dp import solve_lattice
+from partitioner.planning.search.work import Work
 
 if TYPE_CHECKING:
-    from partitioner.planning.search.latency.relaxation import Relaxed
+    from partitioner.planning.search.latency.lp_relaxation import FractionalPlan
 
-# Sweeping this many sets takes no time, so even the least effort does it.
-ALWAYS_SWEPT = 256
-# The sweep's masks get slow beyond this.
+# A lattice of this many ideals takes no time, so even the least effort solves it.
+ALWAYS_SOLVED_IDEALS = 256
+# The dynamic program's masks get slow beyond this.
 _MOST_LIVE_TENSORS = 200
 _MOST_LABELS = 64
-_WORK_PER_SET_AND_DEVICE = 12
+_WORK_PER_IDEAL_AND_DEVICE = 12
 # For each pair of a unit and a device that takes it: what a relaxation needs to be of any use.
 _WORK_PER_CHOICE = 150
 _CHOICES_PER_SECTION = 1500
@@ -34,11 +35,11 @@ _PATIENCE = 12
 
 
 def least_cost(
-    problem: Problem, tariff: Tariff, seeds: Sequence[Schedule], work: Work
+    problem: Problem, cost_fn: CostFunction, seeds: Sequence[Schedule], work: Work
 ) -> tuple[list[Step], float]:
     """The best schedule found, and a bound on the cost of any."""
-    search = _Search(problem, tariff, work)
-    exact = search.sweep_everything()
+    search = _UnlimitedSearch(problem, cost_fn, work)
+    exact = search.solve_exactly()
     if exact is not None:
         return exact
     search.start_from(seeds)
@@ -48,14 +49,14 @@ def least_cost(
     return search.best.steps, search.bound
 
 
-class _Search:
-    def __init__(self, problem: Problem, tariff: Tariff, work: Work) -> None:
-        self._problem, self._plain, self._work = problem, tariff, work
+class _UnlimitedSearch:
+    def __init__(self, problem: Problem, cost_fn: CostFunction, work: Work) -> None:
+        self._problem, self._plain, self._work = problem, cost_fn, work
         self._units = range(problem.unit_count)
-        first = cut_order(problem, tariff, self._units, work)
-        self._tariff = tariff.preferring_fewer_steps(first.cost)
-        self._tie = self._tariff.tie
-        self.best = Cut(first.steps, [cost + self._tie for cost in first.costs])
+        first = cut_order(problem, cost_fn, self._units, work)
+        self._cost_fn = cost_fn.preferring_fewer_steps(first.cost)
+        self._tie = self._cost_fn.tie
+        self.best = Segmentation(first.steps, [cost + self._tie for cost in first.costs])
         self.bound = 0.0
         self._rng = random.Random(0)
 
@@ -63,16 +64,16 @@ class _Search:
     def solved(self) -> bool:
         return as_good_as(self.best.cost - self._tie * len(self.best.steps), self.bound)
 
-    def sweep_everything(self) -> tuple[list[Step], float] | None:
+    def solve_exactly(self) -> tuple[list[Step], float] | None:
         problem, work = self._problem, self._work
-        most_sets = 0.45 * work.left / _WORK_PER_SET_AND_DEVICE / len(problem.devices)
+        most_ideals = 0.45 * work.left / _WORK_PER_IDEAL_AND_DEVICE / len(problem.devices)
         if most_live_tensors(problem, self._units) > _MOST_LIVE_TENSORS:
             return None
-        blocks = whole_lattice(problem, max(most_sets, ALWAYS_SWEPT), work)
+        blocks = whole_lattice(problem, max(most_ideals, ALWAYS_SOLVED_IDEALS), work)
         if blocks is None:
             return None
-        share = work.share(0.9, at_least=50 * ALWAYS_SWEPT)
-        steps, exact = sweep(problem, self._tariff, blocks, _MOST_LABELS, share)
+        share = work.share(0.9, at_least=50 * ALWAYS_SOLVED_IDEALS)
+        steps, exact = solve_lattice(problem, self._cost_fn, blocks, _MOST_LABELS, share)
         if exact:
             return steps, self._plain.cost_of(problem, price(problem, steps))
         self._try(orders.order_of(steps))
@@ -86,9 +87,9 @@ class _Search:
             self._try(orders.order_of(seed))
         for backwards in (True, False):
             if not self.solved and (backwards or self._work.left > 0):
-                self._try(orders.gathered(problem, placement, self._units, backwards))
+                self._try(orders.grouped_by_device(problem, placement, self._units, backwards))
             if not self.solved and self._work.left > 100 * problem.unit_count:
-                self._try(orders.by_depth(problem, backwards))
+                self._try(orders.level_order(problem, backwards))
 
     def relax(self, work: Work) -> None:
         problem, count = self._problem, self._problem.unit_count
@@ -98,7 +99,7 @@ class _Search:
         if work.left < _WORK_PER_CHOICE * (choices if whole else max(per_section, choices / 8)):
             return
         # Imported here because most graphs never need the solver, which is slow to load.
-        from partitioner.planning.search.latency.relaxation import relaxed_plans
+        from partitioner.planning.search.latency.lp_relaxation import relaxed_plans
         from partitioner.planning.search.latency.sections import relaxed_by_section
 
         if not whole:
@@ -110,19 +111,23 @@ class _Search:
             if self.solved:
                 break
 
-    def _round(self, relaxed: Relaxed) -> None:
+    def _round(self, relaxed: FractionalPlan) -> None:
         problem, covered = self._problem, len(relaxed.placement)
         self.bound = max(self.bound, relaxed.bound)
         if self.solved or not covered:
             return
         placement = orders.placement_of(problem, self.best.steps)
         placement[:covered] = relaxed.placement
-        pieces = orders.pieces_of_steps(problem, self.best.steps)
-        kept = [(unit, pieces[unit]) for unit in self._units[covered:] if pieces[unit] >= covered]
-        groups = orders.connected_groups(problem.unit_count, relaxed.joined + kept)
+        components = orders.step_components(problem, self.best.steps)
+        kept = [
+            (unit, components[unit])
+            for unit in self._units[covered:]
+            if components[unit] >= covered
+        ]
+        groups = orders.connected_components(problem.unit_count, relaxed.joined + kept)
         guide = orders.order_of(self.best.steps)
         for backwards in (False, True):
-            self._try(orders.gathered(problem, placement, guide, backwards, groups))
+            self._try(orders.grouped_by_device(problem, placement, guide, backwards, groups))
 
     def improve(self) -> None:
         """Local search, in rounds that look ever further while nothing is gained."""
@@ -132,39 +137,41 @@ class _Search:
         # A plan of the least cost may still have steps that can be merged.
         while (not self.solved or (idle == 0 and len(self.best.steps) > 2)) and idle < patience:
             before = self.best.cost, len(self.best.steps)
-            for move in (self._regather, self._shuffle, self._drain, self._shuffle):
-                if work.left > 0 and (move == self._regather or not self.solved):
-                    self._try(move(self._rng.random() < 0.5 if turn > 1 else turn == 0))
-            most_sets = min(40 * 1.5**idle, work.left / problem.unit_count / 8)
-            if turn % 2 and most_sets >= 8 and not self.solved:
-                self._sweep_windows(most_sets)
+            for reorder in (self._regroup_components, self._shuffle, self._regroup, self._shuffle):
+                if work.left > 0 and (reorder == self._regroup_components or not self.solved):
+                    self._try(reorder(self._rng.random() < 0.5 if turn > 1 else turn == 0))
+            most_ideals = min(40 * 1.5**idle, work.left / problem.unit_count / 8)
+            if turn % 2 and most_ideals >= 8 and not self.solved:
+                self._solve_windows(most_ideals)
             if work.left <= 0:
                 return
             gained = self.best.cost < before[0] * (1 - 1e-9) or len(self.best.steps) < before[1]
             idle, turn = 0 if gained else idle + 1, turn + 1
 
-    def _regather(self, backwards: bool) -> list[int]:
-        pieces = orders.pieces_of_steps(self._problem, self.best.steps)
-        return self._drain(backwards, pieces)
+    def _regroup_components(self, backwards: bool) -> list[int]:
+        components = orders.step_components(self._problem, self.best.steps)
+        return self._regroup(backwards, components)
 
-    def _drain(self, backwards: bool, groups: Sequence[int] | None = None) -> list[int]:
+    def _regroup(self, backwards: bool, groups: Sequence[int] | None = None) -> list[int]:
         placement = orders.placement_of(self._problem, self.best.steps)
-        return orders.gathered(
+        return orders.grouped_by_device(
             self._problem, placement, self._shuffle(backwards), backwards, groups
         )
 
     def _shuffle(self, backwards: bool) -> list[int]:
         groups = [step.units for step in self.best.steps]
         self._work.spend(2 * self._problem.unit_count)
-        return orders.shuffled(self._problem, groups, self._rng, backwards)
+        return orders.random_depth_first(self._problem, groups, self._rng, backwards)
 
-    def _sweep_windows(self, most_sets: float) -> None:
+    def _solve_windows(self, most_ideals: float) -> None:
         problem, order = self._problem, self._shuffle(self._rng.random() < 0.5)
         if most_live_tensors(problem, order) <= _MOST_LIVE_TENSORS:
-            blocks = windows(problem, order, most_sets, self._rng.uniform(2, most_sets), self._work)
-            steps, _ = sweep(problem, self._tariff, blocks, 6, self._work)
+            blocks = windows(
+                problem, order, most_ideals, self._rng.uniform(2, most_ideals), self._work
+            )
+            steps, _ = solve_lattice(problem, self._cost_fn, blocks, 6, self._work)
             self._try(orders.order_of(steps))
 
     def _try(self, order: Sequence[int]) -> None:
-        self.best = splice(self.best, cut_order(self._problem, self._tariff, order, self._work))
+        self.best = splice(self.best, cut_order(self._problem, self._cost_fn, order, self._work))
         self._work.spend(3 * len(order))

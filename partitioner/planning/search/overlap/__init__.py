@@ -1,5 +1,5 @@
 """The objectives under which devices work at the same time: `makespan` and `throughput`."""
 
-from partitioner.planning.search.overlap.driver import parallel_bound, search_parallel
+from partitioner.planning.search.overlap.stages import overlap_bound, search_overlap
 
-__all__ = ["parallel_bound", "search_parallel"]
+__all__ = ["overlap_bound", "search_overlap"]

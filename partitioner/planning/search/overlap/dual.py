@@ -25,7 +25,7 @@ _DEAREST_LIMIT = 100.0
 _TOLERANCE = 1e-10
 
 
-class Answer(NamedTuple):
+class Subproblem(NamedTuple):
     # What a schedule that is cheap at these prices uses.
     used: Floats
     # At these prices no schedule costs less.
@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 
 
 # Given prices. None if there is no schedule at all.
-Oracle = Callable[[Floats], Answer | None]
+Oracle = Callable[[Floats], Subproblem | None]
 
 
 class Dual:
@@ -60,14 +60,14 @@ class Dual:
         self._clocks = 1 if serial else len(kinds)
         self.even: Floats = (np.arange(len(rows)) < self._clocks) / self._clocks
 
-    def climb(
+    def maximise(
         self, oracle: Oracle, start: Floats, enough: float, go_on: Callable[[int], bool]
     ) -> tuple[Floats, float]:
         """The best multipliers found, and their bound. `go_on` is told the rounds so far."""
         best = trial = start
         highest, seen = -math.inf, []
         while True:
-            answer = oracle(self.prices(trial))
+            answer = oracle(self.penalties(trial))
             value = self.bound(trial, answer)
             if value > highest:
                 best, highest = trial, value
@@ -80,11 +80,11 @@ class Dual:
             # Staying near the best so far damps the swings of plain cutting planes.
             trial = (target + 2 * best) / 3 if len(seen) % 5 else target
 
-    def prices(self, multipliers: Floats) -> Floats:
-        prices: Floats = (self._rows * multipliers[:, None, None]).sum(axis=0) * self._scale
-        return prices
+    def penalties(self, multipliers: Floats) -> Floats:
+        penalties: Floats = (self._rows * multipliers[:, None, None]).sum(axis=0) * self._scale
+        return penalties
 
-    def bound(self, multipliers: Floats, answer: Answer | None) -> float:
+    def bound(self, multipliers: Floats, answer: Subproblem | None) -> float:
         if answer is None:
             return math.inf
         value = answer.least * MARGIN - multipliers[self._clocks :].sum() * self._scale

@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from partitioner.planning.pricing import Priced
-from partitioner.planning.search.overlap.orders import positions
+from partitioner.planning.search.orders import positions
 from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 
 # Loads that differ by less than this share of the period count as alike.
@@ -29,7 +29,7 @@ class Scorer(Protocol):
     def score(self, position: int, ends: Floats, paths: Floats, work: Floats) -> Floats:
         """From each device's end, the end of the longest path from each tensor, and all work."""
 
-    def likeness(self, ends: Floats, salts: Ints) -> Ints | int:
+    def signature(self, ends: Floats, salts: Ints) -> Ints | int:
         """Differs between states whose times are too unlike for one to stand in for the other."""
 
     def rate(self, devices: Ints) -> Floats | float:
@@ -50,7 +50,7 @@ class MakespanScorer:
         score: Floats = self.path_share * longest + self.work_share * work + rest * busiest
         return score
 
-    def likeness(self, ends: Floats, salts: Ints) -> int:
+    def signature(self, ends: Floats, salts: Ints) -> int:
         return 0
 
     def rate(self, devices: Ints) -> float:
@@ -93,10 +93,10 @@ class PeriodScorer:
         score: Floats = top + blur * np.log(weighed.sum(axis=0))
         return score
 
-    def likeness(self, ends: Floats, salts: Ints) -> Ints:
+    def signature(self, ends: Floats, salts: Ints) -> Ints:
         grains = np.minimum(ends / self._grain, _MOST_GRAINS)
-        likeness: Ints = (grains.astype(np.int64) * salts).sum(axis=0)
-        return likeness
+        signature: Ints = (grains.astype(np.int64) * salts).sum(axis=0)
+        return signature
 
     def rate(self, devices: Ints) -> Floats:
         return self._rates[devices, None]

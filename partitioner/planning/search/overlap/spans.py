@@ -52,9 +52,9 @@ class Spans:
         crossing = self._crossing_bytes(tables.problem.tensor_bytes)
         barred = np.tri(self.cuts, dtype=bool)
         if tables.pool_limit < math.inf:
-            crowded = self._crossing_bytes(tables.pool_bytes) > tables.pool_limit
+            overflows = self._crossing_bytes(tables.pool_bytes) > tables.pool_limit
             rows, columns = slice(open_ends[0], None), slice(self.cuts - open_ends[1])
-            barred[rows, columns] |= crowded[rows, columns]
+            barred[rows, columns] |= overflows[rows, columns]
         weights = self._weight_bytes() if np.isfinite(tables.memory).any() else None
         matrices = []
         for device in devices:

@@ -87,7 +87,7 @@ class Tables:
         return [index_of[device] for device in range(len(index_of))]
 
     @cached_property
-    def elder_twin(self) -> dict[int, int]:
+    def previous_identical(self) -> dict[int, int]:
         """Devices of a kind are taken into use in order, which leaves out mirror images."""
         return {b: a for kind in self.kinds for a, b in itertools.pairwise(kind)}
 

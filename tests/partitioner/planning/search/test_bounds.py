@@ -10,15 +10,15 @@ import pytest
 
 from partitioner.plan.options import OBJECTIVES, PlanOptions
 from partitioner.planning.pricing import price
+from partitioner.planning.search import orders
 from partitioner.planning.search.bounds import lower_bound
-from partitioner.planning.search.latency import orders
 from partitioner.planning.search.latency.chain import cut_order, splice
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.lattice import whole_lattice
-from partitioner.planning.search.latency.relaxation import relaxed_plans
+from partitioner.planning.search.latency.lattice_dp import solve_lattice
+from partitioner.planning.search.latency.lp_relaxation import relaxed_plans
 from partitioner.planning.search.latency.sections import relaxed_by_section
-from partitioner.planning.search.latency.sweep import sweep
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.work import Work
 from tests.partitioner.planning.brute import assert_runnable, brute_force, random_problem
 from tests.partitioner.planning.search.test_search import NEVER, chain_of, problem_of
 
@@ -28,15 +28,17 @@ def ample():
 
 
 @functools.cache
-def swept():
+def solved():
     """Graphs beyond brute force, with the optimum that the exact sweep gives."""
     cases = []
     for seed in range(60):
         problem = random_problem(seed, units=6 + seed % 9, devices=2 + seed % 2)
-        tariff = Tariff.of(problem, "latency")
-        steps, exact = sweep(problem, tariff, whole_lattice(problem, 1e6, ample()), 10**6, ample())
+        cost_fn = CostFunction.of(problem, "latency")
+        steps, exact = solve_lattice(
+            problem, cost_fn, whole_lattice(problem, 1e6, ample()), 10**6, ample()
+        )
         assert exact
-        cases.append((problem, tariff, price(problem, steps).latency_us))
+        cases.append((problem, cost_fn, price(problem, steps).latency_us))
     return cases
 
 
@@ -56,18 +58,18 @@ def test_the_quick_bound_counts_launches_and_transfers():
 
 def test_the_relaxation_never_exceeds_the_optimum_and_mostly_reaches_it():
     reached = 0
-    for problem, tariff, optimum in swept():
-        bound = max(each.bound for each in relaxed_plans(problem, tariff, ample()))
+    for problem, cost_fn, optimum in solved():
+        bound = max(each.bound for each in relaxed_plans(problem, cost_fn, ample()))
         assert lower_bound(problem, PlanOptions()) <= optimum + 1e-7
         assert bound <= optimum + 1e-7
         reached += bound >= optimum - 1e-6
-    assert reached > len(swept()) / 2
+    assert reached > len(solved()) / 2
 
 
 def test_the_relaxation_sees_that_a_step_cannot_surround_another():
     # A→b→C and A→C: the tensor from A to C crosses although both are on one device.
     problem = problem_of([(100.0, 1.0), (1.0, NEVER), (100.0, 1.0)], [(0,), (1,), (1, 2)])
-    rounds = list(relaxed_plans(problem, Tariff.of(problem, "latency"), ample()))
+    rounds = list(relaxed_plans(problem, CostFunction.of(problem, "latency"), ample()))
     assert rounds[0].bound == pytest.approx(28)
     assert rounds[-1].bound == pytest.approx(29)
 
@@ -75,9 +77,9 @@ def test_the_relaxation_sees_that_a_step_cannot_surround_another():
 @pytest.mark.parametrize("budget", [1500, 4000, 1e9])
 def test_sections_and_unfinished_programs_are_sound(budget):
     positive = 0
-    for problem, tariff, optimum in swept():
-        bounds = [each.bound for each in relaxed_plans(problem, tariff, Work(budget))]
-        bounds += [relaxed_by_section(problem, tariff, n, Work(budget)).bound for n in (2, 5)]
+    for problem, cost_fn, optimum in solved():
+        bounds = [each.bound for each in relaxed_plans(problem, cost_fn, Work(budget))]
+        bounds += [relaxed_by_section(problem, cost_fn, n, Work(budget)).bound for n in (2, 5)]
         assert max(bounds) <= optimum + 1e-7
         positive += bounds[-1] > 0
     assert positive
@@ -97,18 +99,18 @@ def test_the_lattice_holds_every_set_that_can_be_finished():
 
 def test_cuts_of_any_order_cost_what_they_claim_and_splicing_never_loses():
     rng = random.Random(0)
-    for problem, tariff, optimum in swept():
+    for problem, cost_fn, optimum in solved():
         units = range(problem.unit_count)
-        best = cut_order(problem, tariff, units, ample())
+        best = cut_order(problem, cost_fn, units, ample())
         for backwards in (False, True):
             placement = [rng.randrange(len(problem.devices)) for _ in units]
             groups = [rng.randrange(4) for _ in units]
             for order in [
-                orders.by_depth(problem, backwards),
-                orders.shuffled(problem, [units], rng, backwards),
-                orders.gathered(problem, placement, units, backwards, groups),
+                orders.level_order(problem, backwards),
+                orders.random_depth_first(problem, [units], rng, backwards),
+                orders.grouped_by_device(problem, placement, units, backwards, groups),
             ]:
-                cut = cut_order(problem, tariff, order, ample())
+                cut = cut_order(problem, cost_fn, order, ample())
                 ceiling, best = min(best.cost, cut.cost), splice(best, cut)
                 priced = price(problem, best.steps)
                 assert_runnable(problem, priced)
@@ -120,7 +122,7 @@ def test_cutting_an_order_is_charged_for_devices_that_take_nothing_too():
     def charged(idle):
         few = chain_of([(5.0, 1.0, *[NEVER] * idle)] * 10)
         problem, work = replace(few, devices=[*few.devices, *few.devices[1:] * idle]), ample()
-        cut_order(problem, Tariff.of(problem, "latency"), range(10), work)
+        cut_order(problem, CostFunction.of(problem, "latency"), range(10), work)
         return work.spent
 
     assert charged(14) > 2 * charged(0)

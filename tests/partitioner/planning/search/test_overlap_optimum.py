@@ -8,17 +8,17 @@ import pytest
 
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.feasibility import broken_limit
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.incumbent import Incumbent
 from partitioner.planning.search.overlap import (
-    driver,
-    parallel_bound,
-    relaxation,
-    search_parallel,
-    spine,
+    lower_bounds,
+    overlap_bound,
+    path_relaxation,
+    search_overlap,
+    stages,
 )
-from partitioner.planning.search.overlap.best import Best
-from partitioner.planning.search.overlap.passes import Passes
+from partitioner.planning.search.overlap.heuristics import Heuristics
 from partitioner.planning.search.overlap.tables import Tables
+from partitioner.planning.search.work import Work
 from tests.partitioner.planning.brute import assert_runnable, brute_force, random_problem
 
 POOL_LIMITS = [None, None, None, None, 0, 128, 1100]
@@ -41,7 +41,7 @@ def solved(objective):
 
 def test_small_graphs_get_the_optimum_in_the_fewest_steps(objective):
     for problem, options, optimum in solved(objective):
-        found, bound = search_parallel(problem, options, [])
+        found, bound = search_overlap(problem, options, [])
         proves = options.pool_limit is None
         if optimum is None:
             assert found is None
@@ -59,16 +59,16 @@ def test_small_graphs_get_the_optimum_in_the_fewest_steps(objective):
 def test_bounds_are_sound_and_the_spine_tightens_them(
     objective, section_places, sampled, monkeypatch
 ):
-    monkeypatch.setattr(spine, "_SECTION_PLACES", section_places)
-    monkeypatch.setattr(relaxation, "_SAMPLED_SECTIONS", sampled)
+    monkeypatch.setattr(path_relaxation, "_SECTION_PLACES", section_places)
+    monkeypatch.setattr(lower_bounds, "_SAMPLED_SECTIONS", sampled)
     tighter = 0
     for problem, options, optimum in solved(objective):
         if optimum is not None:
             cost, tables = optimum.cost(objective), tables_of(problem, options)
-            quick = parallel_bound(problem, options)
+            quick = overlap_bound(problem, options)
             assert quick <= cost * (1 + 1e-12)
             for known in (math.inf, cost * 1.5 + 1):
-                relaxed = relaxation.spine_bound(
+                relaxed = lower_bounds.path_bound(
                     tables, objective == "makespan", tables.fastest, known, rounds=20
                 )
                 assert relaxed.bound <= cost
@@ -80,12 +80,12 @@ def test_the_heuristics_alone_keep_the_limits_and_mostly_reach_the_optimum(objec
     cases = [case for case in solved(objective) if case[2] is not None]
     reached = 0
     for problem, options, optimum in cases:
-        tables, best = tables_of(problem, options), Best(problem, options)
-        passes = Passes(tables, options, best)
+        tables, best = tables_of(problem, options), Incumbent(problem, options)
+        heuristics = Heuristics(tables, options, best)
         work = Work(10_000)
-        passes.start(work)
-        prices = relaxation.quick_bound(tables, objective == "makespan").prices
-        passes.improve(prices, optimum.cost(objective), work)
+        heuristics.start(work)
+        penalties = lower_bounds.quick_bound(tables, objective == "makespan").penalties
+        heuristics.improve(penalties, optimum.cost(objective), work)
         if best.priced is not None:
             assert_runnable(problem, best.priced)
             assert broken_limit(problem, best.priced, options) is None
@@ -94,7 +94,7 @@ def test_the_heuristics_alone_keep_the_limits_and_mostly_reach_the_optimum(objec
 
 
 def test_the_bound_of_the_whole_heuristic_search_is_sound(objective, monkeypatch):
-    monkeypatch.setattr(driver, "_SMALL_UNITS", 0)
+    monkeypatch.setattr(stages, "_SMALL_UNITS", 0)
     for problem, options, optimum in solved(objective):
-        _, bound = search_parallel(problem, replace(options, effort=0.1), [])
+        _, bound = search_overlap(problem, replace(options, effort=0.1), [])
         assert optimum is None or bound <= optimum.cost(objective) * (1 + 1e-12)

@@ -15,10 +15,14 @@ from partitioner.plan.options import PlanOptions
 from partitioner.planning.feasibility import broken_limit, live_pool_bytes, pool_of
 from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import DeviceTerms, Problem
-from partitioner.planning.search.overlap import parallel_bound, search_parallel
-from partitioner.planning.search.overlap.line import Line, Runs, one_run_each
-from partitioner.planning.search.overlap.listing import earliest_finish_steps, merged_steps
-from partitioner.planning.search.overlap.orders import branch_order
+from partitioner.planning.search.orders import depth_first_order
+from partitioner.planning.search.overlap import overlap_bound, search_overlap
+from partitioner.planning.search.overlap.intervals import (
+    IntervalMapping,
+    IntervalTable,
+    best_pipeline,
+)
+from partitioner.planning.search.overlap.list_scheduling import heft_steps, merged_steps
 from partitioner.planning.search.overlap.scores import PeriodScorer
 from partitioner.planning.search.overlap.tables import Tables
 from tests.partitioner.planning.brute import assert_runnable, random_problem
@@ -85,10 +89,10 @@ def on_host(problem):
 
 def searched(problem, objective, seeds=(), effort=0.2, **keywords):
     options = PlanOptions(objective=objective, effort=effort, **keywords)
-    found, bound = search_parallel(problem, options, seeds)
+    found, bound = search_overlap(problem, options, seeds)
     assert_runnable(problem, found)
     assert broken_limit(problem, found, options) is None
-    assert parallel_bound(problem, options) <= found.cost(objective) * (1 + 1e-12)
+    assert overlap_bound(problem, options) <= found.cost(objective) * (1 + 1e-12)
     return found, bound
 
 
@@ -137,7 +141,7 @@ def test_a_pool_limit_is_kept_without_giving_up_the_accelerators(objective):
 @either_objective
 def test_weights_that_fit_nowhere_are_proven_not_to(objective):
     problem = chain([1] * 30, [DeviceTerms("only", memory_bytes=2999)])
-    assert search_parallel(problem, PlanOptions(objective=objective), []) == (None, math.inf)
+    assert search_overlap(problem, PlanOptions(objective=objective), []) == (None, math.inf)
 
 
 @either_objective
@@ -202,13 +206,18 @@ def test_a_line_prices_and_pools_its_runs_as_the_cost_model_does():
     for seed in range(40):
         problem, rng = random_problem(seed, units=12, devices=2), random.Random(seed)
         problem = replace(problem, time=[(1.0, 2.0)] * 12)
-        order = branch_order(problem, seed % 4)
-        line, limited = Line(Tables(problem), order), Line(Tables(problem, 1100), order)
-        runs = Runs([0, *sorted(rng.sample(range(1, 12), 3)), 12], rng.choices([0, 1], k=4))
-        priced = price(problem, line.steps(runs))
+        order = depth_first_order(problem, seed % 4)
+        table, limited = (
+            IntervalTable(Tables(problem), order),
+            IntervalTable(Tables(problem, 1100), order),
+        )
+        mapping = IntervalMapping(
+            [0, *sorted(rng.sample(range(1, 12), 3)), 12], rng.choices([0, 1], k=4)
+        )
+        priced = price(problem, table.steps(mapping))
         assert_runnable(problem, priced)
-        spans = list(zip(runs.devices, itertools.pairwise(runs.cuts), strict=True))
-        times = [line.times[device][span] for device, span in spans]
+        spans = list(zip(mapping.devices, itertools.pairwise(mapping.cuts), strict=True))
+        times = [table.times[device][span] for device, span in spans]
         assert times == pytest.approx([step.time_us for step in priced.steps])
         barred = any(limited.times[device][span] == math.inf for device, span in spans)
         assert barred == (live_pool_bytes(problem, priced) > 1100)
@@ -216,18 +225,18 @@ def test_a_line_prices_and_pools_its_runs_as_the_cost_model_does():
 
 def test_one_run_each_is_the_best_of_its_kind():
     for seed in range(20):
-        line = Line(Tables(random_problem(seed, units=7, devices=3)), range(7))
+        table = IntervalTable(Tables(random_problem(seed, units=7, devices=3)), range(7))
         least = min(
             max(
-                line.times[d][span]
+                table.times[d][span]
                 for d, span in zip(devices, itertools.pairwise([0, *cuts, 7]), strict=True)
             )
             for count in range(3)
             for cuts in itertools.combinations(range(1, 7), count)
             for devices in itertools.permutations(range(3), count + 1)
         )
-        runs = one_run_each(line)
-        found = price(line.tables.problem, line.steps(runs)).period_us if runs else math.inf
+        mapping = best_pipeline(table)
+        found = price(table.tables.problem, table.steps(mapping)).period_us if mapping else math.inf
         assert found == pytest.approx(least)
 
 
@@ -236,7 +245,7 @@ def test_merging_steps_never_costs_more(objective):
     saved = 0
     for seed in range(60):
         problem = random_problem(seed, units=20)
-        apart = price(problem, earliest_finish_steps(Tables(problem)))
+        apart = price(problem, heft_steps(Tables(problem)))
         merged = price(problem, merged_steps(apart, objective == "makespan"))
         assert_runnable(problem, apart)
         assert_runnable(problem, merged)
@@ -249,5 +258,5 @@ def test_merging_steps_never_costs_more(objective):
 def test_loads_many_orders_over_the_period_are_told_from_small_ones_without_a_warning():
     tables = Tables(problem_of([(1e-9,)], [(0,)], [DeviceTerms("cpu")]))
     scorer = PeriodScorer(tables, [0], np.ones(1), 1e-9, 1.0, None)
-    small, huge = scorer.likeness(np.array([[1e-9, 1e15]]), np.array([[1]]))
+    small, huge = scorer.signature(np.array([[1e-9, 1e15]]), np.array([[1]]))
     assert 0 < small < huge

@@ -24,13 +24,13 @@ from partitioner.planning.feasibility import (
 )
 from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import DeviceTerms, Problem
+from partitioner.planning.search.diagnosis import why_no_plan
 from partitioner.planning.search.dispatch import search
-from partitioner.planning.search.latency import driver, search_sequential, unlimited
-from partitioner.planning.search.latency.diagnosis import why_no_plan
-from partitioner.planning.search.latency.recombination import StepPool
+from partitioner.planning.search.latency import limited, search_latency, unlimited
+from partitioner.planning.search.latency.cost_function import CostFunction
+from partitioner.planning.search.latency.recombination import Recombiner
 from partitioner.planning.search.latency.resources import resources_of
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.work import Work
 from tests.partitioner.planning.brute import (
     all_schedules,
     assert_runnable,
@@ -127,12 +127,12 @@ def test_small_graphs_get_the_proven_optimum_in_the_fewest_steps():
 
 def test_the_methods_for_large_graphs_are_sound_on_small_ones(monkeypatch):
     monkeypatch.setattr(unlimited, "whole_lattice", lambda *_: None)
-    monkeypatch.setattr(driver, "whole_lattice", lambda *_: None)
+    monkeypatch.setattr(limited, "whole_lattice", lambda *_: None)
     optimal = solvable = 0
     for seed in range(200):
         problem, options, best = small_case(seed)
         options = replace(options, effort=0.05)
-        found, bound = driver.search_sequential(problem, options, [])
+        found, bound = limited.search_latency(problem, options, [])
         if best is None:
             assert found is None
             continue
@@ -197,7 +197,7 @@ def test_a_long_chain_spends_its_steps_where_they_gain_most():
 def test_pieces_of_two_schedules_are_joined_to_fill_a_limit():
     time = [row for gain in (30.0, 90.0, 60.0) for row in [(gain, 0.0), (0.0, NEVER)]]
     problem = chain_of(time, size=0, max_steps=2)
-    pieces = StepPool(problem, Tariff.of(problem, "latency"), resources_of(problem, None))
+    pieces = Recombiner(problem, CostFunction.of(problem, "latency"), resources_of(problem, None))
     for device in (0, 1):
         steps = [Step(0 if unit % 2 else device, [unit]) for unit in range(6)]
         pieces.add(price(problem, steps), Work(1e6))
@@ -342,10 +342,8 @@ def test_a_valid_plan_met_while_looking_for_a_remedy_is_not_thrown_away(monkeypa
     def blind_under_limits(problem, options, seeds):
         if options.pool_limit is not None and not seeds:
             return None, 0.0
-        return search_sequential(problem, options, seeds)
+        return search_latency(problem, options, seeds)
 
-    monkeypatch.setattr(
-        "partitioner.planning.search.dispatch.search_sequential", blind_under_limits
-    )
+    monkeypatch.setattr("partitioner.planning.search.dispatch.search_latency", blind_under_limits)
     outcome = search(chain_of([(50.0, 5.0)] * 3), PlanOptions(pool_limit=0))
     assert devices_of(outcome.priced) == [1]

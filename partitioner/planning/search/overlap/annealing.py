@@ -13,13 +13,13 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from partitioner.planning.search.overlap.line import Line, Runs
+from partitioner.planning.search.overlap.intervals import IntervalMapping, IntervalTable
 
 # Cuts, devices, and the load of each device.
 _State = tuple[list[int], list[int], list[float]]
 
 _STAGES = 20
-_MOST_HANDOVERS = 4
+_LONGEST_EJECTION_CHAIN = 4
 # How far a cut may slide to where fewer bytes are live.
 _REACHES = (0, 1, 2, 4, 8)
 # From the first stage to the last, the norm sharpens and the temperature falls.
@@ -27,28 +27,34 @@ _FIRST_POWER, _LAST_POWER = 12, 60
 _COOLING = 0.03
 
 
-def anneal(line: Line, runs: Runs, moves: int, heat: float, rng: random.Random) -> Runs:
-    """The best runs seen. `heat` is the share of the period that an early move may well lose."""
-    mover, limits = _Mover(line, rng), _Limits(line)
-    state = mover.state_of(runs)
+def anneal(
+    table: IntervalTable,
+    mapping: IntervalMapping,
+    moves: int,
+    initial_temperature: float,
+    rng: random.Random,
+) -> IntervalMapping:
+    """The best mapping seen. Temperature is the share of the period that a move may well lose."""
+    neighbourhood, limits = _Neighbourhood(table, rng), _LimitExcess(table)
+    state = neighbourhood.state_of(mapping)
     if not 0 < max(state[2]) < math.inf:
-        return runs
+        return mapping
     excess = limits.excess(state)
     best, record = state, (excess, max(state[2]), len(state[1]))
     for stage in range(_STAGES):
         done = stage / (_STAGES - 1)
         # A norm of the loads rewards relief that the maximum alone would not yet show.
         power = _FIRST_POWER * (_LAST_POWER / _FIRST_POWER) ** done
-        temperature = heat * _COOLING**done
-        state = mover.state_of(Runs(*state[:2]))
+        temperature = initial_temperature * _COOLING**done
+        state = neighbourhood.state_of(IntervalMapping(*state[:2]))
         norm = _norm(state[2], power)
         for _ in range(moves // _STAGES):
             allowed = norm * (1 - temperature * math.log(1 - rng.random()))
             trial: _State | None = state
             giver = -1
-            for _ in range(_MOST_HANDOVERS):
+            for _ in range(_LONGEST_EJECTION_CHAIN):
                 assert trial is not None
-                trial = mover.hand_over(trial, giver, max(state[2]))
+                trial = neighbourhood.transfer(trial, giver, max(state[2]))
                 if trial is None:
                     break
                 top = max(trial[2])
@@ -62,7 +68,7 @@ def anneal(line: Line, runs: Runs, moves: int, heat: float, rng: random.Random) 
                                 best, record = state, (excess, top, len(state[1]))
                             break
                 giver = trial[2].index(top)
-    return Runs(*best[:2])
+    return IntervalMapping(*best[:2])
 
 
 def _norm(loads: list[float], power: float) -> float:
@@ -73,17 +79,17 @@ def _norm(loads: list[float], power: float) -> float:
     return top * math.pow(total, 1 / power)
 
 
-class _Mover:
-    def __init__(self, line: Line, rng: random.Random) -> None:
-        self._random, self._pieces = rng.random, line.pieces
-        self._count = len(line.times)
+class _Neighbourhood:
+    def __init__(self, table: IntervalTable, rng: random.Random) -> None:
+        self._random, self._pieces = rng.random, table.pieces
+        self._count = len(table.times)
         # Indexing a memoryview gives plain floats, several times faster than an array's.
-        self._times = [np.ascontiguousarray(line.times[d]).data for d in range(self._count)]
-        compute = np.zeros((line.pieces + 1, self._count))
-        time = line.tables.time
-        np.add.at(compute, np.array(line.piece_of) + 1, np.where(np.isinf(time), 0, time))
+        self._times = [np.ascontiguousarray(table.times[d]).data for d in range(self._count)]
+        compute = np.zeros((table.pieces + 1, self._count))
+        time = table.tables.time
+        np.add.at(compute, np.array(table.piece_of) + 1, np.where(np.isinf(time), 0, time))
         self._elapsed: list[list[float]] = compute.cumsum(axis=0).T.tolist()
-        live, last = line.live_bytes, line.pieces
+        live, last = table.live_bytes, table.pieces
         self._slides = [
             [
                 min(range(max(0, cut - reach), min(last, cut + reach) + 1),
@@ -93,31 +99,31 @@ class _Mover:
             for reach in _REACHES
         ]  # fmt: skip
 
-    def state_of(self, runs: Runs) -> _State:
+    def state_of(self, mapping: IntervalMapping) -> _State:
         loads = [0.0] * self._count
-        for device, span in zip(runs.devices, itertools.pairwise(runs.cuts), strict=True):
+        for device, span in zip(mapping.devices, itertools.pairwise(mapping.cuts), strict=True):
             loads[device] += self._times[device][span]
-        return runs.cuts, runs.devices, loads
+        return mapping.cuts, mapping.devices, loads
 
-    def hand_over(self, state: _State, giver: int, period: float) -> _State | None:
+    def transfer(self, state: _State, giver: int, period: float) -> _State | None:
         """Move some of `giver`'s excess over `period`; or anything, if `giver` is negative."""
         cuts, devices, loads = state
         draw = self._random
-        run = int(draw() * len(devices))
+        interval = int(draw() * len(devices))
         if giver < 0:
-            giver = devices[run]
+            giver = devices[interval]
             amount = loads[giver] * draw() ** 3
         elif giver in devices:
-            run = devices.index(giver, run if giver in devices[run:] else 0)
+            interval = devices.index(giver, interval if giver in devices[interval:] else 0)
             amount = (loads[giver] - period) * (0.8 + draw()) + period * 0.05 * draw() ** 3
         else:
             return None
-        begin, end = cuts[run], cuts[run + 1]
+        begin, end = cuts[interval], cuts[interval + 1]
         elapsed = self._elapsed[giver]
         slide = self._slides[int(draw() * len(_REACHES))]
         # The run's tail, its head, some of its middle, or all of it.
         shape = draw()
-        neighbour = run + 1 if shape < 0.35 or shape > 0.9 else run - 1
+        neighbour = interval + 1 if shape < 0.35 or shape > 0.9 else interval - 1
         if shape < 0.35:
             cut = slide[max(0, bisect_right(elapsed, elapsed[end] - amount) - 1)]
             begin = max(begin, min(cut, end - 1))
@@ -137,20 +143,22 @@ class _Mover:
             taker = int(draw() * self._count)
         if taker == giver:
             taker = (giver + 1 + int(draw() * (self._count - 1))) % self._count
-        return self._give(state, run, begin, end, taker)
+        return self._give(state, interval, begin, end, taker)
 
-    def _give(self, state: _State, run: int, begin: int, end: int, taker: int) -> _State | None:
+    def _give(
+        self, state: _State, interval: int, begin: int, end: int, taker: int
+    ) -> _State | None:
         cuts, devices, loads = state
-        giver, low, high = devices[run], cuts[run], cuts[run + 1]
+        giver, low, high = devices[interval], cuts[interval], cuts[interval + 1]
         giving, taking = self._times[giver], self._times[taker]
-        first, until = run, run + 1
+        first, until = interval, interval + 1
         new_cuts, new_devices = [], []
         given, taken = -giving[low, high], 0.0
         if begin > low:
             given += giving[low, begin]
             new_cuts, new_devices = [low], [giver]
-        elif run and devices[run - 1] == taker:
-            first, begin = run - 1, cuts[run - 1]
+        elif interval and devices[interval - 1] == taker:
+            first, begin = interval - 1, cuts[interval - 1]
             taken -= taking[begin, low]
         new_cuts.append(begin)
         new_devices.append(taker)
@@ -174,17 +182,17 @@ class _Mover:
         )
 
 
-class _Limits:
-    def __init__(self, line: Line) -> None:
-        tables = line.tables
+class _LimitExcess:
+    def __init__(self, table: IntervalTable) -> None:
+        tables = table.tables
         self._memory = [(d, m) for d, m in enumerate(tables.memory.tolist()) if m < math.inf]
         self._steps = [(d, m) for d, m in enumerate(tables.max_steps.tolist()) if m < math.inf]
-        own = [0] * (line.pieces + 1)
+        own = [0] * (table.pieces + 1)
         # Bytes by the set of pieces that read them, for the weights that several pieces read.
         self._shared: dict[int, int] = {}
         sizes = tables.problem.weight_bytes if self._memory else ()
         for size, readers in zip(sizes, tables.weight_readers, strict=False):
-            pieces = sum({1 << line.piece_of[unit] for unit in readers})
+            pieces = sum({1 << table.piece_of[unit] for unit in readers})
             if pieces.bit_count() > 1:
                 self._shared[pieces] = self._shared.get(pieces, 0) + size
             elif pieces:

@@ -1,14 +1,18 @@
-"""Runnable orders of the units, for the searches that cut an order into steps."""
+"""Runnable orders of the units, along which the searches cut: topological orders."""
 
 from __future__ import annotations
 
 import heapq
 import random
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from operator import itemgetter
 
 from partitioner.planning.pricing import Schedule
-from partitioner.planning.problem import Problem
+from partitioner.planning.problem import MODEL_INPUT, Problem
+
+# Branches whose depths differ by less than this may change places in a shuffled order.
+_SHUFFLED_DEPTH = 12
 
 
 def placement_of(problem: Problem, schedule: Schedule) -> list[int]:
@@ -23,7 +27,7 @@ def order_of(schedule: Schedule) -> list[int]:
     return [unit for step in schedule for unit in step.units]
 
 
-def connected_groups(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
+def connected_components(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
     """By unit: one unit that stands for all that the edges connect it to."""
     leader = list(range(count))
 
@@ -38,7 +42,7 @@ def connected_groups(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:
     return [find(unit) for unit in range(count)]
 
 
-def pieces_of_steps(problem: Problem, schedule: Schedule) -> list[int]:
+def step_components(problem: Problem, schedule: Schedule) -> list[int]:
     """The connected groups within the steps, which can change steps at little or no cost."""
     step_of = {unit: index for index, step in enumerate(schedule) for unit in step.units}
     within = (
@@ -47,10 +51,10 @@ def pieces_of_steps(problem: Problem, schedule: Schedule) -> list[int]:
         for before in predecessors
         if step_of[before] == step_of[unit]
     )
-    return connected_groups(problem.unit_count, within)
+    return connected_components(problem.unit_count, within)
 
 
-def gathered(
+def grouped_by_device(
     problem: Problem,
     placement: Sequence[int],
     guide: Sequence[int],
@@ -114,7 +118,7 @@ def gathered(
     return order[::-1] if backwards else order
 
 
-def by_depth(problem: Problem, backwards: bool) -> list[int]:
+def level_order(problem: Problem, backwards: bool) -> list[int]:
     """Parallel branches advance together, so that their like units can share a step."""
     before, _ = _directed(problem, backwards)
     units = range(problem.unit_count)
@@ -124,7 +128,7 @@ def by_depth(problem: Problem, backwards: bool) -> list[int]:
     return sorted(units, key=depth.__getitem__, reverse=backwards)
 
 
-def shuffled(
+def random_depth_first(
     problem: Problem, groups: Sequence[Sequence[int]], rng: random.Random, backwards: bool
 ) -> list[int]:
     """The groups in turn, each one branch after another, with the branches drawn at random."""
@@ -149,6 +153,79 @@ def shuffled(
                 rng.shuffle(freed)
             stack += freed
     return order[::-1] if backwards else order
+
+
+def depth_first_order(problem: Problem, variant: int = 0) -> list[int]:
+    """One branch after another, which keeps few tensors live.
+
+    Side inputs come just before their first use, and dead ends just after their last input.
+    Variant 0 takes the deepest branch first, 1 the shallowest, and the others shuffle them.
+    """
+    predecessors, successors = problem.predecessors, problem.successors
+    count = problem.unit_count
+    depth = [0] * count
+    for unit, before in enumerate(predecessors):
+        depth[unit] = 1 + max([depth[other] for other in before], default=0)
+    sinks = sorted((u for u in range(count) if not successors[u]), key=lambda u: -depth[u])
+    on_trunk = [False] * count
+    on_trunk[sinks[0]] = True
+    for unit in reversed(range(count)):
+        if on_trunk[unit]:
+            for other in predecessors[unit]:
+                on_trunk[other] = True
+    rng = random.Random(variant)
+
+    def last_to_first(units: Sequence[int]) -> Sequence[int]:
+        if len(units) < 2:
+            return units
+        if variant == 0:
+            return sorted(units, key=lambda u: (depth[u], -u))
+        if variant == 1:
+            side = max(depth[u] for u in units) - _SHUFFLED_DEPTH
+            return sorted(units, key=lambda u: (depth[u] > side, -depth[u], u))
+        return sorted(units, key=lambda u: depth[u] + rng.random() * _SHUFFLED_DEPTH)
+
+    waiting = [len(before) for before in predecessors]
+    done = [False] * count
+    order = []
+    stack = sinks[::-1]
+    while stack:
+        unit = stack[-1]
+        if done[unit]:
+            stack.pop()
+        elif waiting[unit]:
+            stack += last_to_first([other for other in predecessors[unit] if not done[other]])
+        else:
+            done[stack.pop()] = True
+            order.append(unit)
+            for after in reversed(successors[unit]):
+                waiting[after] -= 1
+                if not waiting[after] and not on_trunk[after]:
+                    stack.append(after)
+    return order
+
+
+def longest_tail_first(tails: Sequence[float]) -> list[int]:
+    """The unit with the longest way to go comes first."""
+    return sorted(range(len(tails)), key=lambda unit: -tails[unit])
+
+
+def positions(order: Sequence[int]) -> list[int]:
+    position = [0] * len(order)
+    for index, unit in enumerate(order):
+        position[unit] = index
+    return position
+
+
+def live_across(problem: Problem, order: Sequence[int], sizes: Sequence[int]) -> list[int]:
+    """By cut, from 0 to the number of units: the sizes written before it and read after it."""
+    position = positions(order)
+    live = [0] * (len(order) + 1)
+    for size, producer, readers in zip(sizes, problem.producer, problem.consumers, strict=True):
+        if readers and producer != MODEL_INPUT:
+            live[position[producer] + 1] += size
+            live[max([position[reader] for reader in readers]) + 1] -= size
+    return list(accumulate(live))
 
 
 def _directed(

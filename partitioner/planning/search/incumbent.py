@@ -1,4 +1,4 @@
-"""The best schedule so far."""
+"""The best schedule so far that keeps every limit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from partitioner.planning.problem import Problem
 ROUNDING = 1e-12
 
 
-class Best:
+class Incumbent:
     def __init__(self, problem: Problem, options: PlanOptions) -> None:
         self._problem, self._options = problem, options
         self.priced: Priced | None = None
@@ -21,12 +21,12 @@ class Best:
 
     def beaten_by(self, cost: float, steps: int) -> bool:
         """Among equal costs, fewer steps win."""
-        if self.priced is None or cost < self.cost * (1 - ROUNDING):
-            return cost < math.inf
-        return cost <= self.cost * (1 + ROUNDING) and steps < len(self.priced.steps)
+        if self.priced is None or not math.isclose(cost, self.cost, rel_tol=ROUNDING):
+            return cost < self.cost
+        return steps < len(self.priced.steps)
 
     def offer(self, priced: Priced) -> bool:
-        """Keep it if it is better. False if it would have been kept but for a limit."""
+        """Keeps it if it is better. False if it would have been kept but for a limit."""
         cost = priced.cost(self._options.objective)
         if not self.beaten_by(cost, len(priced.steps)):
             return True
@@ -34,3 +34,8 @@ class Best:
             return False
         self.priced, self.cost = priced, cost
         return True
+
+
+def as_good_as(cost: float, other: float) -> bool:
+    """At most the other, but for rounding."""
+    return cost <= other * (1 + 1e-9)

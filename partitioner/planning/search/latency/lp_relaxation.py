@@ -1,4 +1,4 @@
-"""A bound for graphs too wide to sweep: units may be shared out among devices."""
+"""The linear relaxation, a bound for wide graphs: units may be shared out among devices."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.cycles import Edge, broken_cycles
-from partitioner.planning.search.latency.linear_program import LinearProgram
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.linear_program import LinearProgram
+from partitioner.planning.search.work import Work
 
 _LONGEST_ROW = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Relaxed:
+class FractionalPlan:
     bound: float
     # The device with the largest share of each unit, and the pairs that are mostly in one step.
     placement: list[int]
@@ -26,10 +26,14 @@ class Relaxed:
 
 
 def relaxed_plans(
-    problem: Problem, tariff: Tariff, work: Work, start: int | None = None, end: int | None = None
-) -> Iterator[Relaxed]:
+    problem: Problem,
+    cost_fn: CostFunction,
+    work: Work,
+    start: int | None = None,
+    end: int | None = None,
+) -> Iterator[FractionalPlan]:
     """Ever better bounds. Launches are counted only after `start` and up to `end`, if given."""
-    model = _Relaxation(problem, tariff, start, end)
+    model = _Relaxation(problem, cost_fn, start, end)
     work.spend(8 * len(model.program.costs))
     while work.left > 0:
         bound, values, finished = model.program.solve(work)
@@ -38,7 +42,7 @@ def relaxed_plans(
         cut = model.shares_cut(values)
         placement = [max((values[c], device) for device, c in on.items())[1] for on in model.on]
         joined = [(a, b) for a, b in cut if cut[a, b] < 0.4 and placement[a] == placement[b]]
-        yield Relaxed(bound, placement, joined)
+        yield FractionalPlan(bound, placement, joined)
         if not finished or not model.forbid_cycles(cut, work):
             return
 
@@ -47,14 +51,14 @@ class _Relaxation:
     """Every schedule is a solution, at no more than its cost."""
 
     def __init__(
-        self, problem: Problem, tariff: Tariff, start: int | None, end: int | None
+        self, problem: Problem, cost_fn: CostFunction, start: int | None, end: int | None
     ) -> None:
         self._problem = problem
         self.program = program = LinearProgram()
         # By unit, then device: the column that says that it runs there.
         self.on = [
             {device: program.column(cost) for device, cost in enumerate(row) if cost < math.inf}
-            for row in tariff.compute
+            for row in cost_fn.compute
         ]
         for columns in self.on:
             program.one_of(columns.values())
@@ -70,12 +74,12 @@ class _Relaxation:
             for before in predecessors:
                 self._join(before, unit)
         for tensor, size in enumerate(problem.tensor_bytes):
-            for device, rate in enumerate(tariff.per_byte):
+            for device, rate in enumerate(cost_fn.per_byte):
                 if size and rate:
                     self._charge_writing(tensor, device, size * rate)
                     self._charge_reading(tensor, device, size * rate)
         paths = self._paths_between(start, end)
-        for device, launch in enumerate(tariff.launch):
+        for device, launch in enumerate(cost_fn.launch):
             if launch and any(device in on for on in self.on):
                 self._charge_launches(device, launch, paths)
 
@@ -97,23 +101,23 @@ class _Relaxation:
                 terms[joined[device]] = -1.0
         return terms
 
-    def _charge_largest(self, choices: Sequence[dict[int, float]], price: float) -> None:
+    def _charge_largest(self, choices: Sequence[dict[int, float]], cost: float) -> None:
         choices = [terms for terms in choices if terms]
         if len(choices) == 1:
             for column, coefficient in choices[0].items():
-                self.program.costs[column] += price * coefficient
+                self.program.costs[column] += cost * coefficient
         elif choices:
-            largest = self.program.column(price, max(map(len, choices)))
+            largest = self.program.column(cost, max(map(len, choices)))
             for terms in choices:
                 self.program.at_most({**terms, largest: -1})
 
-    def _charge_writing(self, tensor: int, device: int, price: float) -> None:
+    def _charge_writing(self, tensor: int, device: int, cost: float) -> None:
         writer, readers = self._problem.producer[tensor], self._problem.consumers[tensor]
         if writer != MODEL_INPUT:
             outside = [MODEL_INPUT] if self._problem.is_output[tensor] else readers
-            self._charge_largest([self._apart(writer, unit, device) for unit in outside], price)
+            self._charge_largest([self._apart(writer, unit, device) for unit in outside], cost)
 
-    def _charge_reading(self, tensor: int, device: int, price: float) -> None:
+    def _charge_reading(self, tensor: int, device: int, cost: float) -> None:
         """Along readers that must run one after another, each new step fetches the tensor."""
         runs: list[list[int]] = []
         for reader in self._problem.consumers[tensor]:
@@ -127,7 +131,7 @@ class _Relaxation:
             {k: v for a, b in pairwise(run) for k, v in self._apart(b, a, device).items()}
             for run in runs
         ]
-        self._charge_largest(fetches, price)
+        self._charge_largest(fetches, cost)
 
     def _paths_between(self, start: int | None, end: int | None) -> dict[int, list[int]]:
         """By unit on such a path: where it can come from, without the edges that skip a unit."""

@@ -9,21 +9,21 @@ from operator import mul
 
 from partitioner.planning.pricing import Priced, price, schedule_of
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency import orders
+from partitioner.planning.search import orders
 from partitioner.planning.search.latency.chain import cut_order, splice
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.forest import forest_bound, main_path
-from partitioner.planning.search.latency.linear_program import LinearProgram
-from partitioner.planning.search.latency.resources import Resource, overuse, with_prices
-from partitioner.planning.search.latency.tariff import Tariff
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.latency.resources import Resource, lagrangian, violations
+from partitioner.planning.search.linear_program import LinearProgram
+from partitioner.planning.search.work import Work
 
 # In multiples of the first guess.
-_HIGHEST_PRICE = 1e5
+_HIGHEST_MULTIPLIER = 1e5
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 60
 _MOST_ORDERS = 3
 
 
-class Prices:
+class MultiplierSearch:
     """Lagrange multipliers, by cutting planes.
 
     Any prices give a sound bound, so nothing rests on these being the best.
@@ -32,71 +32,71 @@ class Prices:
     def __init__(
         self,
         problem: Problem,
-        tariff: Tariff,
+        cost_fn: CostFunction,
         resources: Sequence[Resource],
         offer: Callable[[Priced], object],
     ) -> None:
-        self._problem, self._tariff, self._resources = problem, tariff, resources
+        self._problem, self._cost_fn, self._resources = problem, cost_fn, resources
         self._offer = offer
-        self._wide = 5 * len(main_path(problem, tariff)) < problem.unit_count
+        self._wide = 5 * len(main_path(problem, cost_fn)) < problem.unit_count
         # The cost of each schedule met, and how far it overdraws each resource.
         self._met: list[tuple[float, list[float]]] = []
         self._orders: list[list[int]] = []
         self._tried: list[list[float]] = []
         # How far a price may move from the best so far, as a factor.
-        self._reach = 1.5
+        self._box_size = 1.5
 
     def learn_from(self, priced: Priced) -> None:
         """Later rounds cut this schedule's order too."""
         self._meet(priced)
         self._orders = [*self._orders[1 - _MOST_ORDERS :], orders.order_of(schedule_of(priced))]
 
-    def value(self, prices: Sequence[float]) -> float:
+    def value(self, multipliers: Sequence[float]) -> float:
         """The bound that the prices would give, if no schedule beat those met so far."""
-        return min(cost + sum(map(mul, prices, over)) for cost, over in self._met)
+        return min(cost + sum(map(mul, multipliers, over)) for cost, over in self._met)
 
-    def settle(self, work: Work) -> list[float]:
+    def maximise(self, work: Work) -> list[float]:
         if len(self._resources) > 1 and not self._tried:
-            self._haggle(work.share(0.7))
+            self._follow_subgradient_signs(work.share(0.7))
         for turn in range(_MOST_ROUNDS):
             best = max(self._tried, key=self.value, default=None)
             box = self._box(best)
-            prices = _most_promising(self._met, box)
-            promised = self.value(prices)
-            self._try(prices, work)
-            if self.value(prices) >= promised * (1 - 1e-4):
-                if not self._at_edge(prices, box):
+            multipliers = _most_promising(self._met, box)
+            promised = self.value(multipliers)
+            self._try(multipliers, work)
+            if self.value(multipliers) >= promised * (1 - 1e-4):
+                if not self._at_edge(multipliers, box):
                     break
-                self._reach = min(self._reach * 4, _HIGHEST_PRICE)
+                self._box_size = min(self._box_size * 4, _HIGHEST_MULTIPLIER)
             if turn >= 1 and len(self._tried) >= _FEWEST_ROUNDS and work.left <= 0:
                 break
         return max(self._tried, key=self.value)
 
-    def overshoot(self, prices: list[float], work: Work) -> None:
+    def restore_feasibility(self, multipliers: list[float], work: Work) -> None:
         """Raises the prices of what is overdrawn, ever faster, until a schedule keeps the limits.
 
         At the best prices a schedule is as likely to break a limit as to keep it.
         """
-        rises, floors = [0.02] * len(prices), [guess / 100 for guess in self._guesses()]
+        rises, floors = [0.02] * len(multipliers), [guess / 100 for guess in self._guesses()]
         for turn in range(_MOST_ROUNDS // 3):
             overdrawn = [index for index, over in enumerate(self._met[-1][1]) if over > 0]
             if not overdrawn or (turn >= _FEWEST_ROUNDS and work.left <= 0):
                 return
-            prices = prices.copy()
+            multipliers = multipliers.copy()
             for index in overdrawn:
-                prices[index] = max(prices[index], floors[index]) * (1 + rises[index])
+                multipliers[index] = max(multipliers[index], floors[index]) * (1 + rises[index])
                 rises[index] *= 2.5
-            self._try(prices, work)
+            self._try(multipliers, work)
 
-    def _haggle(self, work: Work) -> None:
+    def _follow_subgradient_signs(self, work: Work) -> None:
         """Each price rises while its resource is overdrawn, in steps that shrink as it turns.
 
         Cutting planes need about a round for each resource before they are of any use.
         """
-        prices, factors = self._guesses(), [2.0] * len(self._resources)
+        multipliers, factors = self._guesses(), [2.0] * len(self._resources)
         was_over: list[bool] = []
         for turn in range(_MOST_ROUNDS // 3):
-            self._try(prices, work)
+            self._try(multipliers, work)
             is_over = [over > 0 for over in self._met[-1][1]]
             if turn >= _FEWEST_ROUNDS and work.left <= 0:
                 return
@@ -104,9 +104,9 @@ class Prices:
                 factors[index] = min(
                     factors[index] ** (1.2 if before == is_over[index] else 0.5), 8
                 )
-            prices = [
+            multipliers = [
                 each * factor if over else each / factor
-                for each, factor, over in zip(prices, factors, is_over, strict=True)
+                for each, factor, over in zip(multipliers, factors, is_over, strict=True)
             ]
             was_over = is_over
 
@@ -122,41 +122,43 @@ class Prices:
         """The range of each price: near the best so far, since the planes mislead further off."""
         guesses = self._guesses()
         if best is None or len(guesses) == 1:
-            return [(0.0, min(4 * self._reach**2, _HIGHEST_PRICE) * guess) for guess in guesses]
+            return [
+                (0.0, min(4 * self._box_size**2, _HIGHEST_MULTIPLIER) * guess) for guess in guesses
+            ]
         return [
             (
-                each / self._reach if each > guess / 10 else 0.0,
-                min(max(each, guess / 10) * self._reach, _HIGHEST_PRICE * guess),
+                each / self._box_size if each > guess / 10 else 0.0,
+                min(max(each, guess / 10) * self._box_size, _HIGHEST_MULTIPLIER * guess),
             )
             for each, guess in zip(best, guesses, strict=True)
         ]
 
-    def _at_edge(self, prices: Sequence[float], box: Sequence[tuple[float, float]]) -> bool:
-        return self._reach < _HIGHEST_PRICE and any(
+    def _at_edge(self, multipliers: Sequence[float], box: Sequence[tuple[float, float]]) -> bool:
+        return self._box_size < _HIGHEST_MULTIPLIER and any(
             each > 0.99 * high or each < 1.01 * low
-            for each, (low, high) in zip(prices, box, strict=True)
+            for each, (low, high) in zip(multipliers, box, strict=True)
         )
 
-    def _try(self, prices: list[float], work: Work) -> None:
-        problem, tariff = self._problem, with_prices(self._tariff, self._resources, prices)
-        self._tried.append(prices)
-        cut = reduce(splice, (cut_order(problem, tariff, order, work) for order in self._orders))
+    def _try(self, multipliers: list[float], work: Work) -> None:
+        problem, cost_fn = self._problem, lagrangian(self._cost_fn, self._resources, multipliers)
+        self._tried.append(multipliers)
+        cut = reduce(splice, (cut_order(problem, cost_fn, order, work) for order in self._orders))
         guide = orders.order_of(cut.steps)
         # In a wide graph, few changes of placement fit an order that was made for another.
         if self._wide:
-            placement = forest_bound(problem, tariff)[1]
+            placement = forest_bound(problem, cost_fn)[1]
             work.spend(6 * problem.unit_count)
         else:
             placement = orders.placement_of(problem, cut.steps)
-        merged = orders.gathered(problem, placement, guide, len(self._tried) % 2 == 0)
-        cut = splice(cut, cut_order(problem, tariff, merged, work))
+        merged = orders.grouped_by_device(problem, placement, guide, len(self._tried) % 2 == 0)
+        cut = splice(cut, cut_order(problem, cost_fn, merged, work))
         work.spend(problem.unit_count * (10 + len(self._resources)) + 1000)
         self._meet(price(problem, cut.steps))
 
     def _meet(self, priced: Priced) -> None:
         self._offer(priced)
-        over = overuse(self._problem, self._resources, priced)
-        self._met.append((self._tariff.cost_of(self._problem, priced), over))
+        over = violations(self._problem, self._resources, priced)
+        self._met.append((self._cost_fn.cost_of(self._problem, priced), over))
 
 
 def _most_promising(

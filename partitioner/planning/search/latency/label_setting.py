@@ -1,4 +1,8 @@
-"""The sweep under limits: each open step keeps the trade-offs between its cost and what it uses."""
+"""Label setting for a resource-constrained shortest path through the lattice of ideals.
+
+The recurrence is that of `solve_lattice`, but each state keeps a Pareto front of cost, use of each
+resource and pool bytes, in place of one least cost.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +15,22 @@ from typing import Any, NamedTuple
 from partitioner.planning.feasibility import pool_bytes
 from partitioner.planning.pricing import Step
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.lattice import Block, MaskBytes, Move, moves_by_block
-from partitioner.planning.search.latency.ledger import Ledger
-from partitioner.planning.search.latency.sweep import steps_behind
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.latency.lattice import (
+    LatticeBlock,
+    MaskBytes,
+    Transition,
+    transitions_by_block,
+)
+from partitioner.planning.search.latency.lattice_dp import steps_behind
+from partitioner.planning.search.latency.resource_extension import ResourceExtension
+from partitioner.planning.search.work import Work
 
 WORK_PER_LABEL = 12
 _FEWEST_LABELS, _MOST_LABELS = 4, 2000
 
 
-class _Stock(NamedTuple):
-    """What an open step has at hand. Labels with the same stock have the same futures."""
+class _StepState(NamedTuple):
+    """What an open step has at hand. Labels with the same state have the same futures."""
 
     held: int
     owed: int
@@ -32,74 +41,87 @@ class _Stock(NamedTuple):
     loaded: int
 
 
-# (Cost, cost with the prices on limits, use of each resource, pool bytes live when the step began,
+# (Cost, Lagrangian cost, use of each resource, pool bytes live when the step began,
 # the label that it grew from, the unit last added or, if it has none yet, the device inverted.)
 _Label = tuple[float, float, tuple[float, ...], int, Any, int]
-_Labels = dict[_Stock, list[_Label]]
-_COST, _PRICED = itemgetter(0), itemgetter(1)
+_Labels = dict[_StepState, list[_Label]]
+_COST, _LAGRANGIAN = itemgetter(0), itemgetter(1)
 
 
 @dataclass(frozen=True, slots=True)
-class Swept:
+class LabelledSchedules:
     # Cheapest first. Their live bytes keep the pool limit, but a layout may need more.
     schedules: list[list[Step]]
     # If so, nothing within the limits and the slack is cheaper than the first.
     exact: bool
 
 
-class LimitedSweep:
-    """`slack` is how far, prices included, a schedule may be above the cheapest and still win."""
+class LabelSetting:
+    """`slack` is how far a schedule's Lagrangian cost may be above the least, and it still win."""
 
     def __init__(
-        self, problem: Problem, ledger: Ledger, pool_limit: int | None, slack: float, work: Work
+        self,
+        problem: Problem,
+        extension: ResourceExtension,
+        pool_limit: int | None,
+        slack: float,
+        work: Work,
     ) -> None:
-        self._problem, self._ledger, self._work = problem, ledger, work
+        self._problem, self._extension, self._work = problem, extension, work
         self._slack, self._most_labels = slack, _FEWEST_LABELS
         self._pool_limit = pool_limit or 0
         self._pool_bytes = (
             [0] * len(problem.tensor_bytes) if pool_limit is None else pool_bytes(problem)
         )
         self._follows_tensors = [
-            bool(rate) or pool_limit is not None for rate in ledger.tariff.per_byte
+            bool(rate) or pool_limit is not None for rate in extension.cost_fn.per_byte
         ]
         self._exact = True
 
-    def run(self, blocks: Sequence[Block]) -> Swept:
-        problem, ledger = self._problem, self._ledger
+    def run(self, blocks: Sequence[LatticeBlock]) -> LabelledSchedules:
+        problem, extension = self._problem, self._extension
         devices = range(len(problem.devices))
-        closed: _Labels = {_Stock(0, 0, 0, 0, 0, 0): [(0.0, 0.0, ledger.at_start, 0, None, 0)]}
+        closed: _Labels = {
+            _StepState(0, 0, 0, 0, 0, 0): [(0.0, 0.0, extension.at_start, 0, None, 0)]
+        }
         labels = [self._opened(closed, device, 0) for device in devices]
-        pooled, sets_left = 0, sum(len(block.finished) - 1 for block in blocks)
-        for block, moves, in_slot in moves_by_block(problem, blocks):
+        pooled, ideals_left = 0, sum(len(block.finished) - 1 for block in blocks)
+        for block, transitions, in_slot in transitions_by_block(problem, blocks):
             size = MaskBytes(problem.tensor_bytes, in_slot)
             pool = MaskBytes(self._pool_bytes, in_slot)
             table = [(labels, pooled)]
             for finished, arrivals in zip(block.finished[1:], block.arrivals()[1:], strict=True):
-                self._pace(sets_left * len(devices))
-                sets_left -= 1
+                self._pace(ideals_left * len(devices))
+                ideals_left -= 1
                 reached: list[_Labels] = [{} for _ in devices]
                 for source, index in arrivals:
-                    move, (before, pooled) = moves[index], table[source]
-                    ends = move.ends
-                    for readers, mask in move.may_end:
+                    transition, (before, pooled) = transitions[index], table[source]
+                    ends = transition.ends
+                    for readers, mask in transition.may_end:
                         if finished & readers == readers:
                             ends |= mask
-                    pooled += pool[move.owes] - pool[ends]
-                    for device, compute in enumerate(ledger.tariff.compute[move.unit]):
+                    pooled += pool[transition.owes] - pool[ends]
+                    for device, compute in enumerate(extension.cost_fn.compute[transition.unit]):
                         if compute < math.inf:
                             self._grow(
-                                before[device], reached[device], device, move, ends, size, pool
+                                before[device],
+                                reached[device],
+                                device,
+                                transition,
+                                ends,
+                                size,
+                                pool,
                             )
                 closed = self._closed(reached)
                 labels = []
                 for device in devices:
-                    for stock, fresh in self._opened(closed, device, pooled).items():
-                        reached[device].setdefault(stock, []).extend(fresh)
+                    for state, fresh in self._opened(closed, device, pooled).items():
+                        reached[device].setdefault(state, []).extend(fresh)
                     labels.append(self._pruned(reached[device], device))
                 table.append((labels, pooled))
-            ledger.finish(block.units)
+            extension.finish(block.units)
         finishers = sorted((label for each in closed.values() for label in each), key=_COST)
-        return Swept([steps_behind(label[4]) for label in finishers[:4]], self._exact)
+        return LabelledSchedules([steps_behind(label[4]) for label in finishers[:4]], self._exact)
 
     def _pace(self, cells_left: int) -> None:
         """Spreads the work that is left, but overspends for as long as that keeps it exact."""
@@ -111,45 +133,45 @@ class LimitedSweep:
         before: _Labels,
         after: _Labels,
         device: int,
-        move: Move,
+        transition: Transition,
         ends: int,
         size: MaskBytes,
         pool: MaskBytes,
     ) -> None:
-        ledger, unit, room = self._ledger, move.unit, self._ledger.capacities
+        extension, unit, room = self._extension, transition.unit, self._extension.capacities
         count = 0
-        for stock, labels in before.items():
-            held, owed, held_bytes, owed_bytes, owed_to_pool, loaded = stock
+        for state, labels in before.items():
+            held, owed, held_bytes, owed_bytes, owed_to_pool, loaded = state
             moved = 0
             if self._follows_tensors[device]:
-                moved = size[move.reads & ~held] + move.returns
-                held_bytes += size[move.touches & ~held & ~ends] - size[held & ends]
-                owed_bytes += size[move.owes] - size[owed & ends]
-                owed_to_pool += pool[move.owes] - pool[owed & ends]
-                held, owed = (held | move.touches) & ~ends, (owed | move.owes) & ~ends
-            cost, priced, use, loaded = ledger.running(unit, device, moved, loaded)
+                moved = size[transition.reads & ~held] + transition.returns
+                held_bytes += size[transition.touches & ~held & ~ends] - size[held & ends]
+                owed_bytes += size[transition.owes] - size[owed & ends]
+                owed_to_pool += pool[transition.owes] - pool[owed & ends]
+                held, owed = (held | transition.touches) & ~ends, (owed | transition.owes) & ~ends
+            cost, lagrangian, use, loaded = extension.running(unit, device, moved, loaded)
             grown = [
-                (label[0] + cost, label[1] + priced, used, label[3], label, unit)
+                (label[0] + cost, label[1] + lagrangian, used, label[3], label, unit)
                 for label in labels
                 if all(map(le, used := tuple(map(add, label[2], use)), room))
             ]
             if grown:
-                stock = _Stock(held, owed, held_bytes, owed_bytes, owed_to_pool, loaded)
-                after.setdefault(stock, []).extend(grown)
+                state = _StepState(held, owed, held_bytes, owed_bytes, owed_to_pool, loaded)
+                after.setdefault(state, []).extend(grown)
             count += 4 + len(labels)
         self._work.spend(1.5 * count + 1)
 
     def _closed(self, reached: Sequence[_Labels]) -> _Labels:
         closed: _Labels = {}
         count = 0
-        for device, by_stock in enumerate(reached):
-            for stock, labels in by_stock.items():
-                cost, priced, use = self._ledger.moving(device, stock.owed_bytes)
-                room = self._pool_limit - stock.owed_to_pool
-                closed.setdefault(_Stock(0, 0, 0, 0, 0, stock.loaded), []).extend(
+        for device, by_state in enumerate(reached):
+            for state, labels in by_state.items():
+                cost, lagrangian, use = self._extension.moving(device, state.owed_bytes)
+                room = self._pool_limit - state.owed_to_pool
+                closed.setdefault(_StepState(0, 0, 0, 0, 0, state.loaded), []).extend(
                     (
                         label[0] + cost,
-                        label[1] + priced,
+                        label[1] + lagrangian,
                         tuple(map(add, label[2], use)),
                         0,
                         label,
@@ -165,12 +187,12 @@ class LimitedSweep:
     def _opened(self, closed: _Labels, device: int, pooled: int) -> _Labels:
         if pooled > self._pool_limit:
             return {}
-        cost, priced, use = self._ledger.launching(device)
+        cost, lagrangian, use = self._extension.launching(device)
         return {
-            stock: [
+            state: [
                 (
                     each[0] + cost,
-                    each[1] + priced,
+                    each[1] + lagrangian,
                     tuple(map(add, each[2], use)),
                     pooled,
                     each[4],
@@ -178,24 +200,24 @@ class LimitedSweep:
                 )
                 for each in labels
             ]
-            for stock, labels in closed.items()
+            for state, labels in closed.items()
         }
 
-    def _pruned(self, by_stock: _Labels, device: int | None) -> _Labels:
+    def _pruned(self, by_state: _Labels, device: int | None) -> _Labels:
         """Drops the labels that cannot win; then, if too many are left, the less promising."""
-        rate = 0.0 if device is None else self._ledger.priced.per_byte[device]
-        room = self._ledger.capacities
+        rate = 0.0 if device is None else self._extension.lagrangian.per_byte[device]
+        room = self._extension.capacities
         # The cheapest label could write back what it owes, and then fetch whatever another holds.
         cheapest, count = math.inf, 0.0
-        for stock, labels in by_stock.items():
+        for state, labels in by_state.items():
             labels[:] = [label for label in labels if all(map(le, label[2], room))]
             if labels:
-                cheapest = min(cheapest, min(map(_PRICED, labels)) + rate * stock.owed_bytes)
+                cheapest = min(cheapest, min(map(_LAGRANGIAN, labels)) + rate * state.owed_bytes)
             count += 3 + len(labels)
-        ranked: list[tuple[float, _Stock, _Label]] = []
-        for stock, labels in by_stock.items():
-            highest = cheapest + rate * stock.held_bytes + self._slack
-            outlook = rate * (stock.owed_bytes - stock.held_bytes) / 2
+        ranked: list[tuple[float, _StepState, _Label]] = []
+        for state, labels in by_state.items():
+            highest = cheapest + rate * state.held_bytes + self._slack
+            outlook = rate * (state.owed_bytes - state.held_bytes) / 2
             front: list[_Label] = []
             for label in sorted((each for each in labels if each[1] <= highest), key=_COST):
                 # Each label kept uses less of something, so the latest are the likeliest to win.
@@ -205,22 +227,22 @@ class LimitedSweep:
                         break
                 else:
                     front.append(label)
-                    ranked.append((label[1] + outlook, stock, label))
+                    ranked.append((label[1] + outlook, state, label))
         self._work.spend(1.5 * count + 2)
         if len(ranked) > self._most_labels:
             self._exact = False
             ranked = self._thinned(ranked)
         kept: _Labels = {}
-        for _, stock, label in ranked:
-            kept.setdefault(stock, []).append(label)
+        for _, state, label in ranked:
+            kept.setdefault(state, []).append(label)
         return kept
 
     def _thinned(
-        self, ranked: list[tuple[float, _Stock, _Label]]
-    ) -> list[tuple[float, _Stock, _Label]]:
+        self, ranked: list[tuple[float, _StepState, _Label]]
+    ) -> list[tuple[float, _StepState, _Label]]:
         """The most promising, and a spread from frugal to greedy so that some end within limits."""
         ranked.sort(key=_COST)
-        weigh, pool_limit = self._ledger.share_used, self._pool_limit + 1
+        weigh, pool_limit = self._extension.share_used, self._pool_limit + 1
         used = [weigh(label[2]) + label[3] / pool_limit for _, _, label in ranked]
         least, bands = min(used), self._most_labels // 2
         width = (max(used) - least) / bands * 1.001 or 1.0

@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from partitioner.planning.pricing import Step
-from partitioner.planning.search.overlap.crowding import Crowding
 from partitioner.planning.search.overlap.dual import MEMORY, STEPS
+from partitioner.planning.search.overlap.operand_slots import SlottedOrder, UnitOperands
+from partitioner.planning.search.overlap.pool_penalty import PoolPenalty
 from partitioner.planning.search.overlap.scores import Scorer
-from partitioner.planning.search.overlap.stops import Route, Stop
 from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 
 # A tensor's mark has a bit for each device whose open step holds it, then one for the device
@@ -30,7 +30,7 @@ _WRITER, _HOME = MOST_DEVICES, 2 * MOST_DEVICES
 _DEVICE_BITS = (1 << MOST_DEVICES) - 1
 _MEMORY_GRADES = 8
 # The work of placing a unit: a fixed part, and a part for each cell of the arrays.
-STOP_WORK = 150
+WORK_PER_UNIT = 150
 _CELL_WORK = 0.015
 _CELLS_TO_SORT = 12
 _PULL = 0.5
@@ -39,17 +39,17 @@ _POOL_SALT = 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True, slots=True)
-class SweepSettings:
+class BeamSettings:
     width: int
     scorer: Scorer
-    prices: Floats
+    penalties: Floats
     # By position: a known schedule's device, and whether its step begins there. That schedule, or
     # a like one that scores better, always stays in the beam.
     guide: Sequence[tuple[int, bool]] = ()
-    crowding: Crowding | None = None
+    pool_penalty: PoolPenalty | None = None
 
 
-class _Choices(NamedTuple):
+class _Placements(NamedTuple):
     devices: Ints
     bits: Ints
     # The bit again where the choice is to join the device's open step if there is one.
@@ -58,7 +58,7 @@ class _Choices(NamedTuple):
     per_byte: Floats
     # By device, then choice.
     chosen: NDArray[np.bool_]
-    elders: Ints | None
+    previous: Ints | None
 
 
 @dataclass(slots=True)
@@ -80,37 +80,37 @@ class _Beam:
     charge: Floats
 
 
-def work_per_state(tables: Tables, route: Route, scorer: Scorer) -> float:
-    choices = np.isfinite(tables.time).sum() / len(route.stops) * (1 + scorer.waits)
-    rows = route.tensor_slots + route.weight_slots + len(tables.launch) + _CELLS_TO_SORT
+def work_per_state(tables: Tables, slotted: SlottedOrder, scorer: Scorer) -> float:
+    choices = np.isfinite(tables.time).sum() / len(slotted.units) * (1 + scorer.waits)
+    rows = slotted.tensor_slots + slotted.weight_slots + len(tables.launch) + _CELLS_TO_SORT
     return float(choices * rows * _CELL_WORK)
 
 
-def sweep(
-    tables: Tables, route: Route, settings: SweepSettings, spend: Callable[[float], None]
+def beam_search(
+    tables: Tables, slotted: SlottedOrder, settings: BeamSettings, spend: Callable[[float], None]
 ) -> list[Step] | None:
     """None if every state of the beam ran into a limit. `spend` is told of the work done."""
-    sweeper = _Sweeper(tables, route, settings)
-    per_state = work_per_state(tables, route, settings.scorer)
+    search = _BeamSearch(tables, slotted, settings)
+    per_state = work_per_state(tables, slotted, settings.scorer)
     trail = []
-    for position, stop in enumerate(route.stops):
-        trail.append(sweeper.place(position, stop))
-        spend(STOP_WORK + trail[-1].shape[1] * per_state)
+    for position, operands in enumerate(slotted.units):
+        trail.append(search.place(position, operands))
+        spend(WORK_PER_UNIT + trail[-1].shape[1] * per_state)
         if not trail[-1].size:
             return None
-    state = sweeper.winner()
+    state = search.winner()
     decisions = []
     for links in reversed(trail):
         state, device, joins = links[:, state].tolist()
         decisions.append((device, joins))
-    return _replay(tables, route, decisions[::-1])
+    return _replay(tables, slotted, decisions[::-1])
 
 
-class _Sweeper:
-    def __init__(self, tables: Tables, route: Route, settings: SweepSettings) -> None:
+class _BeamSearch:
+    def __init__(self, tables: Tables, slotted: SlottedOrder, settings: BeamSettings) -> None:
         self._tables, self._settings = tables, settings
         self._waits = settings.scorer.waits
-        devices, slots = len(tables.launch), route.tensor_slots
+        devices, slots = len(tables.launch), slotted.tensor_slots
         self._beam = _Beam(
             ends=np.zeros((devices, 1)),
             starts=np.zeros((devices, 1)),
@@ -118,7 +118,7 @@ class _Sweeper:
             memory=np.zeros((devices, 1)),
             marks=np.zeros((slots, 1), np.int64),
             ready=np.zeros((slots, 1)),
-            weights=np.zeros((route.weight_slots, 1), np.int64),
+            weights=np.zeros((slotted.weight_slots, 1), np.int64),
             opened=np.zeros(1, np.int64),
             last=np.zeros(1, np.int64),
             last_cut=np.zeros(1, np.int64),
@@ -132,7 +132,7 @@ class _Sweeper:
         self._counts_memory = bool(np.isfinite(tables.memory).any())
         self._counts_steps = bool(np.isfinite(tables.max_steps).any())
         self._limited = self._counts_memory or self._counts_steps
-        self._known_choices: dict[bytes, _Choices] = {}
+        self._known_choices: dict[bytes, _Placements] = {}
         self._guided = 0 if settings.guide else None
         self._takes = np.isfinite(tables.time)
 
@@ -140,22 +140,22 @@ class _Sweeper:
         beam = self._beam
         cost = beam.ends.max(axis=0)
         cost = np.maximum(cost, cost.min() * (1 + 1e-12))
-        crowding = self._settings.crowding
-        overflows = beam.charge // (crowding.penalty if crowding else math.inf)
+        pool_penalty = self._settings.pool_penalty
+        overflows = beam.charge // (pool_penalty.penalty if pool_penalty else math.inf)
         return int(np.lexsort((beam.work, beam.counts.sum(axis=0), cost, overflows))[0])
 
-    def place(self, position: int, stop: Stop) -> NDArray[np.int32]:
+    def place(self, position: int, operands: UnitOperands) -> NDArray[np.int32]:
         """Advance the beam. Returns each new state's parent, device and whether it joined."""
         beam, settings = self._beam, self._settings
-        choices = self._choices(stop.unit)
+        choices = self._choices(operands.unit)
         devices, bits = choices.devices, choices.bits
         kept = beam.opened & choices.joining
         fresh = kept == 0
         free = beam.ends[devices]
         start = undelayed = np.where(fresh, free, beam.starts[devices]) if self._waits else free
         closing: Any = bits
-        moved: Any = float(stop.written_bytes)
-        for read in stop.reads:
+        moved: Any = float(operands.written_bytes)
+        for read in operands.reads:
             mark = beam.marks[read.slot]
             absent = (mark & kept) == 0
             writer = mark >> _WRITER
@@ -166,36 +166,36 @@ class _Sweeper:
             if self._waits:
                 start = np.maximum(start, beam.ready[read.slot] * absent)
         closing = closing & (_DEVICE_BITS ^ kept)
-        compute = self._tables.time[stop.unit, devices, None]
+        compute = self._tables.time[operands.unit, devices, None]
         spent = moved * choices.per_byte + fresh * choices.launch + compute
         end = free + spent + (start - undelayed) if self._waits else free + spent
         ends = np.where(choices.chosen, end, beam.ends[:, None])
-        marks, ready = self._tensors_after(stop, choices, closing, end)
+        marks, ready = self._tensors_after(operands, choices, closing, end)
         work = beam.work + spent
         score = settings.scorer.score(position, ends, ready + self._tails, work)
-        likeness = (marks * self._slot_salts).sum(axis=0)
-        likeness += settings.scorer.likeness(ends, self._device_salts)
+        signature = (marks * self._slot_salts).sum(axis=0)
+        signature += settings.scorer.signature(ends, self._device_salts)
 
         charge = beam.charge + np.zeros(score.shape)
         last_cut = None
-        if (crowding := settings.crowding) is not None:
+        if (pool_penalty := settings.pool_penalty) is not None:
             cuts = fresh | (beam.last != devices[:, None])
             last_cut = np.where(cuts, position, beam.last_cut)
-            charge = charge + crowding.penalty * (
-                cuts & crowding.overflows(position, beam.last_cut)
+            charge = charge + pool_penalty.penalty * (
+                cuts & pool_penalty.overflows(position, beam.last_cut)
             )
-            likeness += crowding.live[last_cut] * _POOL_SALT
-        if choices.elders is not None:
-            score[(beam.counts[choices.elders] == 0) & (choices.elders != devices)[:, None]] = (
+            signature += pool_penalty.live[last_cut] * _POOL_SALT
+        if choices.previous is not None:
+            score[(beam.counts[choices.previous] == 0) & (choices.previous != devices)[:, None]] = (
                 math.inf
             )
         if self._limited:
-            added = self._weights_added(stop, bits) + np.zeros(score.shape)
-            charge = charge + self._charge(choices, added, fresh, score, likeness)
+            added = self._weights_added(operands, bits) + np.zeros(score.shape)
+            charge = charge + self._charge(choices, added, fresh, score, signature)
         # Results that the next units consume in place are never written back.
-        score += charge - stop.written_bytes * choices.per_byte * settings.scorer.rate(devices)
+        score += charge - operands.written_bytes * choices.per_byte * settings.scorer.rate(devices)
 
-        picks = self._survivors(position, devices, score, likeness)
+        picks = self._survivors(position, devices, score, signature)
         choice, parent = np.divmod(picks, score.shape[1])
         cell = (devices[choice], np.arange(len(picks)))
         is_fresh, bit = fresh.take(picks), bits.take(choice)
@@ -217,17 +217,17 @@ class _Sweeper:
         after.counts[cell] += is_fresh
         if self._limited:
             after.memory[cell] += added.take(picks)
-            for read in stop.shared_weights:
+            for read in operands.shared_weights:
                 after.weights[read.slot] = 0 if read.is_last else after.weights[read.slot] | bit
         return np.array([parent, cell[0], ~is_fresh], dtype=np.int32)
 
-    def _survivors(self, position: int, devices: Ints, score: Floats, likeness: Ints) -> Ints:
-        picks = _best_of_the_alike(score, likeness)
+    def _survivors(self, position: int, devices: Ints, score: Floats, signature: Ints) -> Ints:
+        picks = _best_of_the_alike(score, signature)
         leader = None
         if self._guided is not None:
             device, begins = self._settings.guide[position]
             choice = np.flatnonzero(devices == device)[-1 if begins else 0]
-            alike = np.flatnonzero(likeness.take(picks) == likeness[choice, self._guided])
+            alike = np.flatnonzero(signature.take(picks) == signature[choice, self._guided])
             leader = int(alike[0]) if len(alike) else None
         self._guided = leader
         if len(picks) <= self._settings.width:
@@ -241,37 +241,37 @@ class _Sweeper:
         return picks[merit.argsort(kind="stable")[: self._settings.width]]
 
     def _tensors_after(
-        self, stop: Stop, choices: _Choices, closing: Ints, end: Floats
+        self, operands: UnitOperands, choices: _Placements, closing: Ints, end: Floats
     ) -> tuple[Ints, Floats]:
         beam, bits = self._beam, choices.bits
         marks = beam.marks[:, None] & ~(closing * (1 + (1 << _WRITER)))
-        for read in stop.reads:
+        for read in operands.reads:
             self._tails[read.slot] = read.tail
             if read.is_last:
                 marks[read.slot] = 0
             else:
                 marks[read.slot] |= bits
         writing = bits << _WRITER
-        for slot, tail in stop.writes:
+        for slot, tail in operands.writes:
             self._tails[slot] = tail
             marks[slot] = bits | writing | choices.devices[:, None] << _HOME
         if not self._waits:
             return marks, beam.ready[:, None]
         ready = np.where(marks & writing, end, beam.ready[:, None])
-        for read in stop.reads:
-            if read.is_last and all(read.slot != slot for slot, _ in stop.writes):
+        for read in operands.reads:
+            if read.is_last and all(read.slot != slot for slot, _ in operands.writes):
                 # The slot may next go to a model input, which is there from the start.
                 ready[read.slot] = 0
         return marks, ready
 
-    def _weights_added(self, stop: Stop, bits: Ints) -> Any:
-        added: Any = float(stop.own_weight_bytes)
-        for read in stop.shared_weights:
+    def _weights_added(self, operands: UnitOperands, bits: Ints) -> Any:
+        added: Any = float(operands.own_weight_bytes)
+        for read in operands.shared_weights:
             added = added + ((self._beam.weights[read.slot] & bits) == 0) * float(read.size)
         return added
 
     def _charge(
-        self, choices: _Choices, added: Floats, fresh: Any, score: Floats, likeness: Ints
+        self, choices: _Placements, added: Floats, fresh: Any, score: Floats, signature: Ints
     ) -> Floats:
         """The price of the limits used. Also bars what breaks one, and tells uses apart."""
         tables, beam, devices = self._tables, self._beam, choices.devices
@@ -279,17 +279,17 @@ class _Sweeper:
             memory = beam.memory[:, None] + choices.chosen * added
             score[beam.memory[devices] + added > tables.memory[devices, None]] = math.inf
             grades = memory * _MEMORY_GRADES / (tables.memory[:, None, None] + 1)
-            likeness += (grades.astype(np.int64) * (self._device_salts >> 1)).sum(axis=0)
+            signature += (grades.astype(np.int64) * (self._device_salts >> 1)).sum(axis=0)
         if self._counts_steps:
             counts = beam.counts[:, None] + choices.chosen * fresh
             score[beam.counts[devices] + fresh > tables.max_steps[devices, None]] = math.inf
             salts = (self._device_salts >> 2) * np.isfinite(tables.max_steps)[:, None, None]
-            likeness += (counts * salts).sum(axis=0)
-        prices = self._settings.prices[:, devices, None]
-        charge: Floats = added * prices[MEMORY] + fresh * prices[STEPS]
+            signature += (counts * salts).sum(axis=0)
+        penalties = self._settings.penalties[:, devices, None]
+        charge: Floats = added * penalties[MEMORY] + fresh * penalties[STEPS]
         return charge
 
-    def _choices(self, unit: int) -> _Choices:
+    def _choices(self, unit: int) -> _Placements:
         key = self._takes[unit].tobytes()
         if key not in self._known_choices:
             tables = self._tables
@@ -297,15 +297,15 @@ class _Sweeper:
             # Only where steps wait for each other can it pay to split a device's work in two.
             devices = np.tile(takers, 1 + self._waits)
             bits = (1 << devices)[:, None]
-            elders = np.array([tables.elder_twin.get(d, d) for d in devices.tolist()])
-            self._known_choices[key] = _Choices(
+            previous = np.array([tables.previous_identical.get(d, d) for d in devices.tolist()])
+            self._known_choices[key] = _Placements(
                 devices=devices,
                 bits=bits,
                 joining=bits * (np.arange(len(devices)) < len(takers))[:, None],
                 launch=tables.launch[devices, None],
                 per_byte=tables.per_byte[devices, None],
                 chosen=(np.arange(len(tables.launch))[:, None] == devices)[:, :, None],
-                elders=elders if (elders != devices).any() else None,
+                previous=previous if (previous != devices).any() else None,
             )
         return self._known_choices[key]
 
@@ -314,10 +314,10 @@ def _pick(candidates: NDArray[Any], picks: Ints) -> NDArray[Any]:
     return candidates.reshape(len(candidates), -1).take(picks, axis=1)
 
 
-def _best_of_the_alike(score: Floats, likeness: Ints) -> Ints:
+def _best_of_the_alike(score: Floats, signature: Ints) -> Ints:
     """Flat indices, best first."""
     ranked = score.argsort(axis=None, kind="stable")[: np.count_nonzero(score < math.inf)]
-    alike = likeness.take(ranked)
+    alike = signature.take(ranked)
     grouped = alike.argsort(kind="stable")
     alike = alike[grouped]
     leads = np.ones(len(alike), dtype=bool)
@@ -325,19 +325,19 @@ def _best_of_the_alike(score: Floats, likeness: Ints) -> Ints:
     return ranked[np.sort(grouped[leads])]
 
 
-def _replay(tables: Tables, route: Route, decisions: list[tuple[int, int]]) -> list[Step]:
+def _replay(tables: Tables, slotted: SlottedOrder, decisions: list[tuple[int, int]]) -> list[Step]:
     """Steps in the order in which they close, which is runnable."""
     predecessors = tables.problem.predecessors
     growing: dict[int, list[int]] = {}
     step_of: dict[int, Step] = {}
     closed = []
-    for stop, (device, joins) in zip(route.stops, decisions, strict=True):
+    for operands, (device, joins) in zip(slotted.units, decisions, strict=True):
         units = growing[device] if joins else []
-        sources = [step_of[other] for other in predecessors[stop.unit]]
+        sources = [step_of[other] for other in predecessors[operands.unit]]
         for step in (*sources, Step(device, growing.get(device, units))):
             if step.units is not units and growing.get(step.device) is step.units:
                 closed.append(Step(step.device, growing.pop(step.device)))
-        units.append(stop.unit)
+        units.append(operands.unit)
         growing[device] = units
-        step_of[stop.unit] = Step(device, units)
+        step_of[operands.unit] = Step(device, units)
     return closed + [Step(device, units) for device, units in growing.items()]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from partitioner.planning.search.overlap.dual import MEMORY, STEPS, TIME, Answer
+from partitioner.planning.search.overlap.dual import MEMORY, STEPS, TIME, Subproblem
 from partitioner.planning.search.overlap.spans import Spans
 from partitioner.planning.search.overlap.tables import Floats, Tables
 
@@ -21,18 +21,20 @@ _SECTION_PLACES = 400
 _LONG_SECTION_PLACES = 150
 
 
-def cheapest_use(sections: Iterable[Section], cap: float, prices: Floats) -> Answer | None:
+def cheapest_use(
+    sections: Iterable[PathSection], cap: float, penalties: Floats
+) -> Subproblem | None:
     """Among relaxed schedules with no step longer than `cap`; None if there are none."""
-    total = np.zeros_like(prices)
+    total = np.zeros_like(penalties)
     for section in sections:
-        used = section.cheapest(prices, cap)
+        used = section.cheapest(penalties, cap)
         if used is None:
             return None
         total += used
-    return Answer(total, float((total * prices).sum()))
+    return Subproblem(total, float((total * penalties).sum()))
 
 
-class Section:
+class PathSection:
     """Some units and their part of the spine. Units that no stretch holds run where cheapest."""
 
     def __init__(
@@ -55,13 +57,15 @@ class Section:
             self._step_times = np.array(spans.step_times(devices, open_ends))
             self._step_bytes = spans.total(self._bytes) if np.isfinite(tables.memory).any() else 0
 
-    def cheapest(self, prices: Floats, cap: float) -> Floats | None:
+    def cheapest(self, penalties: Floats, cap: float) -> Floats | None:
         """What the cheapest relaxed schedule uses, by resource and kind; None if there is none."""
-        alone = self._time * prices[TIME] + self._bytes[:, None] * prices[MEMORY] + self._barred
-        used = np.zeros_like(prices)
+        alone = (
+            self._time * penalties[TIME] + self._bytes[:, None] * penalties[MEMORY] + self._barred
+        )
+        used = np.zeros_like(penalties)
         loose = np.ones(self.unit_count, dtype=bool)
         if (spans := self._spans) is not None:
-            stretches = self._stretches(spans, alone.min(axis=1), prices, cap)
+            stretches = self._stretches(spans, alone.min(axis=1), penalties, cap)
             if stretches is None:
                 return None
             for begin, end, kind in stretches:
@@ -72,18 +76,18 @@ class Section:
                 used[STEPS, kind] += begin > 0 or not self._open_start
         units = np.flatnonzero(loose)
         kinds = alone[units].argmin(axis=1)
-        used[TIME] += np.bincount(kinds, self._time[units, kinds], prices.shape[1])
-        used[MEMORY] += np.bincount(kinds, self._bytes[units], prices.shape[1])
+        used[TIME] += np.bincount(kinds, self._time[units, kinds], penalties.shape[1])
+        used[MEMORY] += np.bincount(kinds, self._bytes[units], penalties.shape[1])
         return used
 
     def _stretches(
-        self, spans: Spans, alone: Floats, prices: Floats, cap: float
+        self, spans: Spans, alone: Floats, penalties: Floats, cap: float
     ) -> list[tuple[int, int, int]] | None:
         # A price of zero must leave a refusal infinite.
-        costs = self._step_times * np.maximum(prices[TIME], 1e-200)[:, None, None]
+        costs = self._step_times * np.maximum(penalties[TIME], 1e-200)[:, None, None]
         if cap < math.inf:
             costs[self._step_times > cap] = math.inf
-        for kind, (_, per_byte, per_step) in enumerate(prices.T):
+        for kind, (_, per_byte, per_step) in enumerate(penalties.T):
             if per_byte:
                 costs[kind] += per_byte * self._step_bytes
             if per_step:
@@ -104,7 +108,7 @@ class Section:
         return stretches
 
 
-class Spine:
+class PathRelaxation:
     def __init__(self, tables: Tables, lengths: list[float], makespan: bool) -> None:
         self._tables, self._makespan = tables, makespan
         problem = tables.problem
@@ -129,9 +133,9 @@ class Spine:
         for unit, place in enumerate(last):
             self._units[min(place, len(path) - 1) // self._size].append(unit)
 
-    def sections(self, indices: Iterable[int]) -> Iterator[Section]:
+    def sections(self, indices: Iterable[int]) -> Iterator[PathSection]:
         for index in indices:
             places = range(index * self._size, min((index + 1) * self._size, self._length))
             spans = Spans(self._tables, self._units[index], self._first, self._last, places)
             open_ends = (index > 0, index + 1 < self.section_count)
-            yield Section(self._tables, spans, self._makespan, open_ends)
+            yield PathSection(self._tables, spans, self._makespan, open_ends)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.feasibility import live_pool_bytes
 from partitioner.planning.pricing import Step, price
-from partitioner.planning.search.overlap.best import Best
+from partitioner.planning.search.incumbent import Incumbent
 from partitioner.planning.search.overlap.tables import Tables
 
 
@@ -18,7 +18,7 @@ class _OutOfWork(Exception):
     pass
 
 
-class _Group(NamedTuple):
+class _Candidate(NamedTuple):
     """Units that could form a step. What it costs does not depend on the other steps."""
 
     units: tuple[int, ...]
@@ -27,7 +27,7 @@ class _Group(NamedTuple):
     weights: frozenset[int]
 
 
-class _Front(NamedTuple):
+class _Remainder(NamedTuple):
     """The units that are left, once some are done."""
 
     left: list[int]
@@ -40,9 +40,11 @@ class _Front(NamedTuple):
     seen: list[tuple[tuple[float, ...], tuple[frozenset[int], ...]]]
 
 
-def solve_exactly(tables: Tables, options: PlanOptions, best: Best, work: float) -> float | None:
+def branch_and_bound(
+    tables: Tables, options: PlanOptions, best: Incumbent, work: float
+) -> float | None:
     """Offers the optimum to `best` and returns the proven bound; None if the work ran out."""
-    search = _Search(tables, options, best, work)
+    search = _BranchAndBound(tables, options, best, work)
     devices = len(tables.launch)
     try:
         search.extend(0, [0.0] * devices, [0] * devices, (frozenset(),) * devices)
@@ -51,8 +53,8 @@ def solve_exactly(tables: Tables, options: PlanOptions, best: Best, work: float)
     return min(best.cost, search.unpacked_cost)
 
 
-class _Search:
-    def __init__(self, tables: Tables, options: PlanOptions, best: Best, work: float) -> None:
+class _BranchAndBound:
+    def __init__(self, tables: Tables, options: PlanOptions, best: Incumbent, work: float) -> None:
         self._tables, self._options, self._best, self._work = tables, options, best, work
         self._problem = problem = tables.problem
         self._makespan = options.objective == "makespan"
@@ -60,8 +62,8 @@ class _Search:
         self._max_steps: list[float] = tables.max_steps.tolist()
         self._counted = [d for d, most in enumerate(self._max_steps) if most < math.inf]
         self._needs = [sum(1 << other for other in each) for each in problem.predecessors]
-        self._groups: dict[int, _Group] = {}
-        self._fronts: dict[int, _Front] = {}
+        self._candidates: dict[int, _Candidate] = {}
+        self._remainders: dict[int, _Remainder] = {}
         self._schedule: list[Step] = []
         self._ends = [0.0] * problem.unit_count
         # The least cost at which the pool was over its limit, yet a tighter layout might fit.
@@ -70,32 +72,32 @@ class _Search:
     def extend(
         self, done: int, free: list[float], counts: list[int], held: tuple[frozenset[int], ...]
     ) -> None:
-        front = self._fronts.get(done) or self._front(done)
+        remainder = self._remainders.get(done) or self._remainder(done)
         ends, schedule = self._ends, self._schedule
-        least = max(*free, (sum(free) + front.work) / len(free))
+        least = max(*free, (sum(free) + remainder.work) / len(free))
         if self._makespan:
-            least = max([least, *(ends[unit] + tail for unit, tail in front.awaited)])
-        if not self._best.beaten_by(least, len(schedule) + bool(front.left)):
+            least = max([least, *(ends[unit] + tail for unit, tail in remainder.awaited)])
+        if not self._best.beaten_by(least, len(schedule) + bool(remainder.left)):
             return
-        if not front.left:
+        if not remainder.left:
             self._finish()
             return
-        if self._options.pool_limit is None and self._is_dominated(front, free, counts, held):
+        if self._options.pool_limit is None and self._is_dominated(remainder, free, counts, held):
             return
-        for mask in front.steps:
-            group = self._groups.get(mask) or self._group(mask)
-            ready = max([0.0, *(ends[unit] for unit in group.waits_for)])
+        for mask in remainder.steps:
+            candidate = self._candidates.get(mask) or self._candidate(mask)
+            ready = max([0.0, *(ends[unit] for unit in candidate.waits_for)])
             self._spend(len(free))
-            for device, time in enumerate(group.times):
+            for device, time in enumerate(candidate.times):
                 end = max(free[device], ready) + time
                 if end == math.inf or not self._best.beaten_by(end, len(schedule) + 1):
                     continue
-                holding = self._admit(device, group, counts, held)
+                holding = self._admit(device, candidate, counts, held)
                 if holding is None:
                     continue
-                for unit in group.units:
+                for unit in candidate.units:
                     ends[unit] = end
-                schedule.append(Step(device, group.units))
+                schedule.append(Step(device, candidate.units))
                 counts[device] += 1
                 before, free[device] = free[device], end
                 self._spend(4)
@@ -105,33 +107,45 @@ class _Search:
                 schedule.pop()
 
     def _admit(
-        self, device: int, group: _Group, counts: list[int], held: tuple[frozenset[int], ...]
+        self,
+        device: int,
+        candidate: _Candidate,
+        counts: list[int],
+        held: tuple[frozenset[int], ...],
     ) -> tuple[frozenset[int], ...] | None:
         """The weights that the devices then hold, if this one may take the step."""
-        elder = self._tables.elder_twin.get(device)
-        if counts[device] >= self._max_steps[device] or (elder is not None and not counts[elder]):
+        previous = self._tables.previous_identical.get(device)
+        if counts[device] >= self._max_steps[device] or (
+            previous is not None and not counts[previous]
+        ):
             return None
         if self._memory[device] == math.inf:
             return held
-        weights = held[device] | group.weights
+        weights = held[device] | candidate.weights
         if sum(self._problem.weight_bytes[weight] for weight in weights) > self._memory[device]:
             return None
         return (*held[:device], weights, *held[device + 1 :])
 
     def _is_dominated(
-        self, front: _Front, free: list[float], counts: list[int], held: tuple[frozenset[int], ...]
+        self,
+        remainder: _Remainder,
+        free: list[float],
+        counts: list[int],
+        held: tuple[frozenset[int], ...],
     ) -> bool:
         times, ends = free, self._ends
         if self._makespan:
             # It does not help to be free before anything can start.
-            soonest = min(max([0.0, *(ends[u] for u in needs)]) for needs in front.next_needs)
-            times = [max(soonest, time) for time in (*free, *(ends[u] for u, _ in front.awaited))]
+            soonest = min(max([0.0, *(ends[u] for u in needs)]) for needs in remainder.next_needs)
+            times = [
+                max(soonest, time) for time in (*free, *(ends[u] for u, _ in remainder.awaited))
+            ]
         state = (*times, len(self._schedule), *(counts[device] for device in self._counted))
-        self._spend(len(front.seen) / 2)
-        for other, other_held in front.seen:
+        self._spend(len(remainder.seen) / 2)
+        for other, other_held in remainder.seen:
             if all(map(le, other, state)) and all(map(le, other_held, held)):
                 return True
-        front.seen.append((state, held))
+        remainder.seen.append((state, held))
         return False
 
     def _finish(self) -> None:
@@ -142,7 +156,7 @@ class _Search:
         if live_pool_bytes(self._problem, priced) <= self._tables.pool_limit:
             self.unpacked_cost = min(self.unpacked_cost, priced.cost(self._options.objective))
 
-    def _front(self, done: int) -> _Front:
+    def _remainder(self, done: int) -> _Remainder:
         problem, tails = self._problem, self._tables.tails
         left = [unit for unit in range(problem.unit_count) if not done >> unit & 1]
         steps = [0]
@@ -157,10 +171,12 @@ class _Search:
         work = sum(self._tables.fastest[unit] for unit in left)
         needs = [problem.predecessors[unit] for unit in left if not self._needs[unit] & ~done]
         # Large steps first: they reach whole schedules, and so a cost to prune by, soonest.
-        self._fronts[done] = _Front(left, steps[:0:-1], list(awaited.items()), needs, work, [])
-        return self._fronts[done]
+        self._remainders[done] = _Remainder(
+            left, steps[:0:-1], list(awaited.items()), needs, work, []
+        )
+        return self._remainders[done]
 
-    def _group(self, mask: int) -> _Group:
+    def _candidate(self, mask: int) -> _Candidate:
         problem = self._problem
         units = tuple(unit for unit in range(problem.unit_count) if mask >> unit & 1)
         self._spend(4 * len(units))
@@ -180,8 +196,8 @@ class _Search:
             times = []
         outside = {other for unit in units for other in problem.predecessors[unit]} - set(units)
         weights = frozenset(weight for unit in units for weight in problem.weights[unit])
-        self._groups[mask] = _Group(units, times, sorted(outside) * self._makespan, weights)
-        return self._groups[mask]
+        self._candidates[mask] = _Candidate(units, times, sorted(outside) * self._makespan, weights)
+        return self._candidates[mask]
 
     def _spend(self, work: float) -> None:
         self._work -= work

@@ -1,6 +1,6 @@
-"""A linear order, made ready for a sweep: what each unit reads and writes, by slot.
+"""A linear order, made ready for the beam search: what each unit reads and writes, by slot.
 
-A tensor has a slot from its first use to its last, so the sweep's arrays are only as tall as the
+A tensor has a slot from its first use to its last, so the beam's arrays are only as tall as the
 most tensors that are live at once.
 """
 
@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from partitioner.planning.search.overlap.tables import Tables
+from partitioner.planning.search.slots import Slots
 
 
-class Read(NamedTuple):
+class SlotRead(NamedTuple):
     slot: int
     size: int
     is_last: bool
@@ -23,42 +24,24 @@ class Read(NamedTuple):
     tail: float
 
 
-class Stop(NamedTuple):
+class UnitOperands(NamedTuple):
     unit: int
-    reads: list[Read]
+    reads: list[SlotRead]
     # Slot and tail of each result that is read later.
     writes: list[tuple[int, float]]
     written_bytes: int
     own_weight_bytes: int
-    shared_weights: list[Read]
+    shared_weights: list[SlotRead]
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    stops: list[Stop]
+class SlottedOrder:
+    units: list[UnitOperands]
     tensor_slots: int
     weight_slots: int
 
 
-class _Slots:
-    def __init__(self) -> None:
-        self.count = 0
-        self._free: list[int] = []
-        self._taken: dict[int, int] = {}
-
-    def of(self, operand: int) -> int:
-        if operand not in self._taken:
-            if not self._free:
-                self._free.append(self.count)
-                self.count += 1
-            self._taken[operand] = self._free.pop()
-        return self._taken[operand]
-
-    def release(self, operand: int) -> None:
-        self._free.append(self._taken.pop(operand))
-
-
-def route_along(tables: Tables, order: Sequence[int]) -> Route:
+def assign_slots(tables: Tables, order: Sequence[int]) -> SlottedOrder:
     problem = tables.problem
     size = problem.tensor_bytes
     # By tensor, from its last reader to its first: the longest tail of that one and the later.
@@ -68,8 +51,8 @@ def route_along(tables: Tables, order: Sequence[int]) -> Route:
             later[tensor].append(max([tables.tails[unit], *later[tensor][-1:]]))
     counts_memory = tables.memory.min() < float("inf")
     uses_left = [len(readers) for readers in tables.weight_readers]
-    tensors, weights = _Slots(), _Slots()
-    stops = []
+    tensors, weights = Slots(), Slots()
+    units = []
     for unit in order:
         reads = []
         for tensor in problem.reads[unit]:
@@ -77,7 +60,7 @@ def route_along(tables: Tables, order: Sequence[int]) -> Route:
             tails.pop()
             spared = 0 if tails or problem.is_output[tensor] else size[tensor]
             tail = tails[-1] if tails else 0.0
-            reads.append(Read(tensors.of(tensor), size[tensor], not tails, spared, tail))
+            reads.append(SlotRead(tensors.of(tensor), size[tensor], not tails, spared, tail))
         for tensor in problem.reads[unit]:
             if not later[tensor]:
                 tensors.release(tensor)
@@ -91,9 +74,9 @@ def route_along(tables: Tables, order: Sequence[int]) -> Route:
             if len(tables.weight_readers[weight]) == 1:
                 own += held
             else:
-                shared[weight] = Read(weights.of(weight), held, not uses_left[weight], 0, 0.0)
+                shared[weight] = SlotRead(weights.of(weight), held, not uses_left[weight], 0, 0.0)
         for weight, read in shared.items():
             if read.is_last:
                 weights.release(weight)
-        stops.append(Stop(unit, reads, writes, written, own, list(shared.values())))
-    return Route(stops, max(tensors.count, 1), weights.count)
+        units.append(UnitOperands(unit, reads, writes, written, own, list(shared.values())))
+    return SlottedOrder(units, max(len(tensors.operands), 1), len(weights.operands))

@@ -8,30 +8,40 @@ import random
 
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.pricing import Schedule, price, schedule_of
-from partitioner.planning.search.latency.orders import by_depth, order_of, placement_of, shuffled
-from partitioner.planning.search.latency.work import Work
-from partitioner.planning.search.overlap.anneal import anneal
-from partitioner.planning.search.overlap.best import Best
-from partitioner.planning.search.overlap.crowding import Crowding
-from partitioner.planning.search.overlap.dual import TIME
-from partitioner.planning.search.overlap.line import Line, Runs, most_pieces, one_run_each
-from partitioner.planning.search.overlap.listing import (
-    earliest_finish_steps,
-    growing_steps,
-    merged_steps,
+from partitioner.planning.search.incumbent import Incumbent
+from partitioner.planning.search.orders import (
+    level_order,
+    order_of,
+    placement_of,
+    positions,
+    random_depth_first,
 )
-from partitioner.planning.search.overlap.orders import positions
-from partitioner.planning.search.overlap.proposals import Proposal, Proposals
-from partitioner.planning.search.overlap.scores import MakespanScorer, PeriodScorer, Scorer
-from partitioner.planning.search.overlap.stops import route_along
-from partitioner.planning.search.overlap.sweep import (
+from partitioner.planning.search.overlap.annealing import anneal
+from partitioner.planning.search.overlap.beam_orders import BeamOrder, BeamOrders
+from partitioner.planning.search.overlap.beam_search import (
     MOST_DEVICES,
-    STOP_WORK,
-    SweepSettings,
-    sweep,
+    WORK_PER_UNIT,
+    BeamSettings,
+    beam_search,
     work_per_state,
 )
+from partitioner.planning.search.overlap.dual import TIME
+from partitioner.planning.search.overlap.intervals import (
+    IntervalMapping,
+    IntervalTable,
+    best_pipeline,
+    most_pieces,
+)
+from partitioner.planning.search.overlap.list_scheduling import (
+    clustered_steps,
+    heft_steps,
+    merged_steps,
+)
+from partitioner.planning.search.overlap.operand_slots import assign_slots
+from partitioner.planning.search.overlap.pool_penalty import PoolPenalty
+from partitioner.planning.search.overlap.scores import MakespanScorer, PeriodScorer, Scorer
 from partitioner.planning.search.overlap.tables import Floats, Tables
+from partitioner.planning.search.work import Work
 from partitioner.planning.tracker import form_steps
 
 _TURNS = 6
@@ -50,35 +60,35 @@ _SOFTNESS = (1.0, 1.0, 2.0, 3.0)
 _SOFT_UNITS = 1000
 _MOST_FIRMNESS = 10
 _USUAL_GAP = 1.1
-_HEATS = (0.01, 0.003)
+_TEMPERATURES = (0.01, 0.003)
 
 
-class Passes:
-    def __init__(self, tables: Tables, options: PlanOptions, best: Best) -> None:
+class Heuristics:
+    def __init__(self, tables: Tables, options: PlanOptions, best: Incumbent) -> None:
         self._tables, self._problem, self._best = tables, tables.problem, best
         self._effort = options.effort
         self._makespan = options.objective == "makespan"
         self._squeeze = 0
         self._rng = random.Random(0)
-        self._proposals = Proposals(tables, self._rng)
+        self._orders = BeamOrders(tables, self._rng)
 
     def start(self, work: Work) -> None:
         """The quick methods, which run however little work is allowed."""
         tables = self._tables
         # Level by level is the order in which a wide graph needs the fewest steps.
-        for order in (self._proposals.branches(0), by_depth(self._problem, False)):
-            self._offer(growing_steps(tables, order, self._makespan))
+        for order in (self._orders.branches(0), level_order(self._problem, False)):
+            self._offer(clustered_steps(tables, order, self._makespan))
         if self._makespan:
-            self._offer(earliest_finish_steps(tables))
+            self._offer(heft_steps(tables))
         else:
             self._pipeline(work.share(_PIPELINE_SHARE))
 
     def study(self, schedule: Schedule) -> None:
         """Note a schedule that groups units well, even if it does not balance the devices."""
         self._offer(schedule)
-        self._proposals.well_grouped = schedule
+        self._orders.well_grouped = schedule
 
-    def improve(self, prices: Floats, bound: float, work: Work) -> None:
+    def improve(self, penalties: Floats, bound: float, work: Work) -> None:
         """Until the work runs out, the bound is reached, or many turns in a row gain nothing."""
         # More effort buys both more turns and larger ones.
         more = max(1, self._effort) ** 0.5
@@ -88,75 +98,79 @@ class Passes:
             before = self._best.cost
             if before <= bound * (1 + _CLOSE_ENOUGH) or idle >= _PATIENCE * more:
                 return
-            if turn and work.left < max(share / 2, STOP_WORK * self._problem.unit_count):
+            if turn and work.left < max(share / 2, WORK_PER_UNIT * self._problem.unit_count):
                 return
             if self._makespan:
-                self._shorten(turn, prices, share, work)
+                self._shorten(turn, penalties, share, work)
             else:
-                self._balance(turn, prices, bound, share, work)
+                self._balance(turn, penalties, bound, share, work)
             work.spend(_WORK_PER_UNIT_OF_A_TURN * self._problem.unit_count)
             idle = 0 if self._best.cost < before * (1 - _CLOSE_ENOUGH) else idle + 1
 
-    def _shorten(self, turn: int, prices: Floats, share: float, work: Work) -> None:
+    def _shorten(self, turn: int, penalties: Floats, share: float, work: Work) -> None:
         scorer = _MAKESPAN_SCORERS[turn % len(_MAKESPAN_SCORERS)]
-        proposal = self._proposals.for_makespan(turn, self._best.priced)
-        self._sweep(proposal, scorer, prices, share, work)
+        proposal = self._orders.for_makespan(turn, self._best.priced)
+        self._beam_search(proposal, scorer, penalties, share, work)
 
-    def _balance(self, turn: int, prices: Floats, bound: float, share: float, work: Work) -> None:
+    def _balance(
+        self, turn: int, penalties: Floats, bound: float, share: float, work: Work
+    ) -> None:
         best = self._best
-        order, guide = proposal = self._proposals.for_period(turn, best.priced)
+        order, guide = proposal = self._orders.for_period(turn, best.priced)
         like = best.priced if guide else None
         period = (best.cost if turn and best.priced else min(best.cost, bound * _USUAL_GAP)) or 1.0
         # A long order has many chances to even out the loads, and rougher prices to go by.
         firmness = min(max(1, len(order) / _SOFT_UNITS), _MOST_FIRMNESS)
         softness = _SOFTNESS[turn % len(_SOFTNESS)] / firmness
-        scorer = PeriodScorer(self._tables, order, prices[TIME], period, softness, like)
-        swept = self._sweep(proposal, scorer, prices, share / 2, work)
-        if swept is None and best.priced is None:
+        scorer = PeriodScorer(self._tables, order, penalties[TIME], period, softness, like)
+        found = self._beam_search(proposal, scorer, penalties, share / 2, work)
+        if found is None and best.priced is None:
             # Annealing may yet bring a schedule that breaks the limits within them.
-            swept = self._proposals.well_grouped
-        if swept is not None and not guide:
-            self._anneal(swept, order_of(swept), _HEATS[0], share / 2, work)
+            found = self._orders.well_grouped
+        if found is not None and not guide:
+            self._anneal(found, order_of(found), _TEMPERATURES[0], share / 2, work)
         elif best.priced is not None:
             # The order within each step decides which units can be split off it.
             steps = schedule_of(best.priced)
-            position = positions(self._proposals.branches(turn // 2))
+            position = positions(self._orders.branches(turn // 2))
             order = [u for step in steps for u in sorted(step.units, key=position.__getitem__)]
-            self._anneal(steps, order, _HEATS[turn // 2 % 2], share / 2, work)
+            self._anneal(steps, order, _TEMPERATURES[turn // 2 % 2], share / 2, work)
 
-    def _sweep(
-        self, proposal: Proposal, scorer: Scorer, prices: Floats, share: float, work: Work
+    def _beam_search(
+        self, proposal: BeamOrder, scorer: Scorer, penalties: Floats, share: float, work: Work
     ) -> Schedule | None:
         tables, (order, guide) = self._tables, proposal
-        route = route_along(tables, order)
-        per_state = work_per_state(tables, route, scorer)
-        width = min(int((share / len(order) - STOP_WORK) / per_state), _MOST_WIDTH)
-        width = max(width, min(_LEAST_WIDTH, int(STOP_WORK / per_state)))
+        slotted = assign_slots(tables, order)
+        per_state = work_per_state(tables, slotted, scorer)
+        width = min(int((share / len(order) - WORK_PER_UNIT) / per_state), _MOST_WIDTH)
+        width = max(width, min(_LEAST_WIDTH, int(WORK_PER_UNIT / per_state)))
         if width < 2 or len(tables.launch) > MOST_DEVICES:
             return None
         steps = None
         for squeeze in range(max(0, self._squeeze - 1), len(_POOL_SHARES)):
             room = tables.pool_limit * _POOL_SHARES[squeeze]
-            crowding = Crowding(tables, order, room) if room < math.inf else None
-            settings = SweepSettings(width, scorer, prices, guide, crowding)
-            steps, self._squeeze = sweep(tables, route, settings, work.spend), squeeze
-            if self._offer(steps) or crowding is None or work.left < -work.budget:
+            pool_penalty = PoolPenalty(tables, order, room) if room < math.inf else None
+            settings = BeamSettings(width, scorer, penalties, guide, pool_penalty)
+            steps, self._squeeze = beam_search(tables, slotted, settings, work.spend), squeeze
+            if self._offer(steps) or pool_penalty is None or work.left < -work.budget:
                 break
         return steps
 
     def _anneal(
-        self, steps: Schedule, order: list[int], heat: float, share: float, work: Work
+        self, steps: Schedule, order: list[int], temperature: float, share: float, work: Work
     ) -> None:
         """The steps are runs of `order`."""
         if len(steps) > most_pieces(self._tables) // 2 or len(self._tables.launch) < 2:
             return
         bounds = [0, *itertools.accumulate(len(step.units) for step in steps)]
-        line = Line(self._tables, order, bounds)
-        cut_at = {position: cut for cut, position in enumerate(line.positions)}
-        runs = Runs([cut_at[bound] for bound in bounds], [step.device for step in steps])
+        table = IntervalTable(self._tables, order, bounds)
+        cut_at = {position: cut for cut, position in enumerate(table.positions)}
+        mapping = IntervalMapping(
+            [cut_at[bound] for bound in bounds], [step.device for step in steps]
+        )
         moves = int(min(share / _MOVE_WORK, _MOST_MOVES * self._effort))
-        self._offer(line.steps(anneal(line, runs, moves, heat, self._rng)))
-        work.spend(moves * _MOVE_WORK + line.work)
+        self._offer(table.steps(anneal(table, mapping, moves, temperature, self._rng)))
+        work.spend(moves * _MOVE_WORK + table.work)
 
     def _pipeline(self, work: Work) -> None:
         """The best schedule with one step a device, recut along other orders of its steps."""
@@ -164,17 +178,19 @@ class Passes:
         turn = idle = 0
         while idle < _PATIENCE * max(1, self._effort) ** 0.5 and (not turn or work.left > 0):
             if turn < 2:
-                order = self._proposals.branches(turn)
+                order = self._orders.branches(turn)
             elif steps is None:
                 return
             else:
                 groups = [step.units for step in steps]
-                order = shuffled(self._problem, groups, self._rng, backwards=turn % 2 == 0)
-            line = Line(self._tables, order)
-            work.spend(2 * line.work)
+                order = random_depth_first(
+                    self._problem, groups, self._rng, backwards=turn % 2 == 0
+                )
+            table = IntervalTable(self._tables, order)
+            work.spend(2 * table.work)
             turn, idle = turn + 1, idle + 1
-            if runs := one_run_each(line):
-                found = line.steps(runs)
+            if mapping := best_pipeline(table):
+                found = table.steps(mapping)
                 cost = price(self._problem, found).period_us
                 if cost < period * (1 - _CLOSE_ENOUGH):
                     idle = 0

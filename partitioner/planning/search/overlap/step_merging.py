@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from partitioner.planning.pricing import Priced, Step, price, schedule_of
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.work import Work
-from partitioner.planning.search.overlap.best import Best
+from partitioner.planning.search.incumbent import Incumbent
+from partitioner.planning.search.work import Work
 
 _PRICING_WORK_PER_UNIT = 3
 _PRICING_WORK_PER_STEP = 10
 
 
-def absorb_steps(problem: Problem, best: Best, work: Work) -> None:
+def absorb_steps(problem: Problem, best: Incumbent, work: Work) -> None:
     tried: set[tuple[int, int]] = set()
     while (priced := best.priced) is not None:
         cost = _PRICING_WORK_PER_UNIT * problem.unit_count

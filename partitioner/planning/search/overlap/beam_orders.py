@@ -8,9 +8,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from partitioner.planning.pricing import Priced, Schedule, Step, schedule_of
-from partitioner.planning.search.latency.orders import gathered, order_of, placement_of, shuffled
-from partitioner.planning.search.overlap.listing import mean_times
-from partitioner.planning.search.overlap.orders import branch_order, live_across, urgent_order
+from partitioner.planning.search.orders import (
+    depth_first_order,
+    grouped_by_device,
+    live_across,
+    longest_tail_first,
+    order_of,
+    placement_of,
+    random_depth_first,
+)
+from partitioner.planning.search.overlap.list_scheduling import mean_times
 from partitioner.planning.search.overlap.tables import Tables
 
 # An order that advances all branches together may keep this many more tensors live than one that
@@ -19,23 +26,23 @@ _MOST_EXTRA_LIVE = 40
 _JITTER = 0.7
 
 
-class Proposal(NamedTuple):
+class BeamOrder(NamedTuple):
     order: list[int]
     # By position: the best schedule's device and whether its step begins there; or nothing.
     guide: Sequence[tuple[int, bool]] = ()
 
 
-class Proposals:
+class BeamOrders:
     def __init__(self, tables: Tables, rng: random.Random) -> None:
         self._tables, self._problem, self._rng = tables, tables.problem, rng
-        self._first = branch_order(tables.problem)
+        self._first = depth_first_order(tables.problem)
         # A schedule that groups units well, even if it does not balance the devices.
         self.well_grouped: Schedule | None = None
 
     def branches(self, variant: int) -> list[int]:
-        return branch_order(self._problem, variant) if variant else self._first
+        return depth_first_order(self._problem, variant) if variant else self._first
 
-    def for_makespan(self, turn: int, best: Priced | None) -> Proposal:
+    def for_makespan(self, turn: int, best: Priced | None) -> BeamOrder:
         rng = self._rng
         if turn % 2 and best is not None:
             if turn % 4 == 3 and self._is_narrow(order := self._by_start(best)):
@@ -48,10 +55,10 @@ class Proposals:
         lengths = mean_times(self._tables)
         if turn:
             lengths = [length * rng.lognormvariate(0, _JITTER) for length in lengths]
-        order = urgent_order(self._tables.longest_tails(lengths))
-        return Proposal(order if self._is_narrow(order) else self.branches(turn // 2))
+        order = longest_tail_first(self._tables.longest_tails(lengths))
+        return BeamOrder(order if self._is_narrow(order) else self.branches(turn // 2))
 
-    def for_period(self, turn: int, best: Priced | None) -> Proposal:
+    def for_period(self, turn: int, best: Priced | None) -> BeamOrder:
         if turn % 2 and best is not None:
             keys: list[float] = []
             for index, step in enumerate(best.steps):
@@ -59,21 +66,21 @@ class Proposals:
                 keys.append(max([key, *(keys[writer] for writer in step.depends_on)]))
             return self._step_by_step(best, keys)
         if turn == 2 and self.well_grouped is not None:
-            return Proposal(order_of(self.well_grouped))
+            return BeamOrder(order_of(self.well_grouped))
         return self._by_branch(turn // 2, best)
 
-    def _by_branch(self, variant: int, best: Priced | None) -> Proposal:
+    def _by_branch(self, variant: int, best: Priced | None) -> BeamOrder:
         order = self.branches(variant // 2)
         if variant % 2 and best is not None:
             placement = placement_of(self._problem, schedule_of(best))
-            order = gathered(self._problem, placement, order, self._rng.random() < 0.5)
-        return Proposal(order)
+            order = grouped_by_device(self._problem, placement, order, self._rng.random() < 0.5)
+        return BeamOrder(order)
 
-    def _step_by_step(self, best: Priced, keys: list[float]) -> Proposal:
+    def _step_by_step(self, best: Priced, keys: list[float]) -> BeamOrder:
         steps = schedule_of(best)
         steps = [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
         groups = [step.units for step in steps]
-        order = shuffled(self._problem, groups, self._rng, self._rng.random() < 0.5)
+        order = random_depth_first(self._problem, groups, self._rng, self._rng.random() < 0.5)
         return self._guided(order, steps)
 
     def _by_start(self, best: Priced) -> list[int]:
@@ -85,7 +92,7 @@ class Proposals:
                 clock += self._problem.time[unit][step.device]
         return sorted(starts, key=starts.__getitem__)
 
-    def _guided(self, order: list[int], steps: Sequence[Step]) -> Proposal:
+    def _guided(self, order: list[int], steps: Sequence[Step]) -> BeamOrder:
         """Devices of a kind are renamed, so that they come into use in their listed order."""
         step_of = {unit: index for index, step in enumerate(steps) for unit in step.units}
         unused = [kind[::-1] for kind in self._tables.kinds]
@@ -98,7 +105,7 @@ class Proposals:
                 names[device] = unused[self._tables.kind_of[device]].pop()
             guide.append((names[device], latest.get(device) != step_of[unit]))
             latest[device] = step_of[unit]
-        return Proposal(order, guide)
+        return BeamOrder(order, guide)
 
     def _is_narrow(self, order: list[int]) -> bool:
         return self._most_live(order) <= self._live_by_branch + _MOST_EXTRA_LIVE

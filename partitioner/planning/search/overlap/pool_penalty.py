@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from partitioner.planning.search.overlap.orders import live_across, positions
+from partitioner.planning.search.orders import live_across, positions
 from partitioner.planning.search.overlap.tables import Ints, Tables
 
 
-class Crowding:
+class PoolPenalty:
     def __init__(self, tables: Tables, order: Sequence[int], room: float) -> None:
         problem = tables.problem
         self._tables, self._order, self._room = tables, order, room

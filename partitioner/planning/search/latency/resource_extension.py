@@ -1,4 +1,4 @@
-"""What each move of the limited sweep costs, with and without prices, and what it uses."""
+"""Resource extension functions: what an arc adds to a label's cost, Lagrangian cost and use."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ from collections.abc import Sequence
 from operator import mul
 
 from partitioner.planning.problem import Problem
+from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.resources import Resource, forced_weights, weight_readers
-from partitioner.planning.search.latency.tariff import Tariff
 
 Use = tuple[float, ...]
 
 
-class Ledger:
-    """Good for one sweep. Unlike a resource's tariff, it counts shared weights exactly."""
+class ResourceExtension:
+    """Good for one pass. Unlike `Resource.use`, it counts shared weights exactly."""
 
     def __init__(
-        self, problem: Problem, tariff: Tariff, priced: Tariff, resources: Sequence[Resource]
+        self,
+        problem: Problem,
+        cost_fn: CostFunction,
+        lagrangian: CostFunction,
+        resources: Sequence[Resource],
     ) -> None:
-        self.tariff, self.priced = tariff, priced
+        self.cost_fn, self.lagrangian = cost_fn, lagrangian
         self._uses = [resource.use for resource in resources]
         # What the units not yet run must use at the least is set aside from the start.
         self._least = [[min(row) for row in use.compute] for use in self._uses]
@@ -55,8 +59,10 @@ class Ledger:
         self, unit: int, device: int, moved: int, loaded: int
     ) -> tuple[float, float, list[float], int]:
         """Also gives the shared weights loaded afterwards."""
-        cost = self.tariff.compute[unit][device] + self.tariff.per_byte[device] * moved
-        priced = self.priced.compute[unit][device] + self.priced.per_byte[device] * moved
+        cost = self.cost_fn.compute[unit][device] + self.cost_fn.per_byte[device] * moved
+        lagrangian = (
+            self.lagrangian.compute[unit][device] + self.lagrangian.per_byte[device] * moved
+        )
         use = [
             each.compute[unit][device] - least[unit] + each.per_byte[device] * moved
             for each, least in zip(self._uses, self._least, strict=True)
@@ -68,15 +74,18 @@ class Ledger:
                 if not loaded & mask:
                     use[index] += size
                     loaded |= mask
-        return cost, priced, use, loaded & self._still_needed
+        return cost, lagrangian, use, loaded & self._still_needed
 
     def moving(self, device: int, size: int) -> tuple[float, float, list[float]]:
-        cost, priced = self.tariff.per_byte[device] * size, self.priced.per_byte[device] * size
-        return cost, priced, [each.per_byte[device] * size for each in self._uses]
+        cost, lagrangian = (
+            self.cost_fn.per_byte[device] * size,
+            self.lagrangian.per_byte[device] * size,
+        )
+        return cost, lagrangian, [each.per_byte[device] * size for each in self._uses]
 
     def launching(self, device: int) -> tuple[float, float, list[float]]:
-        cost, priced = self.tariff.launch[device], self.priced.launch[device]
-        return cost, priced, [each.launch[device] for each in self._uses]
+        cost, lagrangian = self.cost_fn.launch[device], self.lagrangian.launch[device]
+        return cost, lagrangian, [each.launch[device] for each in self._uses]
 
     def finish(self, units: Sequence[int]) -> None:
         """Forgets the weights that nothing else reads, so that more labels can be compared."""

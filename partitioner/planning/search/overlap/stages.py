@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.pricing import Priced, price
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.tariff import as_good_as
-from partitioner.planning.search.latency.work import Work
-from partitioner.planning.search.overlap.absorb import absorb_steps
-from partitioner.planning.search.overlap.best import Best
-from partitioner.planning.search.overlap.exact import solve_exactly
-from partitioner.planning.search.overlap.listing import mean_times
-from partitioner.planning.search.overlap.passes import Passes
-from partitioner.planning.search.overlap.relaxation import (
+from partitioner.planning.search.incumbent import Incumbent, as_good_as
+from partitioner.planning.search.overlap.branch_and_bound import branch_and_bound
+from partitioner.planning.search.overlap.heuristics import Heuristics
+from partitioner.planning.search.overlap.list_scheduling import mean_times
+from partitioner.planning.search.overlap.lower_bounds import (
+    path_bound,
     quick_bound,
-    spine_bound,
     weighted_latency_bound,
 )
+from partitioner.planning.search.overlap.step_merging import absorb_steps
 from partitioner.planning.search.overlap.tables import Tables
+from partitioner.planning.search.work import Work
 
 # Up to this many units the exact search is tried: briefly at first, and again at the end.
 _SMALL_UNITS = 24
@@ -38,7 +37,7 @@ _ABSORBING_SHARE = 0.05
 _MIDSIZE_UNITS = 3000
 
 
-def search_parallel(
+def search_overlap(
     problem: Problem, options: PlanOptions, seeds: Sequence[Priced]
 ) -> tuple[Priced | None, float]:
     """The best schedule found that keeps every limit, and a bound that no schedule beats.
@@ -49,58 +48,60 @@ def search_parallel(
     if not problem.unit_count:
         return price(problem, []), 0.0
     pool_limit = math.inf if options.pool_limit is None else options.pool_limit
-    tables, best = Tables(problem, pool_limit), Best(problem, options)
+    tables, best = Tables(problem, pool_limit), Incumbent(problem, options)
     for seed in seeds:
         best.offer(seed)
     small, tiny = problem.unit_count <= _SMALL_UNITS, problem.unit_count <= _TINY_UNITS
     exact_work = _EXACT_WORK * options.effort
     first_try = max(_BRIEF_EXACT_WORK, exact_work * tiny)
-    bound = solve_exactly(tables, options, best, first_try) if small else None
+    bound = branch_and_bound(tables, options, best, first_try) if small else None
     if bound is None:
         bound = _search_widely(tables, options, best)
         if small and _leaves_a_gap(bound, best):
-            bound = max(bound, solve_exactly(tables, options, best, exact_work) or 0.0)
+            bound = max(bound, branch_and_bound(tables, options, best, exact_work) or 0.0)
     if options.progress:
         options.progress(1.0)
     return best.priced, min(bound, best.cost)
 
 
-def parallel_bound(problem: Problem, options: PlanOptions) -> float:
+def overlap_bound(problem: Problem, options: PlanOptions) -> float:
     """A bound that is quick to find, for plans that come from a baseline."""
     if not problem.unit_count:
         return 0.0
     return quick_bound(Tables(problem), options.objective == "makespan").bound
 
 
-def _leaves_a_gap(bound: float, best: Best) -> bool:
+def _leaves_a_gap(bound: float, best: Incumbent) -> bool:
     return bound < math.inf and not as_good_as(best.cost, bound)
 
 
-def _search_widely(tables: Tables, options: PlanOptions, best: Best) -> float:
+def _search_widely(tables: Tables, options: PlanOptions, best: Incumbent) -> float:
     makespan, count = options.objective == "makespan", tables.problem.unit_count
     quick = quick_bound(tables, makespan)
     if quick.bound == math.inf:
         return math.inf
     usual = max(min(_WORK, _WORK_PER_UNIT_IF_SMALL * count), _WORK_PER_UNIT_IF_LARGE * count)
     work = Work(usual * options.effort * (1 if makespan else _PERIOD_WORK), options.progress)
-    passes = Passes(tables, options, best)
-    passes.start(work)
+    heuristics = Heuristics(tables, options, best)
+    heuristics.start(work)
     rounds = math.ceil(_BOUND_ROUNDS * max(1, options.effort) ** 0.25)
     start = None if makespan else quick.multipliers
-    relaxed = spine_bound(tables, makespan, tables.fastest, best.cost, rounds, start)
+    relaxed = path_bound(tables, makespan, tables.fastest, best.cost, rounds, start)
     if relaxed.bound == math.inf:
         return math.inf
     bound = max(quick.bound, relaxed.bound)
     if not makespan and _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
         share = work.share(_WEIGHTED_SHARE)
-        other = weighted_latency_bound(tables, relaxed.multipliers, best.cost, share, passes.study)
+        other = weighted_latency_bound(
+            tables, relaxed.multipliers, best.cost, share, heuristics.study
+        )
         if other.bound > relaxed.bound:
             relaxed, bound = other, max(bound, other.bound)
-    passes.improve(relaxed.prices, bound, work)
+    heuristics.improve(relaxed.penalties, bound, work)
     absorb_steps(tables.problem, best, work.share(0, _ABSORBING_SHARE * work.budget))
     if _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
         # Another spine, and a lower cap on a step's time now that the best cost is known.
         lengths = mean_times(tables)
-        last = spine_bound(tables, makespan, lengths, best.cost, rounds // 2, relaxed.multipliers)
+        last = path_bound(tables, makespan, lengths, best.cost, rounds // 2, relaxed.multipliers)
         bound = max(bound, last.bound)
     return bound

@@ -10,7 +10,7 @@ import numpy as np
 
 from partitioner.planning.pricing import Priced, Step
 from partitioner.planning.problem import MODEL_INPUT, Problem
-from partitioner.planning.search.overlap.orders import urgent_order
+from partitioner.planning.search.orders import longest_tail_first
 from partitioner.planning.search.overlap.tables import Tables
 
 # How many of a device's latest steps are looked behind for idle time.
@@ -54,13 +54,13 @@ def _moved_bytes(problem: Problem, unit: int) -> int:
     return sum(problem.tensor_bytes[tensor] for tensor in (*problem.reads[unit], *leaving))
 
 
-def earliest_finish_steps(tables: Tables) -> list[Step] | None:
+def heft_steps(tables: Tables) -> list[Step] | None:
     """HEFT: each unit is a step, put where it ends first. Strong where steps cost little."""
     problem, room = tables.problem, _Room(tables)
     busy: list[list[tuple[float, float]]] = [[] for _ in problem.devices]
     ends = [0.0] * problem.unit_count
     placed = []
-    for unit in urgent_order(tables.longest_tails(mean_times(tables))):
+    for unit in longest_tail_first(tables.longest_tails(mean_times(tables))):
         ready = max([ends[other] for other in problem.predecessors[unit]], default=0.0)
         moved = _moved_bytes(problem, unit)
         choices = []
@@ -90,7 +90,7 @@ def _first_gap(busy: list[tuple[float, float]], ready: float, time: float) -> tu
 
 
 @dataclass(slots=True, eq=False)
-class _Growing:
+class _OpenStep:
     device: int
     start: float
     end: float
@@ -98,14 +98,14 @@ class _Growing:
     tensors: set[int] = field(default_factory=set)
 
 
-def growing_steps(tables: Tables, order: Sequence[int], makespan: bool) -> list[Step] | None:
+def clustered_steps(tables: Tables, order: Sequence[int], makespan: bool) -> list[Step] | None:
     """Each unit goes where it ends first, and may join a step that no other has read from."""
     problem, room = tables.problem, _Room(tables)
     size, producer = problem.tensor_bytes, problem.producer
     unread = [len(readers) for readers in problem.consumers]
-    growing: dict[int, _Growing] = {}
+    growing: dict[int, _OpenStep] = {}
     free = [0.0] * len(problem.devices)
-    step_of: dict[int, _Growing] = {}
+    step_of: dict[int, _OpenStep] = {}
     closed = []
     for unit in order:
         reads = problem.reads[unit]
@@ -136,7 +136,7 @@ def growing_steps(tables: Tables, order: Sequence[int], makespan: bool) -> list[
             return None
         end, is_new, device, start = min(choices)
         room.take(unit, device, is_new)
-        step = _Growing(device, start, end) if is_new else growing[device]
+        step = _OpenStep(device, start, end) if is_new else growing[device]
         for other in (*sources, growing.get(device)):
             if other is not None and other is not step and growing.get(other.device) is other:
                 closed.append(growing.pop(other.device))

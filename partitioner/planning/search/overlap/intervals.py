@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from partitioner.planning.pricing import Step
-from partitioner.planning.search.overlap.orders import live_across
+from partitioner.planning.search.orders import live_across
 from partitioner.planning.search.overlap.spans import Spans
 from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 
@@ -20,7 +20,7 @@ _MOST_PIECES = 800
 _PIPELINE_ENTRIES = 60_000_000
 
 
-class Runs(NamedTuple):
+class IntervalMapping(NamedTuple):
     """Step k runs pieces cuts[k] to cuts[k + 1] - 1 on devices[k]."""
 
     cuts: list[int]
@@ -31,7 +31,7 @@ def most_pieces(tables: Tables) -> int:
     return min(_MOST_PIECES, math.isqrt(_MATRIX_ENTRIES // len(tables.kinds)))
 
 
-class Line:
+class IntervalTable:
     def __init__(self, tables: Tables, order: Sequence[int], keep: Collection[int] = ()) -> None:
         """A long order is cut only where little is live, and at the positions in `keep`."""
         self.tables, self._order = tables, order
@@ -48,9 +48,9 @@ class Line:
         spans = Spans(tables, order, self.piece_of, self.piece_of, range(self.pieces))
         times = spans.step_times([kind[0] for kind in tables.kinds], (False, False))
         if tables.pool_limit < math.inf:
-            crowded = spans.live_pool_bytes() > tables.pool_limit
+            overflows = spans.live_pool_bytes() > tables.pool_limit
             for matrix in times:
-                matrix[crowded] = math.inf
+                matrix[overflows] = math.inf
         # By device, then the cuts at which a step begins and ends.
         self.times: dict[int, Floats] = {
             device: matrix
@@ -68,48 +68,50 @@ class Line:
         windows = (range(a + 1, b + 1) for a, b in itertools.pairwise(edges) if a < b)
         return [min(window, key=live.__getitem__) for window in windows]
 
-    def steps(self, runs: Runs) -> list[Step]:
-        bounds = itertools.pairwise(self.positions[cut] for cut in runs.cuts)
-        return [Step(d, self._order[a:b]) for d, (a, b) in zip(runs.devices, bounds, strict=True)]
+    def steps(self, mapping: IntervalMapping) -> list[Step]:
+        bounds = itertools.pairwise(self.positions[cut] for cut in mapping.cuts)
+        return [
+            Step(d, self._order[a:b]) for d, (a, b) in zip(mapping.devices, bounds, strict=True)
+        ]
 
 
-def one_run_each(line: Line) -> Runs | None:
+def best_pipeline(table: IntervalTable) -> IntervalMapping | None:
     """The least period when no device has more than one step.
 
     A state is how many devices of each kind are spent. With too many kinds for that, the devices
     come in their listed order.
     """
-    kinds = line.tables.kinds
-    entries = math.prod(len(kind) + 1 for kind in kinds) * len(kinds) * line.pieces**2
+    kinds = table.tables.kinds
+    entries = math.prod(len(kind) + 1 for kind in kinds) * len(kinds) * table.pieces**2
     if entries > _PIPELINE_ENTRIES or len(kinds) > 8:
-        kinds = [sorted(line.times)]
-    start = np.full(line.pieces + 1, math.inf)
+        kinds = [sorted(table.times)]
+    start = np.full(table.pieces + 1, math.inf)
     start[0] = 0
-    cuts = np.arange(line.pieces + 1)
+    cuts = np.arange(table.pieces + 1)
     # By state, then cut: the least period up to there, and the kind and first cut of the last step.
-    table: dict[tuple[int, ...], tuple[Floats, Ints, Ints]] = {}
+    best: dict[tuple[int, ...], tuple[Floats, Ints, Ints]] = {}
     for spent in itertools.product(*(range(len(kind) + 1) for kind in kinds)):
         period, last, begin = start, np.full_like(cuts, -1), cuts
         for index, count in enumerate(spent):
             if count:
-                before = table[(*spent[:index], count - 1, *spent[index + 1 :])][0]
-                periods = np.maximum(before[:, None], line.times[kinds[index][count - 1]])
+                before = best[(*spent[:index], count - 1, *spent[index + 1 :])][0]
+                periods = np.maximum(before[:, None], table.times[kinds[index][count - 1]])
                 busy = periods.argmin(axis=0)
                 # The device may also stay idle.
                 for trial, begins in ((before, cuts), (periods[busy, cuts], busy)):
                     better = trial < period
                     period = np.where(better, trial, period)
                     last, begin = np.where(better, index, last), np.where(better, begins, begin)
-        table[spent] = (period, last, begin)
+        best[spent] = (period, last, begin)
     left = [len(kind) for kind in kinds]
-    if table[tuple(left)][0][-1] == math.inf:
+    if best[tuple(left)][0][-1] == math.inf:
         return None
-    runs = Runs([line.pieces], [])
-    while runs.cuts[0]:
-        _, last, begin = table[tuple(left)]
-        index, cut = int(last[runs.cuts[0]]), int(begin[runs.cuts[0]])
+    mapping = IntervalMapping([table.pieces], [])
+    while mapping.cuts[0]:
+        _, last, begin = best[tuple(left)]
+        index, cut = int(last[mapping.cuts[0]]), int(begin[mapping.cuts[0]])
         left[index] -= 1
-        if cut < runs.cuts[0]:
-            runs.cuts.insert(0, cut)
-            runs.devices.insert(0, kinds[index][left[index]])
-    return runs
+        if cut < mapping.cuts[0]:
+            mapping.cuts.insert(0, cut)
+            mapping.devices.insert(0, kinds[index][left[index]])
+    return mapping

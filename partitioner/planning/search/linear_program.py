@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import highspy
 import numpy as np
 
-from partitioner.planning.search.latency.work import Work
+from partitioner.planning.search.work import Work
 
 # Coefficient by column.
 Terms = Mapping[int, float]
@@ -17,15 +17,15 @@ _ROUNDING = 1e-15
 
 
 class LinearProgram:
-    """Minimises over columns that lie between 0 and a ceiling."""
+    """Minimises over columns that lie between 0 and an upper bound."""
 
     def __init__(self) -> None:
         self.costs: list[float] = []
-        self._ceilings: list[float] = []
+        self._column_upper: list[float] = []
         self._starts, self._columns = [0], list[int]()
         self._values: list[float] = []
-        self._floors: list[float] = []
-        self._roofs: list[float] = []
+        self._row_lower: list[float] = []
+        self._row_upper: list[float] = []
         self._scale = 1.0
         self._solver = highspy.Highs()  # type: ignore[no-untyped-call]
         self._solver.setOptionValue("output_flag", False)
@@ -33,28 +33,28 @@ class LinearProgram:
         self._solver.setOptionValue("presolve", "off")
         self._solver.setOptionValue("simplex_dual_edge_weight_strategy", _DEVEX)
 
-    def column(self, cost: float = 0.0, ceiling: float = 1.0) -> int:
+    def column(self, cost: float = 0.0, upper: float = 1.0) -> int:
         self.costs.append(cost)
-        self._ceilings.append(ceiling)
+        self._column_upper.append(upper)
         return len(self.costs) - 1
 
-    def at_most(self, terms: Terms, roof: float = 0.0) -> None:
-        self._row(terms, -np.inf, roof)
+    def at_most(self, terms: Terms, upper: float = 0.0) -> None:
+        self._row(terms, -np.inf, upper)
 
     def one_of(self, columns: Iterable[int]) -> None:
         self._row(dict.fromkeys(columns, 1.0), 1.0, 1.0)
 
-    def _row(self, terms: Terms, floor: float, roof: float) -> None:
+    def _row(self, terms: Terms, lower: float, upper: float) -> None:
         self._columns += terms
         self._values += terms.values()
         self._starts.append(len(self._columns))
-        self._floors.append(floor)
-        self._roofs.append(roof)
+        self._row_lower.append(lower)
+        self._row_upper.append(upper)
 
     def solve(self, work: Work) -> tuple[float, list[float], bool]:
         """A bound that holds however far the solver got, the columns, and whether it finished."""
         self._hand_over()
-        rows = len(self._roofs)
+        rows = len(self._row_upper)
         per_iteration = 30 + rows / 200
         iterations = min(int(max(work.left, 0) / per_iteration) + 1, 2**30)
         self._solver.setOptionValue("simplex_iteration_limit", iterations)
@@ -74,14 +74,14 @@ class LinearProgram:
             costs, count = np.array(self.costs), len(self.costs)
             # The solver's tolerances are absolute, and suit costs near 1.
             self._scale = float(np.median(abs(costs[costs != 0]))) if costs.any() else 1.0
-            self._solver.addVars(count, np.zeros(count), np.array(self._ceilings))
+            self._solver.addVars(count, np.zeros(count), np.array(self._column_upper))
             self._solver.changeColsCost(count, np.arange(count, dtype="i4"), costs / self._scale)
         first = self._solver.getNumRow()
         offset = self._starts[first]
         self._solver.addRows(
-            len(self._roofs) - first,
-            np.array(self._floors[first:]),
-            np.array(self._roofs[first:]),
+            len(self._row_upper) - first,
+            np.array(self._row_lower[first:]),
+            np.array(self._row_upper[first:]),
             len(self._columns) - offset,
             np.array(self._starts[first:-1], "i4") - offset,
             np.array(self._columns[offset:], "i4"),
@@ -90,9 +90,11 @@ class LinearProgram:
 
     def _bound_from(self, duals: np.ndarray[tuple[int], np.dtype[np.float64]]) -> float:
         """Weak duality, which needs no trust in the solver or its tolerances."""
-        duals = np.where(np.isinf(self._floors), np.minimum(duals, 0), duals)
+        duals = np.where(np.isinf(self._row_lower), np.minimum(duals, 0), duals)
         weights = np.repeat(duals, np.diff(self._starts)) * self._values
         reduced = self.costs - np.bincount(self._columns, weights, len(self.costs))
-        bound = (duals * self._roofs).sum() + (np.minimum(reduced, 0) * self._ceilings).sum()
+        bound = (duals * self._row_upper).sum() + (
+            np.minimum(reduced, 0) * self._column_upper
+        ).sum()
         bound -= _ROUNDING * abs(weights).sum()
         return float(bound) if np.isfinite(bound) else 0.0

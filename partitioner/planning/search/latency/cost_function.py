@@ -1,4 +1,4 @@
-"""What a schedule is charged, in the form that every search here minimises."""
+"""A step's cost as coefficients, so that latency, energy and a Lagrangian share one search."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ _TIE = 1e-13
 
 
 @dataclass(frozen=True, slots=True)
-class Tariff:
-    """Latency and energy differ only in their tariff, and so do the prices put on limits."""
+class CostFunction:
+    """A step costs `launch + per_byte × crossing bytes + Σ compute`, and a schedule the sum."""
 
     # By unit, then device; infinite where the device refuses.
     compute: Sequence[Sequence[float]]
@@ -26,14 +26,14 @@ class Tariff:
     tie: float = 0.0
 
     @classmethod
-    def of(cls, problem: Problem, objective: str) -> Tariff:
+    def of(cls, problem: Problem, objective: str) -> CostFunction:
         return cls(
             problem.energy if objective == "energy" else problem.time,
             [device.launch_us for device in problem.devices],
             [device.us_per_byte for device in problem.devices],
         )
 
-    def preferring_fewer_steps(self, typical_cost: float) -> Tariff:
+    def preferring_fewer_steps(self, typical_cost: float) -> CostFunction:
         tie = max(typical_cost * _TIE, 1e-200)
         return replace(self, launch=[launch + tie for launch in self.launch], tie=tie)
 
@@ -45,13 +45,13 @@ class Tariff:
         compute = sum(self.compute[unit][step.device] for unit in step.units)
         return self.launch[step.device] + self.per_byte[step.device] * moved + compute
 
-    def plus(self, other: Tariff, times: float) -> Tariff:
+    def plus(self, other: CostFunction, times: float) -> CostFunction:
         def mixed(own: Sequence[float], others: Sequence[float]) -> Sequence[float]:
             if not any(others):
                 return own
             return [a + times * b for a, b in zip(own, others, strict=True)]
 
-        return Tariff(
+        return CostFunction(
             list(map(mixed, self.compute, other.compute)),
             mixed(self.launch, other.launch),
             mixed(self.per_byte, other.per_byte),
@@ -62,8 +62,3 @@ class Tariff:
         moved = sum(problem.tensor_bytes[t] for ts in (*problem.reads, *problem.writes) for t in ts)
         compute = sum(max(cost for cost in row if cost < math.inf) for row in self.compute)
         return 1.001 * (compute + len(self.compute) * max(self.launch) + moved * max(self.per_byte))
-
-
-def as_good_as(cost: float, other: float) -> bool:
-    """At most the other, but for rounding."""
-    return cost <= other * (1 + 1e-9)
