@@ -27,7 +27,7 @@ GUESSED_ACCELERATOR: Mapping[str, Any] = {
 }
 
 
-class Doubt(str):
+class RefusedAtPrepare(str):
     """A reason for which `prepare` refuses too. A stored plan opens, and the host runs the step."""
 
 
@@ -72,7 +72,7 @@ class BaseDriver(ABC):
         # A priced description need not be valid ONNX, so no real device can be asked about it.
         if not graph.priced:
             for name, reason in self.unsupported(graph, options).items():
-                spares = isinstance(reason, Doubt)
+                spares = isinstance(reason, RefusedAtPrepare)
                 refusal = Refusal("driver", str(reason), spares_stored_plans=spares)
                 refused.setdefault(name, []).append(refusal)
         return refused

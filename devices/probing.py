@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ from partitioner.formats.onnx.writer import write_onnx
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import Array, numpy_dtype
 from partitioner.graph.rewriting import with_weights
+from partitioner.lru import LruCache
 
 # Gives a reason for each operation that is refused, or raises if the model cannot be opened.
 Query = Callable[[Graph], Mapping[str, str]]
@@ -42,7 +42,7 @@ class Prober:
 
     def __init__(self, query: Query, describe: Callable[[Exception], str]) -> None:
         self._query, self._describe = query, describe
-        self._answers: OrderedDict[str, Mapping[str, str]] = OrderedDict()
+        self._answers: LruCache[Mapping[str, str]] = LruCache(_REMEMBERED)
         self._lock = threading.Lock()
 
     def refused(self, graph: Graph, operations: Sequence[Operation]) -> Mapping[str, str]:
@@ -55,11 +55,9 @@ class Prober:
         # The values of large weights decide nothing, and reading them all would take long.
         key = replace(write_onnx(filled.segment(names)), external={}).digest
         with self._lock:
-            if key not in self._answers:
-                self._answers[key] = self._bisect(filled, names)
-                if len(self._answers) > _REMEMBERED:
-                    self._answers.popitem(last=False)
-            return self._answers[key]
+            if (answer := self._answers.get(key)) is None:
+                answer = self._answers.put(key, self._bisect(filled, names))
+            return answer
 
     def _bisect(self, graph: Graph, names: Sequence[str]) -> dict[str, str]:
         """One operation that the runtime cannot open must not cost it all the others."""

@@ -30,7 +30,7 @@ _THREADS, _RUNS_PER_THREAD = 4, 4
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     case: str
     # A driver may refuse whatever it likes. What it takes, it must get right.
     status: Literal["passed", "refused", "failed"]
@@ -40,7 +40,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Conformance:
     device: str
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CaseResult]
 
     @property
     def failures(self) -> list[str]:
@@ -127,7 +127,7 @@ class _Trial:
                 raise DeviceFailed(f"{name!r} is wrong: {fault}")
 
 
-def _outcome(driver: Driver, case: Case, stack: ExitStack) -> Outcome:
+def _outcome(driver: Driver, case: Case, stack: ExitStack) -> CaseResult:
     shapes = {name: value.shape for name, value in case.inputs.items() if hasattr(value, "shape")}
     graph = specialise(case.model, None if case.dynamic else shapes)
     # As in a step, every output is written by an operation, and listed once.
@@ -137,7 +137,7 @@ def _outcome(driver: Driver, case: Case, stack: ExitStack) -> Outcome:
     doing = "asked what it takes"
     try:
         if refusal := _refusal(driver, graph):
-            return Outcome(case.name, "refused", refusal)
+            return CaseResult(case.name, "refused", refusal)
         doing = "preparing"
         trial = _Trial(graph, driver.prepare(graph, _OPTIONS), *samples)
         stack.callback(trial.prepared.close)
@@ -150,8 +150,8 @@ def _outcome(driver: Driver, case: Case, stack: ExitStack) -> Outcome:
         driver.prepare(graph, _OPTIONS).close()
         trial.run(trial.prepared.run, trial.first)
     except Exception as error:
-        return Outcome(case.name, "failed", f"when {doing}: {describe(error)}")
-    return Outcome(case.name, "passed")
+        return CaseResult(case.name, "failed", f"when {doing}: {describe(error)}")
+    return CaseResult(case.name, "passed")
 
 
 def _samples(graph: Graph, case: Case) -> tuple[_Sample, _Sample, list[_Sample]]:

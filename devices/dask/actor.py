@@ -16,7 +16,7 @@ from devices.registry import create_driver
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value
 from partitioner.errors import DeviceFailed, HetplanError
-from partitioner.formats.weights import Spill
+from partitioner.formats.weights import ScratchWeights
 from partitioner.graph import Weights
 from partitioner.graph.dtypes import Array
 from partitioner.runtime.devices.lock import bind
@@ -27,7 +27,7 @@ from partitioner.runtime.program import describe
 class _Step:
     weights: dict[str, Weights] = field(default_factory=dict)
     # The driver keeps its own copy of a weight, so ours waits in a file for the next step.
-    spill: Spill = field(default_factory=Spill)
+    spill: ScratchWeights = field(default_factory=ScratchWeights)
     prepared: Prepared | None = None
     run: Run | None = None
 

@@ -22,26 +22,26 @@ from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
 _CPU = runtime.OrtDevice(runtime.OrtDevice.cpu(), runtime.OrtDevice.default_memory(), 0)
 
 
-class Borrowed(NamedTuple):
+class OrtView(NamedTuple):
     """An OrtValue, and the array whose memory it points into."""
 
     value: Any
     owner: Array
 
 
-def to_ort_value(array: Array) -> Borrowed:
+def to_ort_value(array: Array) -> OrtView:
     code = ELEMENT_TYPES[dtype_of(array)]
     stand_in = array.view(f"u{array.itemsize}") if array.dtype.isbuiltin != 1 else array
-    return Borrowed(OrtValue.ortvalue_from_numpy_with_onnx_type(stand_in, code), array)
+    return OrtView(OrtValue.ortvalue_from_numpy_with_onnx_type(stand_in, code), array)
 
 
 class OrtPrepared:
     def __init__(
-        self, session: Any, sub_model: Graph, lent: Mapping[str, Array] | None = None
+        self, session: Any, sub_model: Graph, shared: Mapping[str, Array] | None = None
     ) -> None:
-        """`lent` holds the weights that the session takes as further inputs."""
+        """`shared` holds the weights that the session takes as further inputs."""
         self.session = session
-        self.lent = {name: to_ort_value(array) for name, array in (lent or {}).items()}
+        self.shared = {name: to_ort_value(array) for name, array in (shared or {}).items()}
         self.inputs, self.outputs = sub_model.inputs, sub_model.outputs
         boundary = [sub_model.operands[name] for name in self.inputs + self.outputs]
         self._bindable = all(
@@ -56,7 +56,7 @@ class OrtPrepared:
         return _Binding(self).run if self._bindable else self._run_unbound
 
     def close(self) -> None:
-        self.session, self.lent = None, {}
+        self.session, self.shared = None, {}
 
     def _run_unbound(
         self, inputs: Sequence[Value], outputs: Sequence[Array | None]
@@ -66,7 +66,7 @@ class OrtPrepared:
             name: to_ort_value(value).value if _is_exotic(value) else value
             for name, value in zip(self.inputs, inputs, strict=True)
         }
-        feeds |= {name: borrowed.value for name, borrowed in self.lent.items()}
+        feeds |= {name: view.value for name, view in self.shared.items()}
         try:
             results = self.session.run(list(self.outputs), feeds)
         except Exception as error:
@@ -90,8 +90,8 @@ class _Binding:
         # Beneath the Python wrappers, whose checks on every call would double a small step's cost.
         self._session = prepared.session._sess
         self._binding = runtime.SessionIOBinding(self._session)
-        for name, borrowed in prepared.lent.items():
-            self._binding.bind_ortvalue_input(name, borrowed.value._ortvalue)
+        for name, view in prepared.shared.items():
+            self._binding.bind_ortvalue_input(name, view.value._ortvalue)
         self._codes = {name: ELEMENT_TYPES[dtype] for name, dtype in prepared.dtypes.items()}
         self._packed = {n for n, dtype in prepared.dtypes.items() if not fills_whole_bytes(dtype)}
         # Weak, so that an idle pool does not keep a caller's arrays alive.

@@ -13,11 +13,11 @@ import numpy as np
 import onnxruntime
 
 from devices.onnxruntime.io_binding import OrtPrepared, to_ort_value
-from devices.onnxruntime.shared_weights import with_lent_weights
+from devices.onnxruntime.shared_weights import with_shared_weights
 from partitioner.costs.roofline import host_time_us
 from partitioner.errors import NotRunnable
-from partitioner.formats.onnx.passes.doubtful_shapes import is_safer_without_shapes
 from partitioner.formats.onnx.passes.evaluation import runtime_message
+from partitioner.formats.onnx.passes.unreliable_shapes import is_safer_without_shapes
 from partitioner.formats.onnx.writer import OnnxModel, memory_location, write_onnx
 from partitioner.formats.weights import stored_content
 from partitioner.graph import Graph
@@ -43,7 +43,7 @@ def open_session(
     """`configure` may adjust the SessionOptions. Raises NotRunnable if the runtime refuses."""
     # Another provider compiles constants into the step.
     on_cpu = tuple(providers) == (CPU_PROVIDER,)
-    graph, lent = with_lent_weights(sub_model) if on_cpu else (sub_model, {})
+    graph, shared = with_shared_weights(sub_model) if on_cpu else (sub_model, {})
     # Given shapes, the runtime's inference rejects some things that its kernels take, checks every
     # branch, even one that those shapes rule out, and builds on the few shapes that it gets wrong.
     misled = on_cpu and misleads_inference(graph)
@@ -66,7 +66,7 @@ def open_session(
         except Exception as error:  # the runtime's errors have no common base
             failure = error
         else:
-            return OrtPrepared(session, sub_model, lent)
+            return OrtPrepared(session, sub_model, shared)
     raise NotRunnable(runtime_message(failure)) from failure
 
 

@@ -1,6 +1,6 @@
 """Lets the steps that read one large weight share one copy of it.
 
-The weight is fed as an input. Lent as an initializer, it would undo what the runtime's optimisers
+The weight is fed as an input. Shared as an initializer, it would undo what the runtime's optimisers
 do to it under the same name, and the results would be wrong.
 """
 
@@ -17,13 +17,13 @@ from partitioner.graph.dtypes import Array, fills_whole_bytes
 # These kernels repack or fuse a constant, which is faster and makes a copy in any case.
 _WANT_CONSTANTS = ("MatMul", "Gemm", "Conv", "LSTM", "GRU", "RNN", "Attention", "Linear", "Norm")
 
-_lent: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
 
-def with_lent_weights(sub_model: Graph) -> tuple[Graph, dict[str, Array]]:
+def with_shared_weights(sub_model: Graph) -> tuple[Graph, dict[str, Array]]:
     """The sub-model with those weights as further inputs, and the values to feed them."""
-    lent = {
+    shared = {
         name: _shared_copy((operand.data.digest, operand.dtype, operand.shape), operand.data)
         for name, operand in sub_model.operands.items()
         if name in sub_model.shared_constants
@@ -35,17 +35,17 @@ def with_lent_weights(sub_model: Graph) -> tuple[Graph, dict[str, Array]]:
             for op in sub_model.consumers.get(name, ())
         )
     }
-    if not lent:
-        return sub_model, lent
-    as_inputs = {n: replace(sub_model.operands[n], constant=False, data=None) for n in lent}
+    if not shared:
+        return sub_model, shared
+    as_inputs = {n: replace(sub_model.operands[n], constant=False, data=None) for n in shared}
     operands = {**sub_model.operands, **as_inputs}
-    return replace(sub_model, operands=operands, inputs=(*sub_model.inputs, *lent)), lent
+    return replace(sub_model, operands=operands, inputs=(*sub_model.inputs, *shared)), shared
 
 
 def _shared_copy(key: object, weights: Weights) -> Array:
     with _lock:
-        array = _lent.get(key)
+        array = _copies.get(key)
         if array is None:
             # A copy, since the original may map a file that its owner later overwrites.
-            array = _lent[key] = weights.array().copy()
+            array = _copies[key] = weights.array().copy()
         return array

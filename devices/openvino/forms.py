@@ -104,7 +104,7 @@ Rule = Callable[[Use], Iterator[str]]
 
 
 @dataclass(frozen=True)
-class Form:
+class OpForm:
     """The uses of one operator that have been shown to agree with ONNX Runtime."""
 
     # By name, the values allowed, or None for any. One that is not listed must be absent.

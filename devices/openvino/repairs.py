@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from devices.base import Doubt
+from devices.base import RefusedAtPrepare
 from devices.openvino.emitter import Builder
 from devices.openvino.forms import Use
 from partitioner.graph import Graph, Operation
@@ -34,7 +34,9 @@ def in_need_of_repair(graph: Graph) -> dict[str, str]:
     for op in graph.operations:
         REPAIRS.get(op.type, unchanged)(b, Use(op, graph))
         if b.operations[-1] is not op or any(map(in_need_of_repair, op.bodies.values())):
-            reasons[op.name] = Doubt(f"only the `openvino` driver gets this {op.type} right")
+            reasons[op.name] = RefusedAtPrepare(
+                f"only the `openvino` driver gets this {op.type} right"
+            )
     return reasons
 
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from devices.base import Doubt
-from devices.openvino.forms import Empty, Form, Use
+from devices.base import RefusedAtPrepare
+from devices.openvino.forms import Empty, OpForm, Use
 from devices.openvino.table import FORMS, OPSETS
 from partitioner.formats.onnx.operators import find_schema
 from partitioner.formats.weights import LARGE_BYTES
@@ -37,7 +37,7 @@ def unproven(graph: Graph) -> dict[str, str]:
             folded.update(op.writes)
         elif folded.issuperset(op.reads) and not op.type.startswith("Random"):
             reasons[op.name] = "it reads only constants, so OpenVINO would run it while compiling"
-    return {name: Doubt(reason) for name, reason in reasons.items()}
+    return {name: RefusedAtPrepare(reason) for name, reason in reasons.items()}
 
 
 def with_folded_weights_as_inputs(graph: Graph) -> Graph:
@@ -53,7 +53,7 @@ def with_folded_weights_as_inputs(graph: Graph) -> Graph:
     return replace(graph, operands={**graph.operands, **opened}, inputs=(*graph.inputs, *opened))
 
 
-def _is_cheap(use: Use, form: Form) -> bool:
+def _is_cheap(use: Use, form: OpForm) -> bool:
     def largest(names: tuple[str, ...]) -> float:
         shapes = [use.graph.operands[name].static_shape for name in names]
         return max(math.inf if shape is None else math.prod(shape) for shape in shapes)
@@ -69,7 +69,7 @@ def _in_bodies(op: Operation) -> str | None:
     return None
 
 
-def _faults(use: Use, form: Form) -> Iterator[str]:
+def _faults(use: Use, form: OpForm) -> Iterator[str]:
     """Each check may rely on those before it, since only the first fault is asked for."""
     op, graph = use.op, use.graph
     schema = find_schema(op.type, graph.opsets)
@@ -100,7 +100,7 @@ def _faults(use: Use, form: Form) -> Iterator[str]:
         yield "on an image this small"
 
 
-def _shape_faults(operand: Operand, use: Use, form: Form) -> Iterator[str]:
+def _shape_faults(operand: Operand, use: Use, form: OpForm) -> Iterator[str]:
     if operand.shape is None or len(operand.shape) > _MAX_RANK:
         yield f"when {operand.name!r} has an unknown rank, or one above {_MAX_RANK}"
     elif operand.defies_inference:

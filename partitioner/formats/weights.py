@@ -140,7 +140,7 @@ def sample_of(weights: Weights) -> bytes:
     return bytes(content[len(content) // 2 :][:_SAMPLE_BYTES])
 
 
-class Spill:
+class ScratchWeights:
     """Moves large arrays to one unnamed temporary file, since each device keeps its own copy."""
 
     def __init__(self) -> None:

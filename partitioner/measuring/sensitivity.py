@@ -14,7 +14,7 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.errors import HetplanError
-from partitioner.formats.weights import Spill
+from partitioner.formats.weights import ScratchWeights
 from partitioner.graph import Graph, Operand, Weights
 from partitioner.graph.dtypes import Array
 from partitioner.graph.rewriting import with_weights
@@ -115,7 +115,7 @@ def _trials(
 
 
 def _with_perturbed_weights(graph: Graph, ulps: int, rng: np.random.Generator) -> Graph | None:
-    spill, changed = Spill(), False
+    scratch, changed = ScratchWeights(), False
 
     def perturbed(operand: Operand) -> Weights | None:
         nonlocal changed
@@ -125,7 +125,7 @@ def _with_perturbed_weights(graph: Graph, ulps: int, rng: np.random.Generator) -
         if values.size < _LEAST_WEIGHT_SIZE or not _can_perturb(values):
             return operand.data
         changed = True
-        return spill.keep(_perturbed(values, ulps, rng))
+        return scratch.keep(_perturbed(values, ulps, rng))
 
     model = with_weights(graph, perturbed)
     return model if changed else None

@@ -15,7 +15,7 @@ from onnx import helper
 from partitioner.errors import InvalidModel, NotRunnable
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.initializers import TensorReader
-from partitioner.formats.onnx.passes.doubtful_shapes import is_safer_without_shapes
+from partitioner.formats.onnx.passes.unreliable_shapes import is_safer_without_shapes
 from partitioner.formats.onnx.reader import read_onnx
 from partitioner.formats.onnx.type_protos import operand_from_type, parse_type, type_of
 from partitioner.formats.onnx.writer import model_proto

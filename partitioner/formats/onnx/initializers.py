@@ -17,7 +17,13 @@ from partitioner.formats.bit_packing import to_bytes
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.kernel_cost import STRING_OVERHEAD_BYTES
 from partitioner.formats.onnx.type_protos import DTYPES, text
-from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights, Spill, WeightFile
+from partitioner.formats.weights import (
+    LARGE_BYTES,
+    FileWeights,
+    MemoryWeights,
+    ScratchWeights,
+    WeightFile,
+)
 from partitioner.graph import Operand
 from partitioner.graph.dtypes import Array, dtype_of
 
@@ -34,7 +40,7 @@ class TensorReader:
         # The size of the constants read so far, as they are stored.
         self.stored_bytes = 0
         self._files: dict[str, WeightFile] = {}
-        self._spill = Spill()
+        self._scratch = ScratchWeights()
         self._expanded_bytes = 0
         self._external_digests: list[str] = []
 
@@ -85,7 +91,7 @@ class TensorReader:
         return Operand(name, dtype, shape, constant=True, data=data)
 
     def from_array(self, name: str, values: Array) -> Operand:
-        data = self._spill.keep(values)
+        data = self._scratch.keep(values)
         return Operand(name, dtype_of(values), values.shape, constant=True, data=data)
 
     def sparse_constant(self, name: str, sparse: onnx.SparseTensorProto) -> Operand:

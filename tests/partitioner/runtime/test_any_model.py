@@ -286,7 +286,7 @@ def test_weights_that_steps_share_are_read_once(tmp_path):
     inputs = {"x": noise(1, 1100)}
     assert_same(compiled.run(inputs), unsplit(model, inputs))
     first, _, last = (stage.target.lease().prepared for stage in compiled._program.stages)
-    assert first.lent["w"].owner is last.lent["w"].owner
+    assert first.shared["w"].owner is last.shared["w"].owner
 
 
 def test_a_shared_weight_survives_the_runtimes_rewriting_of_transposes():

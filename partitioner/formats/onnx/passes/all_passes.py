@@ -28,7 +28,7 @@ def run_passes(graph: Graph, hints: Hints, limits: ModelLimits, recorded: Record
 
 def _folded(model: Graph, evaluator: Evaluator, limits: ModelLimits, recorded: Recorded) -> Graph:
     """Which weights end up in two layouts shows only after a pass, so there may be a second."""
-    new_pass = partial(Propagation, evaluator, limits, credulous=recorded.revision < 2)
+    new_pass = partial(Propagation, evaluator, limits, unverified=recorded.revision < 2)
     propagation = new_pass(unfolded=recorded.placed)
     graph = propagation.run(model, _inputs(model))
     stored = [evaluator.folder.intern(operand) for operand in large(model.operands.values())]

@@ -64,7 +64,7 @@ class _Guessing(Propagation):
         limits: ModelLimits,
     ) -> None:
         # A guess that comes out absurdly large is no fault of the model.
-        super().__init__(evaluator, replace(limits, max_tensor_bytes=2**200), credulous=True)
+        super().__init__(evaluator, replace(limits, max_tensor_bytes=2**200), unverified=True)
         self._certain, self._hints = certain, hints
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._hinted_dims = _hinted_dims(hints, certain)

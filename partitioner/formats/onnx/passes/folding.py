@@ -10,22 +10,22 @@ import numpy as np
 
 from partitioner.formats.onnx.passes.constants import Interner
 from partitioner.formats.onnx.passes.evaluation import evaluate, signature
-from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, Budget
-from partitioner.formats.onnx.passes.kernel_cost import Cost, cost_of, result_bytes
-from partitioner.formats.weights import MemoryWeights, Spill
+from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, FoldingBudget
+from partitioner.formats.onnx.passes.kernel_cost import KernelCost, cost_of, result_bytes
+from partitioner.formats.weights import MemoryWeights, ScratchWeights
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.dtypes import Array, dtype_of
 
 
-class Folder:
+class ConstantFolder:
     """Only the types whose cost is known are folded.
 
     That leaves out those that draw random numbers, and DequantizeLinear, which would turn quantised
     weights into floats.
     """
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self._spill = budget, Spill()
+    def __init__(self, budget: FoldingBudget) -> None:
+        self._budget, self._scratch = budget, ScratchWeights()
         self.intern = Interner().intern
         # Exporters repeat the same arithmetic in every layer.
         self._results: dict[object, Sequence[Operand] | None] = {}
@@ -69,7 +69,7 @@ class Folder:
         if key not in self._results:
             if forced:
                 size = result_bytes(op, inputs, outputs)
-                cost = None if size is None else Cost(size, 0, 0)
+                cost = None if size is None else KernelCost(size, 0, 0)
             else:
                 cost = cost_of(op, inputs, outputs)
             if cost is None or not self._budget.grants_fold(cost):
@@ -88,7 +88,7 @@ class Folder:
         if any(dtype_of(v) != o.dtype for v, o in zip(values, outputs, strict=True)):
             return None
         return [
-            self.intern(Operand("", dtype_of(array), array.shape, True, self._spill.keep(array)))
+            self.intern(Operand("", dtype_of(array), array.shape, True, self._scratch.keep(array)))
             for array in values
         ]
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from partitioner.errors import TooLarge
 from partitioner.formats.limits import ModelLimits
-from partitioner.formats.onnx.passes.kernel_cost import Cost
+from partitioner.formats.onnx.passes.kernel_cost import KernelCost
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_graphs
 
@@ -23,7 +23,7 @@ SESSION_VISITS, CALL_VISITS = 10, 5
 _NEGLIGIBLE_WORK = 100_000
 
 
-class Budget:
+class FoldingBudget:
     def __init__(self, model: Graph, limits: ModelLimits) -> None:
         def allowance(terms: tuple[int, int], size: int) -> int:
             return terms[0] + terms[1] * size
@@ -45,7 +45,7 @@ class Budget:
                 "limit for its size: its loops, branches or functions are nested too deeply"
             )
 
-    def grants_trial(self, cost: Cost) -> bool:
+    def grants_trial(self, cost: KernelCost) -> bool:
         """Spends the work if it is there."""
         if cost.work <= _NEGLIGIBLE_WORK:
             return True
@@ -54,7 +54,7 @@ class Budget:
         self._work -= cost.work
         return True
 
-    def grants_fold(self, cost: Cost) -> bool:
+    def grants_fold(self, cost: KernelCost) -> bool:
         """Like a trial, of which the results are kept."""
         room = self._limit_bytes
         if cost.work > _NEGLIGIBLE_WORK:

@@ -58,7 +58,7 @@ STRING_OVERHEAD_BYTES, _BYTES_PER_CHARACTER = 128, 8
 
 
 @dataclass(frozen=True, slots=True)
-class Cost:
+class KernelCost:
     result_bytes: int
     # With the inputs, and the kernel's own scratch space.
     peak_bytes: int
@@ -66,7 +66,9 @@ class Cost:
     work: int
 
 
-def cost_of(op: Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> Cost | None:
+def cost_of(
+    op: Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]
+) -> KernelCost | None:
     """None if it cannot be told. The inputs' shapes are static."""
     item_bytes = _string_bytes(inputs)
     given = _bytes(inputs, item_bytes)
@@ -91,10 +93,10 @@ def cost_of(op: Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]
     # A kernel may copy its operands, and all but the plainest widen them or index them.
     scratch = result if _RATES.get(op.type, 9) <= 8 else result + 4 * elements * _LARGEST_ITEM_BYTES
     peak = given + result + (scratch if work else 0)
-    return Cost(result, peak, work + given + 2 * result)
+    return KernelCost(result, peak, work + given + 2 * result)
 
 
-def blind_cost_of(op: Operation, inputs: Sequence[Operand]) -> Cost | None:
+def blind_cost_of(op: Operation, inputs: Sequence[Operand]) -> KernelCost | None:
     """Without the outputs' shapes, any number that the operation is given may be a size."""
     numbers = [
         number
@@ -113,7 +115,7 @@ def blind_cost_of(op: Operation, inputs: Sequence[Operand]) -> Cost | None:
     span = max(map(_span, inputs), default=1)
     result = int(growth * span) * _LARGEST_ITEM_BYTES
     # As in a product of square matrices.
-    return Cost(result, 4 * result, result * max(8, math.isqrt(span) // 8))
+    return KernelCost(result, 4 * result, result * max(8, math.isqrt(span) // 8))
 
 
 def result_bytes(
@@ -130,7 +132,7 @@ def result_bytes(
     return math.prod(shape) * (len(shape) + len(outputs)) * item_bytes
 
 
-def _windowed(op: Operation, inputs: Sequence[Operand], given: int) -> Cost | None:
+def _windowed(op: Operation, inputs: Sequence[Operand], given: int) -> KernelCost | None:
     """From the attributes, since it is the output's inferred shape that may be in doubt."""
 
     def largest(name: str) -> int:
@@ -161,7 +163,7 @@ def _windowed(op: Operation, inputs: Sequence[Operand], given: int) -> Cost | No
     columns = windows * taps * max(channels, filters) * _LARGEST_ITEM_BYTES if weights else 0
     products = batch * windows * taps * (math.prod(weights[:2]) if weights else channels)
     rate = _PRODUCT_RATE if weights else 64 if op.type == "LpPool" else 4
-    return Cost(result, given + 2 * result + columns, rate * products + given + 2 * result)
+    return KernelCost(result, given + 2 * result + columns, rate * products + given + 2 * result)
 
 
 def _span(operand: Operand) -> int:

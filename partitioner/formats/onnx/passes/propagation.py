@@ -13,10 +13,10 @@ from partitioner.formats.onnx.functions import by_key, instantiate, key_of
 from partitioner.formats.onnx.operators import known_types
 from partitioner.formats.onnx.passes.constants import Derivation, large
 from partitioner.formats.onnx.passes.evaluation import signature
-from partitioner.formats.onnx.passes.folding import Folder
-from partitioner.formats.onnx.passes.folding_budget import CALL_VISITS, Budget
+from partitioner.formats.onnx.passes.folding import ConstantFolder
+from partitioner.formats.onnx.passes.folding_budget import CALL_VISITS, FoldingBudget
 from partitioner.formats.onnx.passes.shape_inference import Inference, with_declared_types
-from partitioner.formats.onnx.passes.shape_trial import Trials
+from partitioner.formats.onnx.passes.shape_trial import ShapeTrials
 from partitioner.formats.onnx.reader import read_call
 from partitioner.formats.onnx.writer import node_proto
 from partitioner.graph import Graph, Operand, Operation
@@ -27,27 +27,27 @@ class Evaluator:
     """What all the passes over one model share: a budget, and the results that it paid for."""
 
     def __init__(self, model: Graph, limits: ModelLimits) -> None:
-        self.budget = Budget(model, limits)
-        self.folder, self.trials = Folder(self.budget), Trials(self.budget)
+        self.budget = FoldingBudget(model, limits)
+        self.folder, self.trials = ConstantFolder(self.budget), ShapeTrials(self.budget)
         self.functions = by_key(model.native.functions)
         self.calls: dict[object, list[Operand]] = {}
 
 
 class Propagation:
-    """Unless credulous, all that it concludes is certain: steps are bound on these shapes."""
+    """Unless `unverified`, all that it concludes is certain: steps are bound on these shapes."""
 
     def __init__(
         self,
         evaluator: Evaluator,
         limits: ModelLimits,
         *,
-        credulous: bool = False,
+        unverified: bool = False,
         unfolded: Collection[str] = (),
         forced: Collection[str] = (),
     ) -> None:
         """The operations named are never folded, and folded whatever the work."""
-        self._evaluator, self._limits, self._credulous = evaluator, limits, credulous
-        self._inference = Inference(evaluator.budget, evaluator.trials, credulous=credulous)
+        self._evaluator, self._limits, self._unverified = evaluator, limits, unverified
+        self._inference = Inference(evaluator.budget, evaluator.trials, unverified=unverified)
         self._unfolded, self._forced = unfolded, forced
         # By Loop. A nested one goes on from here, or each level would double the work.
         self._widened: dict[str, list[Operand]] = {}
@@ -81,7 +81,7 @@ class Propagation:
             else:
                 kept.append(op)
                 known.update(body_constants([op]))
-        # An operation that only lent its shape is not needed any more either.
+        # An operation that was read only for its shape is not needed any more either.
         result, needless = without_unused(replace(graph, operands=known, operations=tuple(kept)))
         return replace(result, folded=(*folded, *needless), dropped=(*graph.dropped, *unused))
 
@@ -142,7 +142,7 @@ class Propagation:
         # Weights decide no shape, and would keep one layer's call from answering for the next.
         given = (known[name] for name in op.inputs if name)
         inputs = [_as_variable(o, o.name) if large([o]) or not o.data else o for o in given]
-        key = (signature(op, inputs, graph), self._credulous)
+        key = (signature(op, inputs, graph), self._unverified)
         calls = self._evaluator.calls
         if key not in calls:
             self._evaluator.budget.visit(CALL_VISITS)
@@ -162,7 +162,7 @@ class Propagation:
         try:
             body = read_call(instantiate(function, call), function, graph, self._limits)
             named = {n: replace(o, name=n) for n, o in zip(body.inputs, inputs, strict=False)}
-            inner = Propagation(self._evaluator, self._limits, credulous=self._credulous)
+            inner = Propagation(self._evaluator, self._limits, unverified=self._unverified)
             body = inner.run(body, named)
         except InvalidModel:
             return []

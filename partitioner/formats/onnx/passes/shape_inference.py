@@ -12,21 +12,25 @@ from onnx import helper, numpy_helper
 
 from partitioner.errors import InvalidModel, suggest
 from partitioner.formats.onnx.operators import find_schema, known_types
-from partitioner.formats.onnx.passes.doubtful_shapes import TRIED_TYPES, believed, needs_trial
 from partitioner.formats.onnx.passes.evaluation import (
     evaluate_on_ones,
     runtime_message,
     runtime_types,
 )
-from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, Budget
+from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, FoldingBudget
 from partitioner.formats.onnx.passes.kernel_cost import blind_cost_of
-from partitioner.formats.onnx.passes.shape_trial import Trials, without_trial
+from partitioner.formats.onnx.passes.shape_trial import ShapeTrials, without_trial
+from partitioner.formats.onnx.passes.unreliable_shapes import (
+    TRIED_TYPES,
+    needs_trial,
+    reliable_part,
+)
 from partitioner.formats.onnx.type_protos import operand_from_type, type_of
 from partitioner.formats.onnx.writer import node_proto
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.graph.dtypes import dtype_of
 
-# Shapes, axes and pads are short. Longer constants only lend their type.
+# Shapes, axes and pads are short. Of longer constants, only the type matters.
 _MAX_TELLING_ELEMENTS = 256
 # Before opset 16, ONNX infers no shape for these; the strict comparisons broadcast alike.
 _INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
@@ -39,10 +43,12 @@ _ABORT_ON_A_WRONG_RANK = (
 
 
 class Inference:
-    """A credulous one believes the shapes that can be neither vouched for nor tried."""
+    """If `unverified`, it keeps the shapes that are neither reliable nor tried."""
 
-    def __init__(self, budget: Budget, trials: Trials, *, credulous: bool = False) -> None:
-        self._budget, self._trials, self._credulous = budget, trials, credulous
+    def __init__(
+        self, budget: FoldingBudget, trials: ShapeTrials, *, unverified: bool = False
+    ) -> None:
+        self._budget, self._trials, self._unverified = budget, trials, unverified
 
     def outputs(self, op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
         """One operand for each of `op.writes`. Raises InvalidModel if the inputs do not suit it.
@@ -57,10 +63,10 @@ class Inference:
         outputs = with_declared_types(op, inferred, graph)
         if op.type == "Dropout":  # early opsets infer no shape for the mask
             return [replace(operand, shape=outputs[0].shape) for operand in outputs]
-        shapes = [o.shape for o in (outputs if self._credulous else believed(op, outputs))]
+        shapes = [o.shape for o in (outputs if self._unverified else reliable_part(op, outputs))]
         if inferred and op.type in TRIED_TYPES and needs_trial(op, known):
             tried = self._trials.shapes(op, outputs, known, graph, self._infer)
-            if tried or not self._credulous:
+            if tried or not self._unverified:
                 shapes = tried or [without_trial(op, o, known[op.inputs[0]]) for o in outputs]
         return [
             operand

@@ -8,7 +8,7 @@ from typing import Any
 
 from partitioner.errors import InvalidModel
 from partitioner.formats.onnx.passes.evaluation import evaluate_on_ones, signature
-from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, Budget
+from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, FoldingBudget
 from partitioner.formats.onnx.passes.kernel_cost import POOLS, WINDOWED, cost_of
 from partitioner.graph import Dim, Graph, Operand, Operation, Shape
 
@@ -18,8 +18,8 @@ _KEEPS_RANK = ("Resize", "Upsample", "Slice", "Concat", "Einsum")
 Sizes = tuple[int, ...]
 
 
-class Trials:
-    def __init__(self, budget: Budget) -> None:
+class ShapeTrials:
+    def __init__(self, budget: FoldingBudget) -> None:
         self._budget = budget
         # An empty list where the kernel refused.
         self._results: dict[object, list[Sizes]] = {}
@@ -102,7 +102,7 @@ class Trials:
 
 
 def without_trial(op: Operation, inferred: Operand, first_input: Operand) -> Shape | None:
-    """What is certain of a doubtful shape all the same."""
+    """What is certain of an unreliable shape all the same."""
     shape, source = inferred.shape, first_input.shape
     if op.type in WINDOWED and source is not None:
         return (*(shape or ())[:2], *[None] * len(source))[: len(source)]

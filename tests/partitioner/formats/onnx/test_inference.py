@@ -15,7 +15,7 @@ from partitioner import compile_model, export_bundle, load_bundle, plan_model
 from partitioner.errors import InvalidModel
 from partitioner.formats import fits, specialise
 from partitioner.formats.onnx.operators import known_types
-from partitioner.formats.onnx.passes.doubtful_shapes import TRIED_TYPES
+from partitioner.formats.onnx.passes.unreliable_shapes import TRIED_TYPES
 from tests.partitioner.formats.onnx.shape_trials import seeds
 from tests.support import ROOT, assert_same, device, loaded, noise, parse_onnx, system_of, unsplit
 

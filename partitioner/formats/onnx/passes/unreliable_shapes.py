@@ -1,7 +1,7 @@
 """Where ONNX's shape inference is known to match ONNX Runtime's kernels, and where it is not.
 
 Resizing 10 by 0.7 gives 6 by inference and 7 by the kernel, for one. Folding would turn such a
-shape into wrong numbers. tests/formats/shape_trials.py holds every type here to its kernel.
+shape into wrong numbers. The tests' shape_trials.py holds every type here to its kernel.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ _SCALAR_TYPES = ("SequenceLength", "OptionalHasElement")
 _FLAGS = ("keepdims", "noop_with_empty_axes", "allowzero", "ceil_mode")
 
 
-def believed(op: Operation, inferred: list[Operand]) -> list[Operand]:
+def reliable_part(op: Operation, inferred: list[Operand]) -> list[Operand]:
     """The outputs, less what inference cannot vouch for and no trial can settle."""
     if op.type not in TRIED_TYPES and op.type not in _SCALAR_TYPES:
         return [replace(operand, shape=None) for operand in inferred]
