@@ -22,11 +22,12 @@ from pathlib import Path
 from benchmarks.planner import Json, branching, described, report, show, system_of
 from devices import load_system
 from partitioner import Plan, load_model, plan_model
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.plan.options import PlanOptions
-from partitioner.plan.refusals import ask_drivers
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.control_flow.scope import survey
 from partitioner.planning.pricing import Step, price
-from partitioner.planning.problem import Problem, build_problem
+from partitioner.planning.problem import Problem
 from partitioner.planning.tracker import form_steps
 
 Source = Json | Path
@@ -57,7 +58,7 @@ def heft_us(model: Source, system: Source) -> float:
     HEFT knows no steps, so its schedule gets the best of three ways to form them.
     """
     graph, loaded = specialise(load_model(model), None, None), load_system(system)
-    problem = build_problem(graph, loaded, ask_drivers(graph, loaded, PlanOptions()), False)
+    problem = survey(PlanningContext(graph, graph, loaded, PlanOptions())).problem
     makespans = []
     for pays_launches in (True, False):
         order, placement = heft(problem, pays_launches)

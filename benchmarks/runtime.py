@@ -27,7 +27,7 @@ from onnx import helper
 
 import devices.simulated.simulated_driver
 from benchmarks.corpus import CORPUS, Inputs, fetch_model
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 
 TIME_TARGETS = {1: 1.02, 5: 1.05, 20: 1.15}
 MEMORY_TARGET = 1.25

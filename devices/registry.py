@@ -8,8 +8,7 @@ from importlib.util import find_spec
 
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Driver
-from partitioner.errors import HetplanError, InvalidSystem, suggest
-from partitioner.runtime.program import describe
+from partitioner.errors import HetplanError, InvalidSystem, describe, suggest
 
 ENTRY_POINT_GROUP = "hetplan.drivers"
 BUILT_IN = {

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from partitioner.errors import InvalidSystem, suggest
@@ -79,6 +79,12 @@ class Run(Protocol):
     ) -> Sequence[Value]: ...
 
 
+def bind(prepared: Prepared) -> Run:
+    """A `run` for one pool."""
+    binder: Callable[[], Run] | None = getattr(prepared, "bind", None)
+    return binder() if binder else prepared.run
+
+
 class Driver(Protocol):
     @property
     def name(self) -> str: ...
@@ -128,6 +134,8 @@ class Measurements:
     # Microseconds by device, then by operation name.
     times: Mapping[str, Mapping[str, float]]
     timed: TimedPlan | None = None
+    # By device, then by operation name: why it failed there, although the driver took it.
+    failed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +157,16 @@ class System:
     document: Mapping[str, Any] = field(default_factory=dict, repr=False)
     measurements: Measurements | None = field(default=None, repr=False)
     doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+    # By device: fields of its Performance that were measured, or that are supposed to differ.
+    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    # Of a built-in system: gives its other revisions, by hash.
+    find_revision: Callable[[str], System | None] | None = field(
+        default=None, repr=False, compare=False
+    )
+    # Called in place of each driver's `prepare`, when a trace is wanted.
+    prepare_with: Callable[[Driver, Graph, PrepareOptions], Prepared] | None = field(
+        default=None, repr=False
+    )
 
     @property
     def warnings(self) -> list[str]:
@@ -157,6 +175,20 @@ class System:
     @property
     def device_names(self) -> list[str]:
         return [driver.name for driver in self.drivers]
+
+    @property
+    def simulated(self) -> list[str]:
+        return [driver.name for driver in self.drivers if driver.simulated]
+
+    def performance(self, device: str) -> Performance:
+        return replace(self.driver(device).performance, **self.overrides.get(device, {}))
+
+    def at_revision(self, sha256: str) -> System:
+        """The revision that a stored file names. Itself, if it has no such revision."""
+        if sha256 == self.sha256 or self.measurements or not self.find_revision:
+            return self
+        found = self.find_revision(sha256)
+        return replace(found, prepare_with=self.prepare_with) if found else self
 
     def driver(self, device: str) -> Driver:
         for driver in self.drivers:

@@ -71,6 +71,11 @@ class BrokenPlan(HetplanError):
     code = "broken_plan"
 
 
+def describe(error: BaseException) -> str:
+    """Drivers raise all kinds of error, and some say nothing without their type."""
+    return str(error) if isinstance(error, HetplanError) else f"{type(error).__name__}: {error}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name: the nearest known one, or the choices."""
     choices = list(known)

@@ -14,7 +14,7 @@ from partitioner.driver import System
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.plan import PlanStep, Record
-from partitioner.planning.replay import planned_graph
+from partitioner.planning.context import PlanningContext
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]
@@ -83,7 +83,8 @@ class View(Record):
 
 def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
     explanation = explain(model, system, plan, limits=limits)
-    graphs = dict(_graphs(planned_graph(plan, model, limits), ()))
+    context = PlanningContext.reopen(plan, model, system, limits)
+    system, graphs = context.system, dict(_graphs(context.graph, ()))
     numbers = {path: number for number, path in enumerate(graphs)}
     counts, costed = _operation_counts(plan), list(_costed_steps(plan))
     return View(

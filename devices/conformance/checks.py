@@ -15,15 +15,13 @@ import numpy as np
 from devices.conformance.case import Case
 from devices.conformance.cases import standard_cases
 from devices.onnxruntime.session import open_session
-from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value
-from partitioner.errors import DeviceFailed, HetplanError, InvalidInput
+from partitioner.costs.ratios import RatioCosts
+from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value, bind
+from partitioner.errors import DeviceFailed, HetplanError, InvalidInput, describe
 from partitioner.formats import specialise
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
 from partitioner.measuring.divergence import compare
-from partitioner.plan.refusals import performance_class
-from partitioner.runtime.devices.lock import bind
-from partitioner.runtime.program import describe
 
 _OPTIONS = PrepareOptions()
 _THREADS, _RUNS_PER_THREAD = 4, 4
@@ -194,11 +192,8 @@ def _refusal(driver: Driver, graph: Graph) -> str | None:
             raise DeviceFailed(f"it refused {name!r}, which is not the name of an operation")
         if not rules or not all(isinstance(rule, Refusal) and rule.reason for rule in rules):
             raise DeviceFailed(f"it refused {name!r} without a reason")
-    classes = driver.performance.classes
-    for op in graph.operations:
-        kind = performance_class(op, graph, driver.performance, relaxed=False)
-        if classes is not None and kind not in classes:
-            return f"has no {kind} performance class"
+    for rule in RatioCosts(driver.name, driver.performance, False, False).refusals(graph).values():
+        return rule.reason
     return next((rules[0].reason for rules in refused.values()), None)
 
 

@@ -14,13 +14,11 @@ from devices.dask.device_thread import lane_of
 from devices.dask.payload import unpack
 from devices.registry import create_driver
 from devices.systems.schema import DeviceSpec
-from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value
-from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value, bind
+from partitioner.errors import DeviceFailed, HetplanError, describe
 from partitioner.formats.weights import ScratchWeights
 from partitioner.graph import Weights
 from partitioner.graph.dtypes import Array
-from partitioner.runtime.devices.lock import bind
-from partitioner.runtime.program import describe
 
 
 @dataclass

@@ -19,8 +19,7 @@ from pydantic import Field, model_validator
 from devices.dask.actor import DeviceActor
 from devices.dask.device_thread import STILL_BUSY, StillBusy, no_answer
 from partitioner.documents import Schema
-from partitioner.errors import DeviceFailed, HetplanError
-from partitioner.runtime.program import describe
+from partitioner.errors import DeviceFailed, HetplanError, describe
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 

@@ -8,9 +8,8 @@ from typing import Any
 from devices.registry import driver_factory, driver_names
 from devices.systems.schema import DeviceSpec
 from partitioner.documents import validate
-from partitioner.errors import InvalidSystem
+from partitioner.errors import InvalidSystem, describe
 from partitioner.graph.rewriting import Names
-from partitioner.runtime.program import describe
 
 LOCAL_SYSTEM = "local"
 

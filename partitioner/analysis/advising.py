@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from partitioner.analysis.candidates import other_changes, support_changes
 from partitioner.analysis.changes import Change, Lift
 from partitioner.analysis.findings import Advice, Suggestion
+from partitioner.analysis.stored import stored_solution
 from partitioner.analysis.what_if import Trials
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
@@ -52,14 +53,19 @@ def advise(
     PlanOptions(effort=effort)
     names = Names()
     trials = [
-        Trials(names.claim(each.name), each, system, its_plan, limits)
+        Trials(names.claim(each.name), stored_solution(its_plan, each, system, limits))
         for each, its_plan in zip(models, plans, strict=True)
     ]
+    if len({its_plan.system.sha256 for its_plan in plans}) > 1:
+        raise InvalidInput(
+            f"the plans were made for different revisions of {system.name!r}; plan them again"
+        )
+    system = trials[0].given.scope.context.system
     adviser = _Adviser(trials, system, effort, progress)
     tried, untried = adviser.try_changes()
     return Advice(
         system=system.name,
-        simulated=[driver.name for driver in system.drivers if driver.simulated],
+        simulated=system.simulated,
         models=[each.footing() for each in trials],
         suggestions=[adviser.suggestion(change) for change in adviser.ranking(tried)],
         tried=len(tried),
@@ -208,10 +214,7 @@ class _Adviser:
                 "pins": "Remove the pins",
                 "pool": "Lift the pool limit",
             }[change.kind]
-        index, now = (
-            self._system.device_names.index(device),
-            self._system.driver(device).performance,
-        )
+        index, now = self._system.device_names.index(device), self._system.performance(device)
         usages = [each.results[change].usage for each in gaining]
         if change.kind == "memory":
             needed = max(usage.held_bytes(index) for usage in usages)

@@ -14,7 +14,7 @@ from partitioner.analysis.surroundings import Surroundings
 from partitioner.plan.options import figure_of
 from partitioner.planning.pricing import Priced, price
 from partitioner.planning.search.dispatch import best_schedule
-from partitioner.planning.solving import Solution
+from partitioner.planning.solution import Solution
 
 # A makespan or a pool needs the whole plan worked out again. This many units take about a second.
 _UNITS_TO_PRICE_AGAIN = 400_000

@@ -11,7 +11,7 @@ import networkx as nx
 from partitioner.analysis.changes import Change, Lift
 from partitioner.driver import System
 from partitioner.planning.control_flow.scope import Scope
-from partitioner.planning.solving import Solution
+from partitioner.planning.solution import Solution
 
 _MOST_IN_A_BUNDLE = 4
 
@@ -76,7 +76,7 @@ def other_changes(solution: Solution, system: System) -> Iterator[Change]:
     inputs = [graph.operands[name] for name in graph.inputs]
     if any(operand.kind == "tensor" and operand.static_shape is None for operand in inputs):
         yield Change("shapes")
-    speeds = [driver.performance for driver in system.drivers]
+    speeds = [system.performance(name) for name in system.device_names]
     if not options.relaxed and any("relaxed" in (each.classes or ()) for each in speeds):
         yield Change("fp16", options={"relaxed": True})
     if options.pins:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from partitioner.analysis.findings import ChangeKind
-from partitioner.driver import Driver, Performance, Prepared, PrepareOptions, Refusal, System
+from partitioner.driver import Driver, PrepareOptions, Refusal
 from partitioner.graph import Graph, Operation
+from partitioner.plan.refusals import Refused
+from partitioner.planning.context import PlanningContext
 
 _RULES_IN_WORDS = {
     "static_shapes": "dynamic shapes",
@@ -65,55 +67,28 @@ class Change:
         return cls("together" if len(lifts) > 1 else next(iter(lifts)).kind, device, lifts)
 
 
-class WhatIf:
-    """Makes changed systems. The real drivers are asked about each graph only once."""
+def with_change(context: PlanningContext, change: Change) -> PlanningContext:
+    """The context as it would be. The real drivers are still asked about each graph only once."""
+    system, device = context.system, change.device
+    if device and change.performance:
+        fields = {**system.overrides.get(device, {}), **change.performance}
+        system = replace(system, overrides={**system.overrides, device: fields})
 
-    def __init__(self, system: System) -> None:
-        self._system = system
-        self._answers: dict[object, tuple[Graph, Mapping[str, Sequence[Refusal]]]] = {}
+    def stands(rule: Refusal, op: Operation, driver: Driver, options: PrepareOptions) -> bool:
+        if rule.rule == "body":
+            return any(ask(driver, body, options) for body in op.bodies.values())
+        return Lift.of(rule, op) not in change.lifts
 
-    def system(self, change: Change) -> System:
-        drivers = tuple(
-            _Changed(self, driver, change if driver.name == change.device else Change(change.kind))
-            for driver in self._system.drivers
-        )
-        return replace(self._system, drivers=drivers)
-
-    def answer(
-        self, driver: Driver, graph: Graph, options: PrepareOptions
-    ) -> Mapping[str, Sequence[Refusal]]:
-        key = (driver.name, id(graph), options)
-        if key not in self._answers:  # holding the graph keeps its id from being used again
-            self._answers[key] = graph, driver.refusals(graph, options)
-        return self._answers[key][1]
-
-
-class _Changed:
-    def __init__(self, what_if: WhatIf, driver: Driver, change: Change) -> None:
-        self._what_if, self._driver, self._lifts = what_if, driver, change.lifts
-        self.name, self.identity = driver.name, driver.identity
-        self.simulated, self.thread_safe = driver.simulated, driver.thread_safe
-        self.performance: Performance = replace(driver.performance, **change.performance)
-
-    def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
-        refused = self._what_if.answer(self._driver, graph, options)
-        if not self._lifts:
+    def ask(driver: Driver, graph: Graph, options: PrepareOptions) -> Refused:
+        refused = context.ask(driver, graph, options)
+        if driver.name != device or not change.lifts:
             return refused
         return {
             name: left
             for name, rules in refused.items()
-            if (left := list(self._still_standing(rules, graph.by_name[name], options)))
+            if (left := [r for r in rules if stands(r, graph.by_name[name], driver, options)])
         }
 
-    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        return self._driver.prepare(sub_model, options)
-
-    def _still_standing(
-        self, rules: Sequence[Refusal], op: Operation, options: PrepareOptions
-    ) -> Iterator[Refusal]:
-        for rule in rules:
-            if rule.rule != "body":
-                if Lift.of(rule, op) not in self._lifts:
-                    yield rule
-            elif any(self.refusals(body, options) for body in op.bodies.values()):
-                yield rule
+    return replace(
+        context, system=system, options=replace(context.options, **change.options), ask=ask
+    )

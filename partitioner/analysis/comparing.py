@@ -7,22 +7,23 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Unpack
+from typing import Unpack, cast
 
 from partitioner.analysis.findings import Comparison, Contender, FrontierPoint
-from partitioner.analysis.subject import recorded_options
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, NoPlan
+from partitioner.formats import Shapes
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.formats.onnx.passes.specialise import Shapes, specialise
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import Names, nested_graphs
 from partitioner.plan import Plan
 from partitioner.plan.options import STRATEGIES, PlanKeywords, PlanOptions, Progress, share_of
 from partitioner.plan.verifier import verify_origin
-from partitioner.planning.assemble import estimate_of
+from partitioner.planning.baselines import baselines_of
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, survey
-from partitioner.planning.solving import Solution, baselines_of, solve
+from partitioner.planning.planner import solve
+from partitioner.planning.solution import Solution
 
 FRONTIER_POINTS = 7
 MAX_FRONTIER_POINTS = 100
@@ -51,33 +52,32 @@ def compare(
         raise InvalidInput("a comparison needs at least one system and one strategy")
     if frontier == 1 or not 0 <= frontier <= MAX_FRONTIER_POINTS:
         raise InvalidInput(f"a frontier takes 2 to {MAX_FRONTIER_POINTS} plans, or 0: {frontier}")
-    if plan is None:
-        checked = PlanOptions(**options)
-    else:
+    if plan is not None:
         verify_origin(plan, model)
-        checked = replace(recorded_options(plan), **options)
-        shapes, hints = (
-            {**plan.model.shapes, **(shapes or {})},
-            {**plan.model.hints, **(hints or {})},
-        )
+        options = cast(PlanKeywords, vars(plan.planned_with) | options)
+        shapes = {**plan.model.shapes, **(shapes or {})}
+        hints = {**plan.model.hints, **(hints or {})}
     for strategy in strategies:
         PlanOptions(strategy)
-    graph = specialise(model, shapes, hints, limits)
+    context = PlanningContext.new(model, systems[0], shapes, hints, limits, **options)
+    graph, checked = context.graph, context.options
+
     labels, simulated = Names(), {}
     rows: list[Contender] = []
     points: list[FrontierPoint] = []
     for index, each in enumerate(systems):
         label = labels.claim(each.name)
-        simulated[label] = [driver.name for driver in each.drivers if driver.simulated]
+        simulated[label] = each.simulated
         progress = share_of(checked.progress, index / len(systems), (index + 1) / len(systems))
         try:
             _check_pins(graph, each, checked, systems)
-            bench = _Bench(label, survey(graph, each, checked), checked, progress, frontier + 1)
+            scope = survey(replace(context, system=each))
+            plans = _SystemPlans(label, scope, checked, progress, frontier + 1)
         except NoPlan as error:
             rows += [_infeasible(label, strategy, str(error)) for strategy in strategies]
             continue
-        rows += map(bench.row, strategies)
-        points += bench.frontier(frontier) if frontier else []
+        rows += map(plans.row, strategies)
+        points += plans.frontier(frontier) if frontier else []
     if checked.progress:
         checked.progress(1.0)
     least = min((row.cost for row in rows if row.cost is not None), default=0.0)
@@ -109,7 +109,7 @@ def _infeasible(system: str, strategy: str, reason: str | None) -> Contender:
     return Contender(system=system, strategy=strategy, feasible=False, reason=reason)
 
 
-class _Bench:
+class _SystemPlans:
     """One model on one system."""
 
     def __init__(
@@ -139,7 +139,7 @@ class _Bench:
             strategy=strategy,
             feasible=True,
             cost=solution.cost,
-            estimate=estimate_of(solution.priced),
+            estimate=solution.priced.estimate,
             steps=sum(solution.usage.steps),
             operations={
                 t.name: placed[t.name] for t in self._scope.problem.devices if placed[t.name]

@@ -8,7 +8,7 @@ from functools import cached_property
 from partitioner.analysis.surroundings import Surroundings, over_the_pool_limit
 from partitioner.planning.feasibility import DEADLINE_SLACK, live_pool_bytes, pool_bytes, pool_of
 from partitioner.planning.pricing import Priced, crossings
-from partitioner.planning.solving import Solution
+from partitioner.planning.solution import Solution
 
 # A pool's layout in units priced: for each temporary, and for a search that runs to its end.
 _UNITS_FOR_A_TEMPORARY, _UNITS_FOR_A_POOL = 50, 20_000

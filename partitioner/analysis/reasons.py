@@ -13,16 +13,17 @@ from partitioner.analysis.findings import (
     OperationReason,
     Status,
 )
-from partitioner.analysis.subject import solution_of
+from partitioner.analysis.stored import stored_solution
 from partitioner.analysis.surroundings import Surroundings, last_off_the_host, split_on_host
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, suggest
+from partitioner.formats import format_of
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan
 from partitioner.planning.control_flow.scope import Scope
-from partitioner.planning.solving import Solution
+from partitioner.planning.solution import Solution
 
 _BRIEFLY = {
     "over_limit": "over a limit",
@@ -42,8 +43,8 @@ def explain(
     limits: ModelLimits = DEFAULT_LIMITS,
 ) -> Explanation:
     """Explain the named operations, or all. The summaries cover those that are explained."""
-    solution = solution_of(plan, model, system, limits)
-    graph = solution.scope.graph
+    solution = stored_solution(plan, model, system, limits)
+    graph, system = solution.scope.graph, solution.scope.context.system
     absent = list(_absent(model, graph))
     if isinstance(operations, str):
         operations = [operations]
@@ -228,7 +229,8 @@ def _bound_to(outer: OperationReason, body: Graph, within: list[Body]) -> Iterat
 
 def _absent(model: Graph, graph: Graph) -> Iterator[OperationReason]:
     """The model's operations that do not run."""
-    types = {op.name: op.type for inner in nested_graphs(model) for op in inner.operations}
+    loaded = {op.name: op for inner in nested_graphs(model) for op in inner.operations}
+    types = {name: op.type for name, op in loaded.items()}
     graphs = list(nested_graphs(graph))
     fates: dict[str, tuple[Status, str]] = {}
     for name in [*types, *(name for inner in nested_graphs(model) for name in inner.folded)]:
@@ -238,7 +240,7 @@ def _absent(model: Graph, graph: Graph) -> Iterator[OperationReason]:
             inner.dropped, ("dropped", "No output needs it, so it does not run.")
         )
         for name in inner.folded:
-            if types.get(name) == "If":
+            if name in loaded and format_of(model).control_flow(loaded[name]) == "branch":
                 fates[name] = "folded", "Its condition is known, so a branch took its place."
             else:
                 fates[name] = "folded", "What is needed of it was worked out ahead of time."

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from partitioner.analysis.subject import body_options
+from partitioner.plan.options import for_bodies
 from partitioner.planning.control_flow.nested import Usage, in_steps_of_their_own
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.pricing import Priced, Step, price, schedule_of
 from partitioner.planning.problem import Problem
-from partitioner.planning.solving import Solution, nested_cost
+from partitioner.planning.solution import Solution, nested_cost
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def split_on_host(solution: Solution, unit: int) -> Solution | None:
     for attribute, body in scope.bodies[unit].items():
         if (on_host := _all_on_host(body.problem)) is None:
             return None
-        bodies[attribute] = Solution(body, body_options(solution.options), on_host, 0.0, {})
+        bodies[attribute] = Solution(body, for_bodies(solution.options), on_host, 0.0, {})
     costs = {**solution.nested_costs, unit: nested_cost(scope, unit, bodies)}
     steps = in_steps_of_their_own(schedule_of(solution.priced), [unit], scope.problem.host)
     priced = price(scope.problem, steps, costs)

@@ -7,18 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from partitioner.analysis.candidates import needs, scopes_within
-from partitioner.analysis.changes import Change, Lift, WhatIf
+from partitioner.analysis.changes import Change, Lift, with_change
 from partitioner.analysis.findings import Footing, Gain
-from partitioner.analysis.subject import solution_of
-from partitioner.driver import System
 from partitioner.errors import UserError
-from partitioner.formats.limits import ModelLimits
-from partitioner.formats.onnx.passes.specialise import specialise
-from partitioner.graph import Graph
-from partitioner.plan import Plan
 from partitioner.plan.options import MAX_EFFORT, Progress
 from partitioner.planning.control_flow.scope import Scope, survey
-from partitioner.planning.solving import Solution, solve
+from partitioner.planning.planner import solve
+from partitioner.planning.solution import Solution
 
 
 class Trials:
@@ -28,12 +23,10 @@ class Trials:
     improvement which needed no change is never credited to one.
     """
 
-    def __init__(
-        self, label: str, model: Graph, system: System, plan: Plan, limits: ModelLimits
-    ) -> None:
-        self._label, self._model, self._limits = label, model, limits
-        self._what_if, self._devices = WhatIf(system), system.device_names
-        self.given = self.unchanged = solution_of(plan, model, system, limits)
+    def __init__(self, label: str, given: Solution) -> None:
+        self._label, self._context = label, given.scope.context
+        self._devices = self._context.system.device_names
+        self.given = self.unchanged = given
         self._options = replace(self.given.options, strategy="search")
         self._bound = 0.0
         self.results: dict[Change, Solution] = {}
@@ -136,12 +129,12 @@ class Trials:
         }
 
     def _scope(self, change: Change) -> Scope:
-        graph = self.given.scope.graph
+        context, graph = self._context, self._context.graph
         if change.kind == "shapes" and (fixed := self.fixed_shapes()):
             shapes = {name: graph.operands[name].shape for name in graph.inputs} | fixed
             hints = {name: shape for name, shape in graph.hints.items() if name not in fixed}
-            graph = specialise(self._model, shapes, hints, self._limits)
-        return survey(graph, self._what_if.system(change), replace(self._options, **change.options))
+            context = context.at_shapes(shapes, hints)
+        return survey(with_change(context, change))
 
     def _solve(
         self, scope: Scope, changed: Mapping[str, object], starts: Iterable[Solution], effort: float

@@ -14,7 +14,6 @@ from partitioner.measuring.difference import Precision, largest_difference
 from partitioner.measuring.reference import Comparison, Host, Reference
 from partitioner.measuring.sensitivity import Values
 from partitioner.plan import PlanStep
-from partitioner.planning.replay import planned_graph
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.report import Fallback
@@ -71,7 +70,7 @@ def verify(
     ran: list[tuple[PlanStep, str]] = []
     with compiled.controller(checked) as controller:
         steps = controller.plan.steps
-        graph = planned_graph(controller.plan, compiled.model, compiled.settings.limits)
+        graph = compiled.program_for(checked).graph
         while not controller.done:
             report = controller.next()
             ran.append((steps[report.index], report.device))

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from partitioner.errors import HetplanError, NoPlan
 from partitioner.measuring.benchmark import Timing, benchmark
 from partitioner.measuring.divergence import compare
-from partitioner.plan import Plan
-from partitioner.plan.refusals import ask_drivers
-from partitioner.planning.planner import plan_graph
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.planner import make_plan
 from partitioner.runtime.compiled import CompiledModel, Inputs, Outputs
 from partitioner.runtime.program import Program
-from partitioner.runtime.refitting import options_of
+from partitioner.runtime.run_settings import RunSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +33,13 @@ def on_each_device(
     compiled: CompiledModel, inputs: Inputs, *, runs: int, warmup: int, streams: int
 ) -> Iterator[DeviceResult]:
     """The host first. Fallback is off, so that no device is credited with the host's work."""
-    system, graph = compiled.system, compiled.graph
+    system = compiled.system
     settings = replace(compiled.settings, fallback=False, observers=())
     expected: Outputs | None = None
     for driver in sorted(system.drivers, key=lambda driver: driver.name != system.host):
         result = DeviceResult(driver.name, driver.simulated)
         try:
-            program = Program(graph, _whole_on(driver.name, compiled), system, settings)
-            with CompiledModel(compiled.model, program) as alone:
+            with CompiledModel(_whole_on(driver.name, compiled.context, settings)) as alone:
                 first = alone.execute(inputs)
                 result = replace(result, estimated_us=first.report.estimated_us)
                 if not driver.simulated:
@@ -58,13 +56,14 @@ def on_each_device(
         yield result
 
 
-def _whole_on(device: str, compiled: CompiledModel) -> Plan:
-    system, graph = compiled.system, compiled.graph
-    options = replace(options_of(compiled.plan, graph), strategy="priority", pins={})
-    refused = ask_drivers(graph, system, options)[system.device_names.index(device)]
+def _whole_on(device: str, context: PlanningContext, settings: RunSettings) -> Program:
+    graph, names = context.graph, context.system.device_names
+    options = replace(context.unconstrained().options, strategy="priority", pins={})
+    alone = replace(context, options=options, excluded=set(names) - {device}, stored_placement={})
+    refused = alone.refusals(graph)[names.index(device)]
     for name, rules in refused.items():
         raise NoPlan(
             f"it refuses {len(refused):,} of {len(graph.operations):,} operations, such as "
             f"{name!r}: {rules[0].reason}"
         )
-    return plan_graph(graph, system, options, without=set(system.device_names) - {device})
+    return Program(alone, make_plan(alone), settings)

@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from partitioner.costs.roofline import count_flops, host_time_us
+from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Driver, PrepareOptions, Value
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 from partitioner.measuring.benchmark import Benchmark
-from partitioner.planning.replay import planned_graph
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel, Inputs
 from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
-from partitioner.runtime.program import Target
+from partitioner.runtime.devices.runtime import Runtime
 
 _log = logging.getLogger("hetplan")
 _PROFILED_RUNS = 5
@@ -51,20 +51,19 @@ def operation_times(
     compiled: CompiledModel, inputs: Inputs, measured: Benchmark
 ) -> list[OperationTime]:
     """The slowest first. `measured` is the benchmark of these inputs."""
-    plan, system, graph = measured.plan, compiled.system, compiled.graph
-    if plan is not compiled.plan:  # the inputs are not of the planned shapes
-        graph = planned_graph(plan, compiled.model, compiled.settings.limits)
+    values = Request(compiled.model, inputs).inputs
+    program = compiled.program_for(values)
+    plan, system, graph = program.plan, program.system, program.graph
     if any(fallback.scope == "model" and not fallback.within for fallback in measured.fallbacks):
         return []  # the steps did not run, so there is no time to share
-    options = PrepareOptions(plan.objective, plan.options.relaxed)
-    values = Request(compiled.model, inputs).inputs
+    options = program.context.prepare_options
     usual = {t.index: t for t in sorted(measured.steps, key=lambda timing: timing.measured.runs)}
     last_reader = {name: step.index for step in plan.steps for name in step.inputs}
     rows = []
     for step in plan.steps:
         timing, part = usual[step.index], graph.part(step.operations, step.inputs, step.outputs)
         driver, arguments = system.driver(timing.device), [values[name] for name in step.inputs]
-        weights = _profiled(driver, part, options, arguments)
+        weights = _profiled(compiled.settings.runtime, driver, part, options, arguments)
         guesses = {op.name: host_time_us(op, graph, system.host) for op in part.operations}
         times = scaled_to(weights or guesses, timing.measured.p50_us)
         for op in part.operations:
@@ -78,8 +77,7 @@ def operation_times(
                 )
             )
         if not last_reader.keys().isdisjoint(step.outputs):
-            lease = Target(driver, part, options, compiled.settings).lease()
-            results = lease.prepared.run(arguments, [None] * len(step.outputs))
+            results = program.target(driver.name, part).run(arguments)
             values |= zip(step.outputs, results, strict=True)
         values = {n: value for n, value in values.items() if last_reader.get(n, -1) > step.index}
     return sorted(rows, key=lambda row: -row.time_us)
@@ -99,14 +97,19 @@ def totals_by_type(rows: Sequence[OperationTime]) -> list[TypeTotal]:
 
 
 def _profiled(
-    driver: Driver, part: Graph, options: PrepareOptions, arguments: Sequence[Value]
+    runtime: Runtime,
+    driver: Driver,
+    part: Graph,
+    options: PrepareOptions,
+    arguments: Sequence[Value],
 ) -> Mapping[str, float] | None:
     if len(part.operations) == 1:
         return dict.fromkeys(part.by_name, 1.0)
     if not isinstance(driver, ProfilesOperations):
         return None
     try:
-        times = driver.profile(part, options, arguments, _PROFILED_RUNS)
+        with runtime.device(driver).profiling(part):
+            times = driver.profile(part, options, arguments, _PROFILED_RUNS)
     except Exception as error:  # a provider may take a sub-model only when it is fused
         _log.warning("%s could not profile a step: %s", driver.name, error)
         return None
@@ -115,7 +118,11 @@ def _profiled(
 
 def _flops(op: Operation, graph: Graph) -> int | None:
     sized = all(graph.operands[name].static_shape is not None for name in op.reads + op.writes)
-    return count_flops(op, graph) if sized and not op.bodies and not op.vendor else None
+    return (
+        format_of(graph).work(op, graph).flops
+        if sized and not op.bodies and not op.vendor
+        else None
+    )
 
 
 def _rate(flops: int | None, time_us: float) -> float | None:

@@ -11,13 +11,14 @@ import numpy as np
 
 from partitioner.analysis.drawings import Place, places
 from partitioner.driver import PrepareOptions, System, Value
-from partitioner.formats import format_of, specialise
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import dtype_of, is_float
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel
-from partitioner.runtime.program import Target
+from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.run_settings import RunSettings
+from partitioner.runtime.target import Target
 
 FORMAT_VERSION = 1
 # Every tensor of a segment is in memory at once.
@@ -50,7 +51,7 @@ class RangeRecorder:
         """`system` stands in for the compiled model's, to keep these runs out of a trace."""
         self._model = compiled.model
         # With its dimensions unbound, one set of segments serves inputs of every size.
-        graph = specialise(compiled.model, limits=compiled.settings.limits)
+        graph = compiled.context.at_shapes({}).graph
         placed = places(compiled.plan, compiled.graph)
         self._probe = _Probe(graph, system or compiled.system, compiled.settings, placed)
         self._ranges: dict[str, Range] = {}
@@ -93,7 +94,7 @@ class _Probe:
             first = operations[0]
             on_host = not first.vendor or first.name not in placed
             driver = system.driver(system.host if on_host else placed[first.name].device)
-            self._segments.append(Target(driver, part, PrepareOptions(), settings))
+            self._segments.append(Target(StepSource(driver, part, PrepareOptions()), settings))
         self._bodies = {
             (op.name, key): _Probe(body, system, settings, placed)
             for op in graph.operations
@@ -134,7 +135,7 @@ class _Probe:
             )
             return {name: results[name] for name in part.outputs}
         arguments = list(map(value_of, part.inputs))
-        computed = target.lease().prepared.run(arguments, [None] * len(part.outputs))
+        computed = target.run(arguments)
         return dict(zip(part.outputs, computed, strict=True))
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from partitioner.driver import PrepareOptions, Value
 from partitioner.errors import DeviceFailed, NotRunnable
-from partitioner.formats.onnx.operators import RANDOM_TYPES
+from partitioner.formats import format_of
 from partitioner.graph import Graph
-from partitioner.measuring.difference import Precision, largest_difference, operation_types
+from partitioner.measuring.difference import Precision, largest_difference
 from partitioner.measuring.sensitivity import Sensitivity, Suspect, Values, measure_sensitivity
 from partitioner.runtime.compiled import CompiledModel
-from partitioner.runtime.program import Target
+from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.target import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Host:
         self._compiled, self._tolerance = compiled, tolerance
         graph = compiled.graph
         self._precision = Precision.of(graph, compiled.plan.options.relaxed)
-        self.may_be_random = bool(graph.native.functions or operation_types(graph) & RANDOM_TYPES)
+        self.may_be_random = format_of(graph).is_random(graph)
         # The caller's own tolerance holds whatever the model does.
         self.may_excuse = tolerance is None
         # The tensors that were not compared, because two runs disagree on them.
@@ -58,14 +59,14 @@ class Host:
 
     def prepare(self, graph: Graph) -> Callable[[Values], Values]:
         system, settings = self._compiled.system, self._compiled.settings
+        target = Target(StepSource(system.driver(system.host), graph, PrepareOptions()), settings)
         try:
-            lease = Target(system.driver(system.host), graph, PrepareOptions(), settings).lease()
+            target.prepare()
         except DeviceFailed as cause:
             raise NotRunnable(f"the host cannot run the unsplit model: {cause}") from cause
 
         def run(inputs: Values) -> Values:
-            arguments = [inputs[name] for name in graph.inputs]
-            results = lease.prepared.run(arguments, [None] * len(graph.outputs))
+            results = target.run([inputs[name] for name in graph.inputs])
             return dict(zip(graph.outputs, results, strict=True))
 
         return run

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-import uuid
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from partitioner.driver import Driver, Prepared, PrepareOptions, System
+from partitioner.driver_lock import entered
 from partitioner.graph import Graph
 from partitioner.measuring.trace import chrome_trace
 from partitioner.runtime.devices.profiling import DriverEvent, OffersEvents
@@ -30,13 +31,12 @@ class Tracer(Observer):
         self.runs_left_out = 0
         self._reports: list[RunReport] = []
         self._steps = 0
-        self._sources: list[_Source] = []
+        self._recordings: list[_Recording] = []
         self._lock = threading.Lock()
 
     def watch(self, system: System) -> System:
         """The same system, whose steps are prepared afresh and asked for their events."""
-        drivers: list[Any] = [_Watched(driver, self._sources) for driver in system.drivers]
-        return replace(system, drivers=tuple(drivers))
+        return replace(system, prepare_with=partial(_prepare_traced, self._recordings))
 
     def run_stopped(self, run: int, report: RunReport, error: BaseException | None) -> None:
         with self._lock:
@@ -46,55 +46,53 @@ class Tracer(Observer):
             self._steps += len(report.steps) + 1
             self._reports.append(report)
             enough = len(self._reports) == _RUNS_WITH_DRIVER_EVENTS
-        for source in list(self._sources) if enough else ():
-            source.collect()
+        for recording in list(self._recordings) if enough else ():
+            recording.collect()
 
     def to_dict(self) -> dict[str, Any]:
         """A Chrome trace of the runs so far."""
         events: dict[str, list[DriverEvent]] = defaultdict(list)
-        for source in list(self._sources):
-            events[source.device] += source.collect()
+        for recording in list(self._recordings):
+            events[recording.driver.name] += recording.collect()
         with self._lock:
             return chrome_trace(self._reports, events)
 
 
-class _Source:
+class _Recording:
     """A prepared step that is asked for its events once, and at the latest when it is closed."""
 
-    def __init__(self, device: str, prepared: Any) -> None:
-        self.device, self._prepared = device, prepared
+    def __init__(self, driver: Driver, prepared: Any) -> None:
+        self.driver, self._prepared = driver, prepared
         self._events: list[DriverEvent] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._prepared, name)
 
     def collect(self) -> list[DriverEvent]:
+        with entered(self.driver):
+            return self._take_events()
+
+    def close(self) -> None:
+        """Its device calls this, from within the driver's lock."""
+        self._take_events()
+        self._prepared.close()
+        self._prepared = None
+
+    def _take_events(self) -> list[DriverEvent]:
         if self._events is None:
             self._events = []
             try:
                 self._events = list(self._prepared.events())
             except Exception:
-                _log.exception("%s could not give its events", self.device)
+                _log.exception("%s could not give its events", self.driver.name)
         return self._events
 
-    def close(self) -> None:
-        self.collect()
-        self._prepared.close()
 
-
-class _Watched:
-    def __init__(self, driver: Driver, sources: list[_Source]) -> None:
-        self._driver, self._sources = driver, sources
-        # Its steps record, so they must not be shared through the cache.
-        self.identity = f"{driver.identity} traced {uuid.uuid4()}"
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._driver, name)
-
-    def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        prepare = getattr(self._driver, "prepare_traced", self._driver.prepare)
-        prepared: Prepared = prepare(sub_model, options)
-        if not isinstance(prepared, OffersEvents):
-            return prepared
-        self._sources.append(source := _Source(self._driver.name, prepared))
-        return source
+def _prepare_traced(
+    recordings: list[_Recording], driver: Driver, sub_model: Graph, options: PrepareOptions
+) -> Prepared:
+    prepared: Prepared = getattr(driver, "prepare_traced", driver.prepare)(sub_model, options)
+    if not isinstance(prepared, OffersEvents):
+        return prepared
+    recordings.append(recording := _Recording(driver, prepared))
+    return recording

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from partitioner.documents import DocumentSource, load_document, only_version
 from partitioner.graph import Dim
-from partitioner.plan.options import OBJECTIVES
+from partitioner.plan.options import OBJECTIVES, PlanOptions
 
 FORMAT_VERSION = 1
 
@@ -167,6 +168,23 @@ class Plan(Record):
         """The estimate that the objective minimises."""
         figure: float = getattr(self.estimate, OBJECTIVES[self.objective])
         return figure
+
+    @property
+    def planned_with(self) -> PlanOptions:
+        return PlanOptions(self.strategy, self.objective, **dict(self.options))
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """Each operation's device, those of nested plans included."""
+        steps = (step for each in self.with_nested() for step in each.steps)
+        return {name: step.device for step in steps for name in step.operations}
+
+    def with_nested(self) -> Iterator[Plan]:
+        """The plan, and all the plans within it."""
+        yield self
+        for step in self.steps:
+            for body in (step.bodies or {}).values():
+                yield from body.with_nested()
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

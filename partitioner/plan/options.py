@@ -59,8 +59,6 @@ class PlanOptions:
     pool_limit: int | None = None
     deadline_us: float | None = None
     progress: Progress | None = field(default=None, compare=False)
-    # When a stored plan is reopened: its device for each operation, in bodies too.
-    stored_placement: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", PREFERENCES.get(self.objective, self.objective))
@@ -89,6 +87,12 @@ class PlanOptions:
 def during(options: PlanOptions, start: float, end: float) -> PlanOptions:
     """For one stage, whose progress fills only a part of the bar."""
     return replace(options, progress=share_of(options.progress, start, end))
+
+
+def for_bodies(options: PlanOptions) -> PlanOptions:
+    """The controller runs a body's steps in turn, and a deadline is the outermost plan's."""
+    objective = "energy" if options.objective == "energy" else "latency"
+    return replace(options, objective=objective, deadline_us=None)
 
 
 def figure_of(objective: str) -> str:

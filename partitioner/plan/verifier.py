@@ -7,32 +7,25 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-from partitioner.costs.roofline import host_time_us, trip_count
-from partitioner.driver import Refusal, System
+from partitioner.costs.roofline import trip_count
+from partitioner.costs.system_costs import SystemCosts
+from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.graph import Graph
 from partitioner.plan import Plan, PlanStep
-from partitioner.plan.options import PlanOptions
 from partitioner.plan.pool_verifier import verify_pool
-from partitioner.plan.refusals import (
-    Refusals,
-    ask_drivers,
-    binds_stored_plans,
-    performance_class,
-    why_whole,
-)
+from partitioner.plan.refusals import Refusals, Refused, why_whole
 
-# Whether a device's refusals of an operation rule out a plan that puts it there.
-Binds = Callable[[Sequence[Refusal]], bool]
+# Asked about the graph, and about each body that has a plan.
+RefusalsOf = Callable[[Graph], Refusals]
 
 
-def verify_plan(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
+def verify_plan(plan: Plan, graph: Graph, costs: SystemCosts, refusals_of: RefusalsOf) -> None:
     """Raises BrokenPlan, naming the first rule that is broken."""
-    _verify_steps(plan, graph, system, refusals, plan, bool)
-    _verify_limits(plan, graph, system)
-    _verify_estimate(plan, graph, system)
+    verify_structure(plan, graph, costs, refusals_of)
+    _verify_estimate(plan, graph, costs)
 
 
 def verify_origin(plan: Plan, model: Graph, system: System | None = None) -> None:
@@ -45,17 +38,17 @@ def verify_origin(plan: Plan, model: Graph, system: System | None = None) -> Non
             )
 
 
-def verify_structure(plan: Plan, graph: Graph, system: System, refusals: Refusals) -> None:
+def verify_structure(plan: Plan, graph: Graph, costs: SystemCosts, refusals_of: RefusalsOf) -> None:
     """All that running the plan relies on. A stored plan may rest on other costs than today's."""
-    _verify_steps(plan, graph, system, refusals, plan, binds_stored_plans)
-    _verify_limits(plan, graph, system)
+    _verify_steps(plan, graph, costs, refusals_of, plan)
+    _verify_limits(plan, graph, costs.system)
 
 
 def _verify_steps(
-    plan: Plan, graph: Graph, system: System, refusals: Refusals, top: Plan, binds: Binds
+    plan: Plan, graph: Graph, costs: SystemCosts, refusals_of: RefusalsOf, top: Plan
 ) -> None:
-    by_device = dict(zip(system.device_names, refusals, strict=True))
-    step_of = _verify_placement(plan, graph, by_device, binds)
+    by_device = dict(zip(costs.system.device_names, refusals_of(graph), strict=True))
+    step_of = _verify_placement(plan, graph, by_device)
     outputs = set(graph.outputs)
     for step in plan.steps:
         _verify_boundary(step, graph, outputs, step_of)
@@ -66,37 +59,28 @@ def _verify_steps(
         raise BrokenPlan(f"the pool is larger than {top.options.pool_limit} bytes")
     for step in plan.steps:
         if step.bodies is not None:
-            _verify_nested(step, graph, system, by_device[step.device], top, binds)
+            _verify_nested(step, graph, costs, refusals_of, top)
 
 
 def _verify_nested(
-    step: PlanStep,
-    graph: Graph,
-    system: System,
-    refused: Mapping[str, Sequence[Refusal]],
-    top: Plan,
-    binds: Binds,
+    step: PlanStep, graph: Graph, costs: SystemCosts, refusals_of: RefusalsOf, top: Plan
 ) -> None:
-    op = graph.by_name[step.operations[0]]
+    op, system = graph.by_name[step.operations[0]], costs.system
     if step.device != system.host:
         raise BrokenPlan(f"step {step.index} has nested plans, and is not on the host")
-    if obstacle := why_whole(op, top.options.pins, refused.get(op.name, ())):
+    on_host = refusals_of(graph)[system.device_names.index(system.host)].get(op.name, ())
+    if obstacle := why_whole(op, graph, top.options.pins, on_host, costs.is_stated(op)):
         raise BrokenPlan(f"operation {op.name!r} cannot have nested plans: {obstacle}")
     for attribute, plan in (step.bodies or {}).items():
-        body = op.bodies[attribute]
-        pins = {name: pin for name, pin in top.options.pins.items() if name in body.by_name}
-        options = PlanOptions(objective=top.objective, relaxed=top.options.relaxed, pins=pins)
         try:
             if plan.options.relaxed != top.options.relaxed:
                 raise BrokenPlan("it differs from the outer plan in `relaxed`")
-            _verify_steps(plan, body, system, ask_drivers(body, system, options), top, binds)
+            _verify_steps(plan, op.bodies[attribute], costs, refusals_of, top)
         except BrokenPlan as cause:
             raise BrokenPlan(f"in {attribute} of {op.name!r}: {cause}") from cause
 
 
-def _verify_placement(
-    plan: Plan, graph: Graph, refusals: Mapping[str, Mapping[str, Sequence[Refusal]]], binds: Binds
-) -> dict[str, int]:
+def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused]) -> dict[str, int]:
     step_of: dict[str, int] = {}
     for index, step in enumerate(plan.steps):
         if step.index != index or not step.operations or step.device not in refusals:
@@ -104,7 +88,7 @@ def _verify_placement(
         for name in step.operations:
             if name not in graph.by_name or name in step_of:
                 raise BrokenPlan(f"operation {name!r} is unknown or placed twice")
-            if binds(refusals[step.device].get(name, ())) and step.bodies is None:
+            if refusals[step.device].get(name) and step.bodies is None:
                 raise BrokenPlan(f"{step.device} refuses operation {name!r}")
             for operand in graph.by_name[name].reads:
                 if operand in graph.producers and graph.producers[operand].name not in step_of:
@@ -165,7 +149,7 @@ def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
 
     tally(plan, graph)
     for driver in system.drivers:
-        limits = driver.performance
+        limits = system.performance(driver.name)
         if limits.max_steps is not None and step_counts[driver.name] > limits.max_steps:
             raise BrokenPlan(f"{driver.name} runs more than {limits.max_steps} steps")
         if (
@@ -175,15 +159,24 @@ def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
             raise BrokenPlan(f"{driver.name} holds more than {limits.memory_bytes} bytes")
 
 
-def _verify_estimate(plan: Plan, graph: Graph, system: System) -> None:
+def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:
+    by_device = dict(zip(costs.system.device_names, costs.operation_costs(graph), strict=True))
+    position = {op.name: index for index, op in enumerate(graph.operations)}
     load: dict[str, float] = defaultdict(float)
     free_at: dict[str, float] = defaultdict(float)
     ends: list[float] = []
     total_energy = 0.0
     for step in plan.steps:
         for attribute, body in (step.bodies or {}).items():
-            _verify_estimate(body, graph.by_name[step.operations[0]].bodies[attribute], system)
-        time, energy = _step_cost(step, graph, system, plan.options.relaxed)
+            _verify_estimate(body, graph.by_name[step.operations[0]].bodies[attribute], costs)
+        if step.bodies is None:
+            time = energy = _overhead(step, graph, costs.system)
+            time += sum(by_device[step.device].time[position[name]] for name in step.operations)
+            energy += sum(by_device[step.device].energy[position[name]] for name in step.operations)
+        else:
+            trips = trip_count(graph.by_name[step.operations[0]], graph)[0]
+            time = trips * max(body.estimate.latency_us for body in step.bodies.values())
+            energy = trips * max(body.estimate.energy for body in step.bodies.values())
         ends.append(max([free_at[step.device], *(ends[i] for i in step.depends_on)]) + time)
         free_at[step.device] = ends[-1]
         load[step.device] += time
@@ -204,29 +197,9 @@ def _verify_estimate(plan: Plan, graph: Graph, system: System) -> None:
         raise BrokenPlan(f"the plan misses its deadline of {deadline} µs")
 
 
-def _step_cost(step: PlanStep, graph: Graph, system: System, relaxed: bool) -> tuple[float, float]:
-    if step.bodies is not None:
-        trips = trip_count(graph.by_name[step.operations[0]], graph)[0]
-        estimates = [body.estimate for body in step.bodies.values()]
-        return trips * max(e.latency_us for e in estimates), trips * max(
-            e.energy for e in estimates
-        )
-    device = system.driver(step.device).performance
-    time = device.launch_us
-    if device.transfer_gb_s:
-        crossing = sum(graph.operands[name].estimated_bytes for name in step.inputs + step.outputs)
-        time += crossing / (device.transfer_gb_s * 1000)
-    energy = time
-    for op in map(graph.by_name.__getitem__, step.operations):
-        ratios = {"time": 1.0, "energy": 1.0}
-        if step.device != system.host:
-            if device.classes and (
-                ratio := device.classes.get(performance_class(op, graph, device, relaxed))
-            ):
-                ratios = {"time": ratio.time, "energy": ratio.energy}
-            ratios.update(device.by_type.get(op.type, {}))
-        on_host = host_time_us(op, graph, system.host)
-        stated = op.cost_us if isinstance(op.cost_us, Mapping) else {}
-        time += stated.get(step.device, on_host * ratios["time"])
-        energy += on_host * ratios["energy"]
-    return time, energy
+def _overhead(step: PlanStep, graph: Graph, system: System) -> float:
+    device = system.performance(step.device)
+    if not device.transfer_gb_s:
+        return device.launch_us
+    crossing = sum(graph.operands[name].estimated_bytes for name in step.inputs + step.outputs)
+    return device.launch_us + crossing / (device.transfer_gb_s * 1000)

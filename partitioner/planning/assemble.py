@@ -1,38 +1,50 @@
-"""Writes a priced schedule out as a plan, under the model's own names."""
+"""Writes a solution out as a plan, under the model's own names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from partitioner.costs.roofline import control_flow_assumptions
 from partitioner.driver import System
 from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_graphs
-from partitioner.plan import Baseline, Estimate, Plan, PlanStep, Pool, StepEstimate, Temporary
-from partitioner.plan.options import PlanOptions
+from partitioner.plan import (
+    OptionsRecord,
+    Plan,
+    PlanStep,
+    Pool,
+    StepEstimate,
+    Temporary,
+)
 from partitioner.planning.feasibility import pool_of
-from partitioner.planning.pool_layout import ALIGNMENT
-from partitioner.planning.pricing import Priced, PricedStep, crossings
+from partitioner.planning.pool_layout import ALIGNMENT, smaller_pool_order
+from partitioner.planning.pricing import (
+    Priced,
+    PricedStep,
+    crossings,
+    overlap_waits,
+    price,
+    schedule_of,
+)
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.solution import Solution
 
 
-def assemble(
-    graph: Graph,
-    system: System,
-    options: PlanOptions,
-    problem: Problem,
-    priced: Priced,
-    lower_bound: float,
-    baselines: Mapping[str, Baseline],
-) -> Plan:
-    steps = [_step(index, step, graph, problem) for index, step in enumerate(priced.steps)]
+def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
+    """With `reorder`, a search's steps may change places for the sake of a smaller pool."""
+    graph, problem, context = solution.scope.graph, solution.scope.problem, solution.scope.context
+    options, system, lower_bound = solution.options, context.system, solution.lower_bound
+    reordered = reorder and options.strategy == "search"
+    priced = _with_smaller_pool(solution) if reordered else solution.priced
+    steps = [_step(index, step, solution, reorder) for index, step in enumerate(priced.steps)]
     cost = priced.cost(options.objective)
     # The two are sums of the same terms in different orders.
     if cost * (1 - 1e-9) <= lower_bound <= cost * (1 + 1e-9):
         lower_bound = cost
     obstacle = _why_not_runnable(graph, system, steps)
+    # Whether split or whole, an operation's cost rests on all that is assumed within it.
+    assumed = [each for inner in nested_graphs(graph) for each in context.costs.assumptions(inner)]
     fields: dict[str, Any] = {
         "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
         "objective": options.objective,
@@ -48,26 +60,20 @@ def assemble(
             "name": system.name,
             "sha256": system.sha256,
             "host": system.host,
-            "simulated": [driver.name for driver in system.drivers if driver.simulated],
+            "simulated": system.simulated,
         },
-        "options": {
-            "relaxed": options.relaxed,
-            "pins": options.pins,
-            "effort": options.effort,
-            "pool_limit": options.pool_limit,
-            "deadline_us": options.deadline_us,
-        },
+        "options": {name: getattr(options, name) for name in OptionsRecord.model_fields},
         "steps": steps,
         "pool": _pool(graph, problem, priced, options.objective),
-        "estimate": estimate_of(priced),
+        "estimate": priced.estimate,
         "lower_bound": lower_bound,
         "gap": (cost - lower_bound) / cost if cost else 0.0,
-        "baselines": baselines,
+        "baselines": solution.baselines,
         "folded": graph.folded,
         "dropped": graph.dropped,
         "copies": graph.copies,
-        "assumptions": [*graph.assumptions, *control_flow_assumptions(graph)],
-        "warnings": _warnings(graph, system) or None,
+        "assumptions": list(dict.fromkeys([*graph.assumptions, *assumed])),
+        "warnings": (_warnings(graph, system) or None) if graph is context.graph else None,
         "runnable": obstacle is None,
         "not_runnable_reason": obstacle,
     }
@@ -80,16 +86,25 @@ def _warnings(graph: Graph, system: System) -> list[str]:
     return [doubt.warning for doubt in system.doubts if doubt.op_type not in types]
 
 
-def estimate_of(priced: Priced) -> Estimate:
-    return Estimate(
-        latency_us=priced.latency_us,
-        makespan_us=priced.makespan_us,
-        period_us=priced.period_us,
-        energy=priced.energy,
-    )
+def _with_smaller_pool(solution: Solution) -> Priced:
+    """Among orders of the same steps that cost the same, prefer the one with the smaller pool."""
+    problem, priced, objective = solution.scope.problem, solution.priced, solution.options.objective
+    # Only a makespan depends on the order, and only on the order within each device.
+    if objective == "makespan":
+        must_follow = overlap_waits(priced)
+    else:
+        must_follow = [list(step.depends_on) for step in priced.steps]
+    order = smaller_pool_order(list(crossings(problem, priced).values()), must_follow)
+    if order == list(range(len(order))):
+        return priced
+    steps = schedule_of(priced)
+    reordered = price(problem, [steps[index] for index in order], solution.nested_costs)
+    return min(priced, reordered, key=lambda each: pool_of(problem, each, objective).size)
 
 
-def _step(index: int, step: PricedStep, graph: Graph, problem: Problem) -> PlanStep:
+def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> PlanStep:
+    graph, problem = solution.scope.graph, solution.scope.problem
+    bodies = solution.bodies.get(step.units[0], {})
     names, is_output = problem.tensor_names, problem.is_output
     written_before = [t for t in step.inputs if problem.producer[t] != MODEL_INPUT]
     operations = [name for unit in step.units for name in problem.members[unit]]
@@ -113,6 +128,7 @@ def _step(index: int, step: PricedStep, graph: Graph, problem: Problem) -> PlanS
             start_us=step.start_us,
         ),
         peak_bytes=_peak_bytes(graph, operations, *boundary),
+        bodies={key: assemble(body, reorder=reorder) for key, body in bodies.items()} or None,
     )
 
 
@@ -179,7 +195,7 @@ def _why_not_runnable(graph: Graph, system: System, steps: Sequence[PlanStep]) -
     for operand in graph.operands.values():
         if operand.constant and operand.data is None:
             return f"the constant {operand.name!r} has a size but no data"
-    simulated = {driver.name for driver in system.drivers if driver.simulated}
+    simulated = system.simulated
     for step in steps:
         for name in step.operations if step.device in simulated else ():
             if graph.by_name[name].vendor:
@@ -187,4 +203,5 @@ def _why_not_runnable(graph: Graph, system: System, steps: Sequence[PlanStep]) -
                     f"the vendor operation {name!r} ({graph.by_name[name].type}) is on "
                     f"{step.device}, which is simulated and has no kernel for it"
                 )
-    return None
+    bodies = (body for step in steps for body in (step.bodies or {}).values())
+    return next((body.not_runnable_reason for body in bodies if not body.runnable), None)

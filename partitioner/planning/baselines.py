@@ -5,9 +5,36 @@ from __future__ import annotations
 import math
 
 from partitioner.errors import NoPlan
-from partitioner.planning.pricing import Step
+from partitioner.plan import Baseline
+from partitioner.plan.options import BASELINES, PlanOptions
+from partitioner.planning.feasibility import broken_limit
+from partitioner.planning.pricing import Priced, Step, price
 from partitioner.planning.problem import Problem
 from partitioner.planning.tracker import form_steps
+
+
+def baselines_of(
+    problem: Problem, options: PlanOptions, stranded: str | None
+) -> tuple[dict[str, Priced], dict[str, Baseline]]:
+    if stranded:
+        return {}, dict.fromkeys(BASELINES, Baseline(feasible=False, reason=stranded))
+    schedules, records = {}, {}
+    for strategy in BASELINES:
+        try:
+            priced = price(problem, baseline_steps(problem, strategy, options.objective))
+        except NoPlan as error:
+            records[strategy] = Baseline(feasible=False, reason=str(error))
+            continue
+        reason = broken_limit(problem, priced, options)
+        schedules[strategy] = priced
+        records[strategy] = Baseline(
+            feasible=reason is None,
+            reason=reason,
+            cost=priced.cost(options.objective),
+            steps=len(priced.steps),
+            estimate=priced.estimate,
+        )
+    return schedules, records
 
 
 def baseline_steps(problem: Problem, strategy: str, objective: str) -> list[Step]:

@@ -1,28 +1,30 @@
-"""From a specialised graph to a verified plan."""
+"""From a model to a verified plan. `plan_model` reads in the order in which things happen."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
-from partitioner.costs.roofline import control_flow_assumptions
 from partitioner.driver import System
-from partitioner.errors import InvalidInput
-from partitioner.formats.onnx.passes.specialise import Shapes, specialise
+from partitioner.errors import NoPlan
+from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Shapes
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions
-from partitioner.plan.refusals import Refusals
 from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
-from partitioner.planning.control_flow.scope import survey
-from partitioner.planning.feasibility import broken_limit, pool_of
-from partitioner.planning.measured import marked, timed_steps
-from partitioner.planning.pool_layout import smaller_pool_order
-from partitioner.planning.pricing import Priced, crossings, overlap_waits, price, schedule_of
-from partitioner.planning.solving import Solution, solve
+from partitioner.planning.baselines import baselines_of
+from partitioner.planning.context import Hints, PlanningContext
+from partitioner.planning.control_flow.nested import with_controller
+from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.control_flow.splitting import NestedSearch
+from partitioner.planning.pricing import price
+from partitioner.planning.problem import DeviceTerms
+from partitioner.planning.search.bounds import lower_bound
+from partitioner.planning.search.dispatch import search
+from partitioner.planning.solution import Solution
+from partitioner.planning.timed_plan import as_timed, marked
 from partitioner.planning.warm_start import Seed, seeded_schedule
 
 
@@ -31,99 +33,55 @@ def plan_model(
     system: System,
     *,
     shapes: Shapes | None = None,
-    hints: Mapping[str, Sequence[int]] | None = None,
+    hints: Hints | None = None,
+    limits: ModelLimits = DEFAULT_LIMITS,
     **options: Unpack[PlanKeywords],
 ) -> Plan:
     """Plan a loaded model without preparing any device."""
-    check_loaded(model, system)
-    checked = PlanOptions(**options)
-    return plan_graph(specialise(model, shapes, hints), system, checked)
+    return make_plan(PlanningContext.new(model, system, shapes, hints, limits, **options))
 
 
-def check_loaded(model: object, system: object) -> None:
-    """A path or a name in their place is the commonest slip."""
-    if not isinstance(model, Graph):
-        raise InvalidInput(f"expected what load_model gives, not {model!r:.60}")
-    if not isinstance(system, System):
-        raise InvalidInput(f"expected what load_system gives, not {system!r:.60}")
+def make_plan(context: PlanningContext) -> Plan:
+    """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
+    scope = survey(context)
+    solution = solve(scope, context.options)
+    return verified_plan(as_timed(solution))
 
 
-def plan_graph(
-    graph: Graph,
-    system: System,
+def solve(
+    scope: Scope,
     options: PlanOptions,
-    refusals: Refusals | None = None,
-    *,
-    without: Collection[str] = (),
-) -> Plan:
-    """`refusals` stands in for the drivers' answers about the outermost operations.
+    seeds: Sequence[Seed] = (),
+    room: Sequence[DeviceTerms] | None = None,
+) -> Solution:
+    """The search also starts from `seeds`. `room` is what other plans left of the limits."""
+    problem = scope.problem if room is None else replace(scope.problem, devices=room)
+    schedules, baselines = baselines_of(problem, options, scope.stranded)
+    if options.strategy != "search":
+        if not baselines[options.strategy].feasible:
+            raise NoPlan(
+                f"the {options.strategy} strategy gives no valid plan: "
+                f"{baselines[options.strategy].reason}. Try the search strategy"
+            )
+        bound = lower_bound(with_controller(problem, scope.floors), options)
+        return Solution(scope, options, schedules[options.strategy], bound, baselines)
 
-    The devices in `without` refuse everything, in bodies too, as after failing to prepare.
-    """
-    solution = solve(survey(graph, system, options, refusals, without), options)
-    if system.measurements and not without:
-        solution = _as_timed(solution, timed_steps(system.measurements, options))
-    return plan_of_solution(solution, system)
+    starts = list(schedules.values())
+    if not scope.stranded:
+        starts += [price(problem, seeded_schedule(problem, seed, problem.host)) for seed in seeds]
+    if not scope.floors:
+        outcome = search(problem, options, starts)
+        return Solution(scope, options, outcome.priced, outcome.lower_bound, baselines)
 
+    # Some branch or loop may gain from plans for its bodies, each solved as this graph is.
+    def solve_body(body: Scope, its_options: PlanOptions, left: Sequence[DeviceTerms]) -> Solution:
+        return solve(body, its_options, seeds, left)
 
-def plan_of_solution(solution: Solution, system: System) -> Plan:
-    plan = _written_out(solution, system)
-    verify_plan(plan, solution.scope.graph, system, solution.scope.refusals)
-    return marked(plan, system.measurements) if system.measurements else plan
-
-
-def _as_timed(solution: Solution, seed: Seed) -> Solution:
-    """A measurement of the whole outranks a sum of measured parts."""
-    if not seed:
-        return solution
-    problem = solution.scope.problem
-    priced = price(problem, seeded_schedule(problem, seed, problem.host))
-    if broken_limit(problem, priced, solution.options):
-        return solution
-    return replace(solution, priced=priced, bodies={})
+    return NestedSearch(scope, problem, options, seeds, baselines, solve_body).best(starts)
 
 
-def _written_out(solution: Solution, system: System) -> Plan:
-    graph, problem, options = solution.scope.graph, solution.scope.problem, solution.options
-    priced = _with_smaller_pool(solution) if options.strategy == "search" else solution.priced
-    plan = assemble(
-        graph, system, options, problem, priced, solution.lower_bound, solution.baselines
-    )
-    if not any(op.bodies for op in graph.operations):
-        return plan
-    steps, obstacle = list(plan.steps), plan.not_runnable_reason
-    for index, step in enumerate(priced.steps):
-        if solved := solution.bodies.get(step.units[0]):
-            # The outermost plan carries the warnings.
-            quiet = replace(system, doubts=())
-            bodies = {key: _written_out(body, quiet) for key, body in solved.items()}
-            steps[index] = steps[index].model_copy(update={"bodies": bodies})
-            for body in bodies.values():
-                obstacle = obstacle or body.not_runnable_reason
-    # Whether split or whole, an operation's cost rests on all that is assumed within it.
-    graphs = list(nested_graphs(graph))
-    assumed = [*plan.assumptions, *(each for g in graphs for each in control_flow_assumptions(g))]
-    return plan.model_copy(
-        update={
-            "steps": steps,
-            "assumptions": list(dict.fromkeys(assumed)),
-            "runnable": obstacle is None,
-            "not_runnable_reason": obstacle,
-        }
-    )
-
-
-def _with_smaller_pool(solution: Solution) -> Priced:
-    """Among orders of the same steps that cost the same, prefer the one with the smaller pool."""
-    problem, priced, objective = solution.scope.problem, solution.priced, solution.options.objective
-    # Only a makespan depends on the order, and only on the order within each device.
-    if objective == "makespan":
-        must_follow = overlap_waits(priced)
-    else:
-        must_follow = [list(step.depends_on) for step in priced.steps]
-    order = smaller_pool_order(list(crossings(problem, priced).values()), must_follow)
-    if order == list(range(len(order))):
-        return priced
-    steps = schedule_of(priced)
-    reordered = price(problem, [steps[index] for index in order], solution.nested_costs)
-    return min(priced, reordered, key=lambda each: pool_of(problem, each, objective).size)
+def verified_plan(solution: Solution) -> Plan:
+    context, plan = solution.scope.context, assemble(solution)
+    verify_plan(plan, context.graph, context.costs, context.refusals)
+    measurements = context.system.measurements
+    return marked(plan, measurements) if measurements else plan

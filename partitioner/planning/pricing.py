@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from partitioner.plan import Estimate
 from partitioner.plan.options import OBJECTIVES
 from partitioner.planning.pool_layout import Crossing
 from partitioner.planning.problem import MODEL_INPUT, Problem
@@ -70,6 +71,10 @@ class Priced:
     def cost(self, objective: str) -> float:
         figure: float = getattr(self, OBJECTIVES[objective])
         return figure
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(**{figure: getattr(self, figure) for figure in OBJECTIVES.values()})
 
 
 def step_cost(problem: Problem, device: int, units: Sequence[int], crossing_bytes: int) -> StepCost:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from partitioner.costs.roofline import host_time_us
-from partitioner.driver import Driver, Ratio, System
+from partitioner.costs.system_costs import SystemCosts
+from partitioner.driver import Performance, Ratio, System
 from partitioner.errors import NoPlan
 from partitioner.graph import Graph, Operation
-from partitioner.plan.refusals import Refusals, performance_class
+from partitioner.plan.refusals import Refusals
 
 MODEL_INPUT = -1
 
@@ -23,6 +23,12 @@ class DeviceTerms:
     us_per_byte: float = 0.0
     memory_bytes: int | None = None
     max_steps: int | None = None
+
+    @classmethod
+    def of(cls, name: str, performance: Performance) -> DeviceTerms:
+        rate, launch_us = performance.transfer_gb_s, performance.launch_us
+        us_per_byte = 1 / (rate * 1e3) if rate else 0.0
+        return cls(name, launch_us, us_per_byte, performance.memory_bytes, performance.max_steps)
 
     def overhead_us(self, crossing_bytes: int) -> float:
         """What a step costs before it computes anything, in time and in energy alike."""
@@ -63,6 +69,11 @@ class Problem:
         return len(self.members)
 
     @cached_property
+    def unit_of(self) -> Mapping[str, int]:
+        """By operation name."""
+        return {name: unit for unit, names in enumerate(self.members) for name in names}
+
+    @cached_property
     def producer(self) -> Sequence[int]:
         """By tensor: the unit that writes it, or MODEL_INPUT."""
         producer = [MODEL_INPUT] * len(self.tensor_bytes)
@@ -94,23 +105,27 @@ class Problem:
         return successors
 
 
-def build_problem(graph: Graph, system: System, refusals: Refusals, relaxed: bool) -> Problem:
+def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Problem:
     """Raises NoPlan, naming the operation, if there is one that no device takes."""
     tensors = [operand for operand in graph.operands.values() if not operand.constant]
     constants = [operand for operand in graph.operands.values() if operand.constant]
     tensor_index = {operand.name: index for index, operand in enumerate(tensors)}
     weight_index = {operand.name: index for index, operand in enumerate(constants)}
     units = _units(graph)
-    pricer = _Pricer(graph, system, relaxed)
+    system = costs.system
+    op_times, op_energies, op_ratios = zip(*costs.operation_costs(graph), strict=True)
+    members = range(0)
     time, energy, ratios, reads, writes, weights = [], [], [], [], [], []
     for unit in units:
         allowed = [not any(op.name in refused for op in unit) for refused in refusals]
         if not any(allowed):
             raise NoPlan(_nobody_takes(unit, system, refusals))
-        unit_time, unit_energy, unit_ratios = pricer.price(unit, allowed)
-        time.append(unit_time)
-        energy.append(unit_energy)
-        ratios.append(unit_ratios)
+        members = range(members.stop, members.stop + len(unit))
+        time.append(_sums(op_times, members, allowed))
+        energy.append(_sums(op_energies, members, allowed))
+        group = unit[0].group
+        core = members[[op.name for op in unit].index(group.name) if group else 0]
+        ratios.append(tuple(row[core] for row in op_ratios))
         written = [name for op in unit for name in op.writes]
         read = dict.fromkeys(name for op in unit for name in op.reads if name not in written)
         reads.append(tuple(tensor_index[name] for name in read if name in tensor_index))
@@ -118,7 +133,7 @@ def build_problem(graph: Graph, system: System, refusals: Refusals, relaxed: boo
         weights.append(tuple(weight_index[name] for name in read if name in weight_index))
     outputs = set(graph.outputs)
     return Problem(
-        devices=[_terms(driver) for driver in system.drivers],
+        devices=[DeviceTerms.of(name, system.performance(name)) for name in system.device_names],
         host=system.device_names.index(system.host),
         members=[tuple(op.name for op in unit) for unit in units],
         time=time,
@@ -146,52 +161,14 @@ def _units(graph: Graph) -> list[list[Operation]]:
     return units
 
 
-def _terms(driver: Driver) -> DeviceTerms:
-    performance = driver.performance
-    return DeviceTerms(
-        name=driver.name,
-        launch_us=performance.launch_us,
-        us_per_byte=1 / (performance.transfer_gb_s * 1e3) if performance.transfer_gb_s else 0.0,
-        memory_bytes=performance.memory_bytes,
-        max_steps=performance.max_steps,
+def _sums(
+    figures: Sequence[Sequence[float]], members: range, allowed: Sequence[bool]
+) -> tuple[float, ...]:
+    """By device: the total over a unit's operations, or infinity if it refuses any of them."""
+    return tuple(
+        sum(row[members.start : members.stop], 0.0) if takes else math.inf
+        for row, takes in zip(figures, allowed, strict=True)
     )
-
-
-class _Pricer:
-    def __init__(self, graph: Graph, system: System, relaxed: bool) -> None:
-        self._graph, self._system, self._relaxed = graph, system, relaxed
-        self._devices = system.device_names
-        self._known: dict[tuple[str, str | None, bool], tuple[Ratio, ...]] = {}
-
-    def price(
-        self, unit: Sequence[Operation], allowed: Sequence[bool]
-    ) -> tuple[tuple[float, ...], tuple[float, ...], tuple[Ratio, ...]]:
-        time = [0.0 if takes else math.inf for takes in allowed]
-        energy = time.copy()
-        for op in unit:
-            on_host = host_time_us(op, self._graph, self._system.host)
-            stated = op.cost_us if isinstance(op.cost_us, Mapping) else {}
-            for device, ratio in enumerate(self._ratios(op)):
-                time[device] += stated.get(self._devices[device], on_host * ratio.time)
-                energy[device] += on_host * ratio.energy
-        group = unit[0].group
-        core = self._graph.by_name[group.name] if group else unit[0]
-        return tuple(time), tuple(energy), self._ratios(core)
-
-    def _ratios(self, op: Operation) -> tuple[Ratio, ...]:
-        key = (op.type, self._graph.operands[op.leading_operand].dtype, op.group is None)
-        if key not in self._known:
-            self._known[key] = tuple(self._ratio(op, driver) for driver in self._system.drivers)
-        return self._known[key]
-
-    def _ratio(self, op: Operation, driver: Driver) -> Ratio:
-        if driver.name == self._system.host:
-            return Ratio()
-        performance = driver.performance
-        kind = performance_class(op, self._graph, performance, self._relaxed)
-        ratio = (performance.classes or {}).get(kind, Ratio())
-        override = performance.by_type.get(op.type, {})
-        return Ratio(override.get("time", ratio.time), override.get("energy", ratio.energy))
 
 
 def _nobody_takes(unit: Sequence[Operation], system: System, refusals: Refusals) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.errors import InvalidInput, suggest
-from partitioner.formats.onnx.passes.specialise import fits
+from partitioner.formats import fits
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.graph.dtypes import Array, dtype_of, numpy_dtype, to_array
 

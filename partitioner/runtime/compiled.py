@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, Unpack
 
 from partitioner.driver import Value
 from partitioner.errors import BadState, InvalidInput, NotRunnable
-from partitioner.formats.onnx.passes.specialise import fits, specialise
-from partitioner.graph import Graph, Shape
-from partitioner.plan import Plan
-from partitioner.planning.planner import plan_graph
+from partitioner.formats import Shapes, fits
+from partitioner.lru import LruCache
+from partitioner.planning.refitting import refit
 from partitioner.runtime.arguments import Request, RunKeywords
 from partitioner.runtime.controller import Controller
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.program import Program
-from partitioner.runtime.refitting import note_refusals, options_of, refit
 from partitioner.runtime.report import Fallback, RunReport
-from partitioner.runtime.run_settings import RunSettings
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
 
@@ -47,14 +43,13 @@ class PendingRun(Future[Outputs]):
 class CompiledModel:
     """Get one from `compile_model`."""
 
-    def __init__(self, model: Graph, program: Program, fallbacks: Sequence[Fallback] = ()) -> None:
-        self.model = model
-        self.graph, self.plan, self.system = program.graph, program.plan, program.system
-        self.settings: RunSettings = program.settings
+    def __init__(self, program: Program, fallbacks: Sequence[Fallback] = ()) -> None:
+        self.context, self.plan, self.settings = program.context, program.plan, program.settings
+        self.model, self.graph, self.system = self.context.model, program.graph, program.system
         # The devices that failed to prepare, and that the plan therefore avoids.
         self.fallbacks = tuple(fallbacks)
         self._program: Program | None = program
-        self._variants: OrderedDict[tuple[Shape | None, ...], Program] = OrderedDict()
+        self._variants: LruCache[Program] = LruCache(self.settings.max_shape_variants)
         self._lock = threading.Lock()
         # Two sets, so that runs never fill the threads that their own steps wait for. Neither
         # starts a thread before it has work.
@@ -64,7 +59,7 @@ class CompiledModel:
         self._narrowed = [
             (name, self.graph.operands[name].shape)
             for name in self.graph.inputs
-            if self.graph.operands[name].shape != model.operands[name].shape
+            if self.graph.operands[name].shape != self.model.operands[name].shape
         ]
 
     def run(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> Outputs:
@@ -103,13 +98,12 @@ class CompiledModel:
         No more than `depth` requests, by default two for each device in the plan, are taken ahead
         of the consumer. A request that fails raises in its turn, and ends the stream.
         """
-        lanes = {name: threading.Lock() for name in self.system.device_names}
         if depth is None:
             depth = 2 * max(1, len({step.device for step in self.plan.steps}))
         if depth < 1:
             raise InvalidInput(f"the depth of a stream must be 1 or more: {depth}")
         jobs: Iterable[Callable[[], tuple[Outputs, Execution]]] = (
-            partial(self._run, self._own_request(inputs, outputs=outputs, nhwc=nhwc), lanes)
+            partial(self._run, self._own_request(inputs, outputs=outputs, nhwc=nhwc), True)
             for inputs in requests
         )
         return (result[0] for result in in_order(jobs, depth))
@@ -124,7 +118,7 @@ class CompiledModel:
         self._run_threads.shutdown()
         with self._lock:
             self._program = None
-            self._variants.clear()
+            self._variants.keep_newest(0)
 
     def __enter__(self) -> Self:
         return self
@@ -138,19 +132,17 @@ class CompiledModel:
         request.own_inputs()
         return request
 
-    def _run(
-        self, request: Request, lanes: Mapping[str, threading.Lock] | None = None
-    ) -> tuple[Outputs, Execution]:
+    def _run(self, request: Request, queued: bool = False) -> tuple[Outputs, Execution]:
         execution = self._begin(request)
         program = execution.program
         steps = (
             program.steps_for(request.outputs) if request.partial else range(len(program.stages))
         )
         try:
-            if lanes is None and program.plan.objective == "makespan":
+            if not queued and program.plan.objective == "makespan":
                 run_overlapped(execution, set(steps), self._step_threads)
             else:
-                execution.run_steps(steps, lanes)
+                execution.run_steps(steps, queued)
             outputs = request.deliver(execution.output)
         except BaseException as error:
             execution.finish({}, error)
@@ -159,7 +151,7 @@ class CompiledModel:
         return outputs, execution
 
     def _begin(self, request: Request) -> Execution:
-        program = self._program_for(request.inputs)
+        program = self.program_for(request.inputs)
         if not program.plan.runnable:
             raise NotRunnable(
                 f"the model can be planned but not run: {program.plan.not_runnable_reason}"
@@ -173,7 +165,8 @@ class CompiledModel:
             raise BadState("the compiled model is closed")
         return program
 
-    def _program_for(self, inputs: Inputs) -> Program:
+    def program_for(self, inputs: Inputs) -> Program:
+        """The plan and the graph for these inputs, which have been checked."""
         planned = self._planned_program()
         if all(fits(shape, inputs[name].shape) for name, shape in self._narrowed):
             return planned
@@ -186,25 +179,15 @@ class CompiledModel:
             )
             shapes[name] = tuple(size if isinstance(dim, int) else dim for dim, size in pairs)
         key = tuple(shapes.values())
-        with self._lock:
-            variant = self._variants.get(key)
-        # Built outside the lock, which runs at other shapes need. Steps are prepared later, once.
-        variant = variant or self._variant(shapes)
-        with self._lock:
-            variant = self._variants.setdefault(key, variant)
-            self._variants.move_to_end(key)
-            while len(self._variants) > self.settings.max_shape_variants:
-                self._variants.popitem(last=False)
-        return variant
+        return self._variants.get(key) or self._variant(key, shapes)
 
-    def _variant(self, shapes: Mapping[str, Shape | None]) -> Program:
-        graph = specialise(self.model, shapes, limits=self.settings.limits)
-        plan: Plan | None = refit(self.plan, self.graph, graph, self.system)
-        if plan is None:
-            failed = [fallback.device for fallback in self.fallbacks]
-            # Measured times hold for the planned shapes only.
-            system = replace(self.system, measurements=None)
-            plan = plan_graph(graph, system, options_of(self.plan, graph), without=failed)
-        program = Program(graph, plan, self.system, self.settings, self.model)
-        note_refusals(program)
-        return program
+    def _variant(self, key: Hashable, shapes: Shapes) -> Program:
+        # Built outside the lock, which runs at other shapes need. Steps are prepared later, once.
+        context = self.context.at_shapes(shapes).unconstrained()
+        plan = refit(self.plan, self.graph, context)
+        variant = Program(context, plan, self.settings, ask_devices=True)
+        with self._lock:
+            if raced := self._variants.get(key):
+                return raced
+            self.settings.runtime.make_room_for_variant(self._variants, variant.size_bytes)
+            return self._variants.put(key, variant, variant.size_bytes)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import logging
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter_ns
@@ -13,14 +12,19 @@ from time import perf_counter_ns
 import numpy as np
 
 from partitioner.driver import Run, Value
-from partitioner.errors import DeviceFailed, HetplanError, NotRunnable, OutOfMemory, UserError
+from partitioner.errors import (
+    DeviceFailed,
+    HetplanError,
+    NotRunnable,
+    OutOfMemory,
+    UserError,
+    describe,
+)
+from partitioner.formats import format_of
 from partitioner.graph import Operand, format_shape
 from partitioner.graph.dtypes import Array, dtype_of
-from partitioner.runtime.control_flow import run_control_flow
-from partitioner.runtime.devices.lock import bind
-from partitioner.runtime.devices.timeouts import within
 from partitioner.runtime.frame import Call
-from partitioner.runtime.program import Program, Stage, describe
+from partitioner.runtime.program import Program, Stage
 from partitioner.runtime.report import Fallback, RunReport, StepReport
 
 _log = logging.getLogger("hetplan")
@@ -61,21 +65,19 @@ class Execution:
         self._number = next(_run_numbers)
         self._notify("run_started", program.plan)
 
-    def run_steps(
-        self, indexes: Sequence[int], lanes: Mapping[str, threading.Lock] | None = None
-    ) -> None:
+    def run_steps(self, indexes: Sequence[int], queued: bool = False) -> None:
         """One after another, and the whole model on the host if it comes to that.
 
-        Executions that share `lanes` take turns on each device.
+        Executions that are `queued` take turns on each device.
         """
         stages = self.program.stages
         try:
             for index in indexes:
-                if lanes is None:
-                    self.run_step(index)
-                else:
-                    with lanes[stages[index].step.device]:
+                if queued:
+                    with stages[index].target.device.queue:
                         self.run_step(index)
+                else:
+                    self.run_step(index)
                 for name in stages[index].last_reads:
                     del self.values[name]
         except NeedsWholeModel as failure:
@@ -110,9 +112,9 @@ class Execution:
         self._notify("step_started", index, host)
         start = perf_counter_ns()
         try:
-            lease = stage.on_host.lease()
+            run = stage.on_host.bind()
             start = perf_counter_ns()
-            self._call(stage, lease.prepared.run)
+            self._call(stage, run)
         except Exception as error:
             self._step_stopped(index, (start, perf_counter_ns(), cause), error)
             raise NeedsWholeModel(stage, f"{cause}; then on {host}: {describe(error)}") from error
@@ -128,9 +130,7 @@ class Execution:
         start = perf_counter_ns()
         names = whole.sub_model.outputs
         try:
-            lease = whole.lease()
-            inputs = [self._inputs[name] for name in whole.sub_model.inputs]
-            results = lease.prepared.run(inputs, [None] * len(names))
+            results = whole.run([self._inputs[name] for name in whole.sub_model.inputs])
         except Exception as error:
             # A kernel that rejects the unsplit model's values says more than the failures before.
             if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
@@ -196,8 +196,7 @@ class Execution:
         if not stage.outputs:  # only a priced description keeps operations that nothing needs
             return
         if call.run is None:
-            call.lease = lease = stage.target.lease()
-            call.run = bind(lease.prepared)
+            call.run = stage.target.bind()
         if self._timeout_s is None or stage.step.device == self.program.system.host:
             self._call(stage, call.run)
         else:
@@ -213,13 +212,13 @@ class Execution:
         # The device writes to arrays of its own, which a late write cannot harm.
         staged = [kind and np.empty(*kind) for kind in stage.output_types]
 
-        def work(keep_prepared: object = call.lease) -> Sequence[Value]:
+        def work(keep_prepared: object = stage.target) -> Sequence[Value]:
             return run(inputs, staged)
 
         def abandon() -> None:
             frame.retired, call.run = True, None
 
-        results = within(seconds, stage.target.driver.identity, work, abandon)
+        results = stage.target.device.watchdog.within(seconds, work, abandon)
         self._keep(stage, self._destinations(stage), results)
 
     def _run_nested(self, stage: Stage) -> list[Value]:
@@ -239,7 +238,7 @@ class Execution:
                         self.fallbacks.append(named)
                 inner.finish({})
 
-        results = run_control_flow(op, self.value, run_body)
+        results = format_of(self.program.graph).run_control_flow(op, self.value, run_body)
         # A Loop of no trips hands its inputs on, and those may lie in the pool.
         return [copy.deepcopy(results[name]) for name in stage.outputs]
 

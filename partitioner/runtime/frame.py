@@ -15,13 +15,11 @@ from partitioner.plan import Pool
 class Call:
     """A step's arguments, where they all lie in the pool and so never change."""
 
-    __slots__ = ("inputs", "lease", "outputs", "run")
+    __slots__ = ("inputs", "outputs", "run")
 
     def __init__(self, inputs: tuple[Array, ...] | None, outputs: tuple[Array, ...] | None) -> None:
         self.inputs, self.outputs = inputs, outputs
         self.run: Run | None = None
-        # Held so that what `run` runs stays prepared.
-        self.lease: object = None
 
 
 class Frame:

@@ -2,84 +2,38 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from partitioner.driver import Driver, PrepareOptions, System
-from partitioner.errors import DeviceFailed, HetplanError
-from partitioner.formats.onnx.writer import write_onnx
+from partitioner.errors import DeviceFailed
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
-from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan, PlanStep
-from partitioner.runtime.devices.cache import Lease
-from partitioner.runtime.devices.lock import prepare_safely
+from partitioner.plan.refusals import Refused
+from partitioner.planning.context import PlanningContext
+from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.devices.runtime import Runtime
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.run_settings import RunSettings
+from partitioner.runtime.target import Target
 
 _MAX_IDLE_FRAMES = 16
-
-
-def describe(error: BaseException) -> str:
-    """Drivers raise all kinds of error, and some say nothing without their type."""
-    return str(error) if isinstance(error, HetplanError) else f"{type(error).__name__}: {error}"
-
-
-class Target:
-    """One sub-model on one device, prepared when it is first needed."""
-
-    def __init__(
-        self, driver: Driver, sub_model: Graph, options: PrepareOptions, settings: RunSettings
-    ) -> None:
-        self.driver, self.sub_model = driver, sub_model
-        self._options, self._cache = options, settings.cache
-        self._lock = threading.Lock()
-        self._lease: Lease | None = None
-        self._failure: str | None = None
-
-    def lease(self) -> Lease:
-        with self._lock:
-            if self._failure is not None:
-                raise DeviceFailed(self._failure)
-            if self._lease is None:
-                self._lease = self._acquire()
-            return self._lease
-
-    def refuse(self, reason: str) -> None:
-        """From now on, fail without asking the driver."""
-        self._failure = reason
-
-    def _acquire(self) -> Lease:
-        driver, sub_model, options = self.driver, self.sub_model, self._options
-        size = sum(o.estimated_bytes for o in sub_model.operands.values() if o.constant)
-        # A seeded generator has a state, which two compiled models must not advance for each other.
-        seeded = any(
-            "seed" in op.attributes for g in nested_graphs(sub_model) for op in g.operations
-        )
-        owner = object() if seeded else None
-        try:
-            key = (driver.identity, options, write_onnx(sub_model).digest, owner)
-            return self._cache.acquire(
-                key, size, lambda: prepare_safely(driver, sub_model, options)
-            )
-        except Exception as error:
-            raise DeviceFailed(f"cannot prepare: {describe(error)}") from error
 
 
 class Stage:
     """A step, with all that running it needs."""
 
     def __init__(self, program: Program, step: PlanStep) -> None:
-        graph, system, settings = program.graph, program.system, program.settings
+        graph = program.graph
         self.step = step
         self.inputs, self.outputs = tuple(step.inputs), tuple(step.outputs)
         sub_model = graph.part(step.operations, self.inputs, self.outputs)
-        self.target = Target(system.driver(step.device), sub_model, program.options, settings)
-        self.on_host = Target(system.driver(system.host), sub_model, program.options, settings)
+        check = partial(program.support.check, step) if program.support else None
+        self.target = program.target(step.device, sub_model, check)
+        self.on_host = program.target(program.system.host, sub_model)
         self.vendor_operation = next((op for op in sub_model.operations if op.vendor), None)
         # The shape and dtype of each output that can be allocated before the step runs.
         self.output_types: list[tuple[tuple[int, ...], Any] | None] = [
@@ -90,26 +44,50 @@ class Stage:
         ]
         self.control: Operation | None = sub_model.operations[0] if step.bodies else None
         self.bodies = {
-            attribute: Program(sub_model.operations[0].bodies[attribute], plan, system, settings)
+            attribute: program.nested(sub_model.operations[0].bodies[attribute], plan)
             for attribute, plan in (step.bodies or {}).items()
         }
         # Values outside the pool that no later step reads.
         self.last_reads: list[str] = []
 
 
+class _LateSupport:
+    """Asks a device, when it is first used, about a graph that planning did not ask it about."""
+
+    def __init__(self, context: PlanningContext, graph: Graph, runtime: Runtime) -> None:
+        self._context, self._graph, self._runtime = context, graph, runtime
+        self._refused: dict[str, Refused] = {}
+
+    def check(self, step: PlanStep) -> None:
+        context, graph, device = self._context, self._graph, step.device
+        if device not in self._refused:
+            driver = context.system.driver(device)
+            with self._runtime.device(driver).entered():
+                answer = driver.refusals(graph, context.prepare_options)
+            unpriced = context.costs.models[device].refusals(graph)
+            self._refused[device] = {**{name: [rule] for name, rule in unpriced.items()}, **answer}
+        for name in step.operations:
+            if rules := self._refused[device].get(name):
+                raise DeviceFailed(f"it cannot take {name!r} at these shapes: {rules[0].reason}")
+
+
 class Program:
     def __init__(
         self,
-        graph: Graph,
+        context: PlanningContext,
         plan: Plan,
-        system: System,
         settings: RunSettings,
-        source: Graph | None = None,
+        *,
+        ask_devices: bool = False,
+        body_of: tuple[Program, Graph] | None = None,
     ) -> None:
-        """`source` is the model as it was loaded, which is what the last resort runs."""
-        self.graph, self.plan, self.system, self.settings = graph, plan, system, settings
-        self._source = source or graph
-        self.options = PrepareOptions(plan.objective, plan.options.relaxed)
+        """`ask_devices` is for a plan that was made for other shapes or another system."""
+        self.context, self.plan, self.settings = context, plan, settings
+        self.system, self.graph = context.system, body_of[1] if body_of else context.graph
+        # What the last resort runs: for the outermost graph, the model as it was loaded.
+        self._unsplit = self.graph if body_of else context.model
+        self._account: object = body_of[0]._account if body_of else object()
+        self.support = _LateSupport(context, self.graph, settings.runtime) if ask_devices else None
         self.stages = [Stage(self, step) for step in plan.steps]
         self.slots = {slot.name: slot for slot in plan.pool.temporaries}
         last_reader = {name: step.index for step in plan.steps for name in step.temps_as_inputs}
@@ -120,10 +98,27 @@ class Program:
     @cached_property
     def whole(self) -> Target:
         """The unsplit model on the host. It gives only the outputs that operations write."""
-        graph = self._source
+        graph = self._unsplit
         computed = tuple(name for name in dict.fromkeys(graph.outputs) if name in graph.producers)
         unsplit = replace(graph, outputs=computed, captured=())
-        return Target(self.system.driver(self.system.host), unsplit, self.options, self.settings)
+        return self.target(self.system.host, unsplit)
+
+    @property
+    def size_bytes(self) -> int:
+        """What it keeps once it has run: each step's copy of its weights, and a pool."""
+        pools = sum(plan.pool.size for plan in self.plan.with_nested())
+        return pools + sum(stage.target.weight_bytes for stage in self.all_stages())
+
+    def target(
+        self, device: str, sub_model: Graph, check: Callable[[], None] | None = None
+    ) -> Target:
+        driver, options = self.system.driver(device), self.context.prepare_options
+        source = StepSource(driver, sub_model, options, self._account, self.system.prepare_with)
+        return Target(source, self.settings, check)
+
+    def nested(self, body: Graph, plan: Plan) -> Program:
+        asks = self.support is not None
+        return Program(self.context, plan, self.settings, ask_devices=asks, body_of=(self, body))
 
     def all_stages(self) -> list[Stage]:
         """Those that run on a device, in nested plans too."""

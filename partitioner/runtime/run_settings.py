@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from partitioner.errors import InvalidInput
-from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.runtime.devices.cache import SHARED_CACHE, PreparedCache
+from partitioner.runtime.devices.cache import PreparedCache
+from partitioner.runtime.devices.runtime import Runtime
 from partitioner.runtime.report import Observer
 
 
@@ -19,10 +19,11 @@ class RunSettings:
     # How long a step on a device other than the host may take.
     step_timeout_s: float | None = None
     observers: Sequence[Observer] = ()
-    cache: PreparedCache = SHARED_CACHE
+    runtime: Runtime = field(default_factory=Runtime.default)
+    # In place of the runtime's.
+    cache: PreparedCache | None = None
     # How many sets of input shapes, besides the planned one, stay prepared.
     max_shape_variants: int = 8
-    limits: ModelLimits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:
         timeout = self.step_timeout_s

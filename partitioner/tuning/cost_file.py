@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from partitioner.documents import DocumentSource, Schema, digest_of, load_document
-from partitioner.driver import Driver, Measurements, PrepareOptions, Refusal, System, TimedPlan
+from partitioner.driver import Measurements, System, TimedPlan
 from partitioner.errors import InvalidInput
-from partitioner.graph import Dim, Graph
+from partitioner.graph import Dim
 
 FORMAT_VERSION = 1
 
@@ -95,6 +95,7 @@ def with_costs(system: System, costs: Costs) -> System:
 
     It plans only the model and shapes that were measured. Its plans run on the plain system too.
     """
+    system = system.at_revision(costs.system.sha256)
     if costs.system.sha256 != system.sha256:
         raise InvalidInput(
             f"the costs were measured on another system: {costs.system.name!r} "
@@ -105,11 +106,10 @@ def with_costs(system: System, costs: Costs) -> System:
     for name in [*costs.devices, *timed_on]:
         if name not in real:
             raise InvalidInput(f"the costs name {name!r}, which is no real device of the system")
-    drivers: list[Any] = [
-        _Measured(driver, costs.devices[driver.name]) if driver.name in costs.devices else driver
-        for driver in system.drivers
-    ]
-    return replace(system, drivers=tuple(drivers), measurements=_measurements(costs))
+    overheads = {name: dict(each.overhead) for name, each in costs.devices.items() if each.overhead}
+    return replace(
+        system, overrides={**system.overrides, **overheads}, measurements=_measurements(costs)
+    )
 
 
 def _measurements(costs: Costs) -> Measurements:
@@ -127,25 +127,5 @@ def _measurements(costs: Costs) -> Measurements:
         relaxed=costs.relaxed,
         times={name: device.operations_us for name, device in costs.devices.items()},
         timed=timed,
+        failed={name: device.failed for name, device in costs.devices.items()},
     )
-
-
-class _Measured:
-    def __init__(self, driver: Driver, costs: DeviceCosts) -> None:
-        self._driver, self._failed = driver, costs.failed
-        overhead = costs.overhead.model_dump() if costs.overhead else {}
-        self.performance = replace(driver.performance, **overhead)
-        # A check against a protocol does not look through __getattr__.
-        if profile := getattr(driver, "profile", None):
-            self.profile = profile
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._driver, name)
-
-    def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
-        failed = {
-            name: [Refusal("driver", f"failed when it was measured: {cause}")]
-            for name, cause in self._failed.items()
-            if name in graph.by_name
-        }
-        return {**failed, **self._driver.refusals(graph, options)}

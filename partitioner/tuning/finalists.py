@@ -14,18 +14,19 @@ from partitioner.errors import HetplanError, NoPlan
 from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanOptions, Progress
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
 from partitioner.planning.feasibility import broken_limit
-from partitioner.planning.planner import plan_of_solution
+from partitioner.planning.planner import solve, verified_plan
 from partitioner.planning.pricing import Schedule, price, schedule_of
-from partitioner.planning.solving import Solution, solve
+from partitioner.planning.solution import Solution
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.compiling import prepare_steps
 from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.program import Program
 from partitioner.runtime.run_settings import RunSettings
 from partitioner.tuning.segments import device_first
-from partitioner.tuning.timing import Timing, time_in_turns
+from partitioner.tuning.timing import TurnTiming, time_in_turns
 
 # Cuts break fusions, which no launch time shows. One search is told that each costs this share of
 # the whole, so that it cuts only for a large gain.
@@ -42,7 +43,7 @@ class Finalist:
     plan: Plan
     # Whether only a search would propose it.
     searched: bool
-    timing: Timing | None = None
+    timing: TurnTiming | None = None
     # Why there is no timing.
     untimed: str | None = None
 
@@ -62,20 +63,20 @@ class Finalist:
         return self.timing.us * (1 + lead) < other.timing.us
 
 
-def choose_finalists(scope: Scope, system: System, options: PlanOptions) -> list[Finalist]:
+def choose_finalists(scope: Scope, options: PlanOptions) -> list[Finalist]:
     best = solve(scope, options)
     found: dict[object, Finalist] = {}
-    for label, searched, schedule in _schedules(best, system):
+    for label, searched, schedule in _schedules(best):
         priced = price(scope.problem, schedule)
         key = tuple((step.device, frozenset(step.units)) for step in schedule)
         if key not in found and not broken_limit(scope.problem, priced, options):
-            plan = plan_of_solution(replace(best, priced=priced), system)
+            plan = verified_plan(replace(best, priced=priced))
             found[key] = Finalist(label, plan, searched)
     return list(found.values())
 
 
-def _schedules(best: Solution, system: System) -> Iterator[tuple[str, bool, Schedule]]:
-    scope, problem = best.scope, best.scope.problem
+def _schedules(best: Solution) -> Iterator[tuple[str, bool, Schedule]]:
+    scope, problem, system = best.scope, best.scope.problem, best.scope.context.system
     real = [index for index, driver in enumerate(system.drivers) if not driver.simulated]
     if all(any(row[device] < math.inf for device in real) for row in problem.time):
         for device in sorted(real, key=lambda device: device != problem.host):
@@ -97,9 +98,7 @@ def _schedules(best: Solution, system: System) -> Iterator[tuple[str, bool, Sche
 
 def timed(
     finalists: Sequence[Finalist],
-    model: Graph,
-    graph: Graph,
-    system: System,
+    context: PlanningContext,
     inputs: Mapping[str, Value],
     seconds: float,
     progress: Progress | None,
@@ -107,8 +106,8 @@ def timed(
     """The same finalists, each with its timing or the reason for having none."""
     results = list(finalists)
     settings = RunSettings(fallback=False, cache=PreparedCache(max_idle=0))
-    requests = _STREAMED * len(system.drivers)
-    for group in _groups(finalists, graph, system):
+    requests = _STREAMED * len(context.system.drivers)
+    for group in _groups(finalists, context.graph, context.system):
         jobs, reasons = {}, {}
         with ExitStack() as stack:
             for index in group:
@@ -117,12 +116,12 @@ def timed(
                     reasons[index] = f"{', '.join(sorted(simulated))} is simulated"
                     continue
                 try:
-                    program = Program(graph, plan, system, settings, model)
+                    program = Program(context, plan, settings)
                     prepare_steps(program)
                 except HetplanError as error:
                     reasons[index] = str(error)
                     continue
-                compiled = stack.enter_context(CompiledModel(model, program))
+                compiled = stack.enter_context(CompiledModel(program))
                 jobs[index] = _job(compiled, inputs, requests)
             timings, failures = time_in_turns(jobs, seconds * len(group), progress, race=True)
         for index, timing in timings.items():

@@ -16,13 +16,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from partitioner.costs.roofline import host_time_us
-from partitioner.driver import Driver, PrepareOptions, System, Value
+from partitioner.driver import Driver, PrepareOptions, Value
+from partitioner.errors import describe
 from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import Progress, share_of
 from partitioner.planning.control_flow.scope import Scope
+from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
-from partitioner.runtime.program import describe
+from partitioner.runtime.devices.runtime import Runtime
 from partitioner.tuning.cost_file import DeviceCosts, Overhead
 from partitioner.tuning.overheads import measure_overhead, overhead_us, with_cost_of_cuts
 from partitioner.tuning.segments import Units, loads, operations_of, slice_numbers
@@ -44,15 +46,14 @@ class _Piece:
 
 def measure_devices(
     scope: Scope,
-    system: System,
     reference: Plan,
     inputs: Mapping[str, Value],
     seconds: float,
     progress: Progress | None,
 ) -> dict[str, DeviceCosts]:
     """`reference` is any plan that runs. It gives each piece true inputs."""
-    graph, problem = scope.graph, scope.problem
-    options = PrepareOptions(reference.objective, reference.options.relaxed)
+    graph, problem, system = scope.graph, scope.problem, scope.context.system
+    options = scope.context.prepare_options
     real = {index: driver for index, driver in enumerate(system.drivers) if not driver.simulated}
 
     def piece(driver: Driver, units: Iterable[int]) -> _Piece:
@@ -81,11 +82,11 @@ def measure_devices(
         slices[segment] = parts if len(parts) > 1 else []
 
     probed = {d.name: measure_overhead(d, options, seconds * _PROBING_SHARE) for d in real.values()}
-    bench = _Bench(options, values_for(itertools.chain(segments, *slices.values())), slices)
+    times = _PieceTimes(options, values_for(itertools.chain(segments, *slices.values())), slices)
     for index, batch in enumerate(batches):
         span = share_of(progress, index / len(batches), (index + 1) / len(batches))
-        bench.time(batch, seconds * len(real) / len(batches), span)
-    return {d.name: bench.costs(d, probed[d.name], work) for d in real.values()}
+        times.time(batch, seconds * len(real) / len(batches), span)
+    return {d.name: times.costs(d, probed[d.name], work) for d in real.values()}
 
 
 def _spread_of_work(
@@ -102,7 +103,7 @@ def _spread_of_work(
         driver, model = segment.driver, segment.model
         if isinstance(driver, ProfilesOperations):
             # Timing the segment will report the cause.
-            with suppress(Exception):
+            with suppress(Exception), Runtime.default().device(driver).profiling(model):
                 inputs = [values[name] for name in model.inputs]
                 profiles[driver.name] |= driver.profile(model, options, inputs, _PROFILED_RUNS)
     opinions = [
@@ -115,7 +116,7 @@ def _spread_of_work(
     }
 
 
-class _Bench:
+class _PieceTimes:
     def __init__(
         self,
         options: PrepareOptions,
@@ -174,8 +175,13 @@ class _Bench:
     ) -> None:
         with ExitStack() as stack:
             jobs = {}
-            for piece in itertools.chain(*passes):
-                trial = ready(piece.driver, piece.model, self._options, self._values)
+            # The pieces of one pass hold a weight once, as the steps of one plan do.
+            accounts = {
+                piece: account for each in passes for account in [object()] for piece in each
+            }
+            for piece, account in accounts.items():
+                source = StepSource(piece.driver, piece.model, self._options, account)
+                trial = ready(source, self._values)
                 try:
                     jobs[piece] = stack.enter_context(trial)
                 except Exception as error:

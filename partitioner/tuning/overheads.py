@@ -7,10 +7,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from partitioner.driver import Driver, Performance, PrepareOptions
+from partitioner.driver_lock import entered
+from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
-from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.graph import Graph
 from partitioner.measuring.samples import seeded_inputs
+from partitioner.planning.problem import DeviceTerms
+from partitioner.runtime.devices.device import StepSource
 from partitioner.tuning.cost_file import Overhead
 from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready
@@ -32,12 +35,15 @@ _NEARLY_IDLE = {
 def measure_overhead(driver: Driver, options: PrepareOptions, seconds: float) -> Overhead | None:
     """A line through the times of a nearly idle step on a small tensor and on a large one."""
     for models in _candidates():
-        if any(driver.refusals(model, options) for model in models):
-            continue
+        with entered(driver):
+            if any(driver.refusals(model, options) for model in models):
+                continue
         with ExitStack() as stack:
             try:
                 jobs = [
-                    stack.enter_context(ready(driver, model, options, seeded_inputs(model)))
+                    stack.enter_context(
+                        ready(StepSource(driver, model, options), seeded_inputs(model))
+                    )
                     for model in models
                 ]
             except Exception:  # measuring the model's own operations will report the cause
@@ -72,8 +78,8 @@ def with_cost_of_cuts(
 
 
 def overhead_us(terms: Overhead | Performance, sub_model: Graph) -> float:
-    rate = terms.transfer_gb_s
-    return terms.launch_us + (_crossing_bytes(sub_model) / rate / 1000 if rate else 0.0)
+    link = Performance(launch_us=terms.launch_us, transfer_gb_s=terms.transfer_gb_s)
+    return DeviceTerms.of("", link).overhead_us(_crossing_bytes(sub_model))
 
 
 def _crossing_bytes(sub_model: Graph) -> int:

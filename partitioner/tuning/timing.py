@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Generic, TypeVar
 
+from partitioner.errors import describe
 from partitioner.plan.options import Progress
-from partitioner.runtime.program import describe
 
 Key = TypeVar("Key")
 
@@ -25,7 +25,7 @@ _CLOSE, _OVERTIME = 0.25, 4
 
 
 @dataclass(frozen=True)
-class Timing:
+class TurnTiming:
     # The median over the turns, of each turn's median run.
     us: float
     # Half the turns' interquartile range, as a share of the median.
@@ -39,7 +39,7 @@ def time_in_turns(
     passes: Iterable[Sequence[Key]] | None = None,
     *,
     race: bool = False,
-) -> tuple[dict[Key, Timing], dict[Key, str]]:
+) -> tuple[dict[Key, TurnTiming], dict[Key, str]]:
     """The timings, and apart from them the jobs that raised, each with its cause.
 
     Each job has turns of its own, unless `passes` groups those that run one after another. A job
@@ -100,6 +100,6 @@ def _is_close(samples: Sequence[Sequence[float]]) -> bool:
     return len(medians) > 1 and medians[1] < medians[0] * (1 + _CLOSE)
 
 
-def _summary(turns: list[float]) -> Timing:
+def _summary(turns: list[float]) -> TurnTiming:
     low, median, high = statistics.quantiles(turns, n=4, method="inclusive")
-    return Timing(median * 1e6, (high - low) / 2 / median if median else 0.0)
+    return TurnTiming(median * 1e6, (high - low) / 2 / median if median else 0.0)

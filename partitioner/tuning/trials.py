@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.driver import Driver, PrepareOptions, System, Value
-from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.driver import PrepareOptions, System, Value
+from partitioner.errors import DeviceFailed, HetplanError, describe
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.plan import Plan
-from partitioner.runtime.devices.lock import bind, prepare_safely
-from partitioner.runtime.program import describe
+from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.devices.runtime import Runtime
 
 
 @contextmanager
-def ready(
-    driver: Driver, sub_model: Graph, options: PrepareOptions, values: Mapping[str, Value]
-) -> Iterator[partial[Any]]:
+def ready(source: StepSource, values: Mapping[str, Value]) -> Iterator[partial[Any]]:
     """Gives a function that runs the sub-model once."""
+    sub_model = source.sub_model
     inputs = [values[name] for name in sub_model.inputs]
     outputs = [
         np.empty(operand.static_shape, numpy_dtype(str(operand.dtype)))
@@ -30,8 +29,8 @@ def ready(
         else None
         for operand in map(sub_model.operands.__getitem__, sub_model.outputs)
     ]
-    with closing(prepare_safely(driver, sub_model, options)) as prepared:
-        yield partial(bind(prepared), inputs, outputs)
+    with closing(Runtime.default().device(source.driver).prepare(source)) as step:
+        yield partial(step.bind(source), inputs, outputs)
 
 
 def real_values(
@@ -45,7 +44,7 @@ def real_values(
         outputs = [name for name in written if name in wanted or name in step.outputs]
         sub_model = graph.part(step.operations, step.inputs, outputs)
         try:
-            with ready(system.driver(step.device), sub_model, options, values) as run:
+            with ready(StepSource(system.driver(step.device), sub_model, options), values) as run:
                 results: Sequence[Value] = run()
         except Exception as error:
             kind = type(error) if isinstance(error, HetplanError) else DeviceFailed

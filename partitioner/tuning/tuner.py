@@ -11,15 +11,16 @@ from typing import Any, Unpack
 
 from partitioner.driver import System, Value
 from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NoPlan, NotRunnable
-from partitioner.formats.onnx.passes.specialise import Shapes, specialise
+from partitioner.formats import Shapes
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import with_inputs
 from partitioner.measuring.samples import seeded_inputs
 from partitioner.plan import Plan
-from partitioner.plan.options import PlanKeywords, PlanOptions, share_of
+from partitioner.plan.options import PlanKeywords, PlanOptions, during, share_of
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, survey
-from partitioner.planning.measured import marked
-from partitioner.planning.planner import plan_graph
+from partitioner.planning.planner import solve, verified_plan
+from partitioner.planning.timed_plan import marked
 from partitioner.runtime.arguments import Request
 from partitioner.tuning.cost_file import (
     FORMAT_VERSION,
@@ -115,33 +116,32 @@ def tune(
         raise InvalidInput("tuning makes costs, and cannot go with costs that were made before")
     if system.driver(system.host).simulated:
         raise InvalidSystem(f"the host of {system.name!r} is simulated, so it cannot be measured")
-    model = with_inputs(model, inputs or shapes or ())
-    given = seeded_inputs(specialise(model, shapes, hints)) if inputs is None else inputs
-    values = Request(model, given).inputs
-    graph = specialise(model, {n: getattr(v, "shape", None) for n, v in values.items()}, hints)
-    progress, quiet = checked.progress, replace(checked, progress=None)
+    progress, options["progress"] = checked.progress, None
+    if inputs is None:
+        inputs = seeded_inputs(PlanningContext.new(model, system, shapes, hints).graph)
+    values = Request(with_inputs(model, inputs), inputs).inputs
+    shapes = {name: getattr(value, "shape", None) for name, value in values.items()}
+    context = PlanningContext.new(model, system, shapes, hints, **options)
 
-    scope = survey(graph, system, quiet)
-    reference = _reference_plan(scope, system, quiet)
-    devices = measure_devices(
-        scope, system, reference, values, seconds, share_of(progress, 0, 0.45)
-    )
-    costs = _costs(graph, system, checked.relaxed, devices)
+    scope = survey(context)
+    reference = _reference_plan(scope)
+    devices = measure_devices(scope, reference, values, seconds, share_of(progress, 0, 0.45))
+    costs = _costs(context.graph, system, checked.relaxed, devices)
 
-    measured = with_costs(system, costs)
-    planning = replace(checked, progress=share_of(progress, 0.45, 0.5))
-    finalists = choose_finalists(survey(graph, measured, quiet), measured, planning)
-    finalists = timed(finalists, model, graph, system, values, seconds, share_of(progress, 0.5, 1))
+    measured = survey(replace(context, system=with_costs(system, costs)))
+    finalists = choose_finalists(measured, during(checked, 0.45, 0.5))
+    finalists = timed(finalists, context, values, seconds, share_of(progress, 0.5, 1))
     return _decided(costs, finalists, system)
 
 
-def _reference_plan(scope: Scope, system: System, options: PlanOptions) -> Plan:
+def _reference_plan(scope: Scope) -> Plan:
     if scope.stranded:
         raise NoPlan(f"tuning times an If or Loop whole, and {scope.stranded}")
+    options = scope.context.options
     try:
-        plan = plan_graph(scope.graph, system, replace(options, strategy="host"), scope.refusals)
+        plan = verified_plan(solve(scope, replace(options, strategy="host")))
     except NoPlan:
-        plan = plan_graph(scope.graph, system, options, scope.refusals)
+        plan = verified_plan(solve(scope, options))
     if not plan.runnable:
         raise NotRunnable(f"the model cannot be measured: {plan.not_runnable_reason}")
     return plan

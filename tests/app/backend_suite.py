@@ -15,7 +15,7 @@ from onnx.backend.test.runner import Runner
 
 from app import backend
 from partitioner import compile_model
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from tests.support import FAST, device, loaded, system_of, unsplit
 
 WAYS = ("whole", "cut", "routed")

@@ -100,9 +100,8 @@ def _traced(compiled: CompiledModel, inputs: Inputs, runs: int, streams: int) ->
     """Runs of their own, because a driver that records its events is slower."""
     tracer = Tracer()
     settings = replace(compiled.settings, observers=(tracer,))
-    system = tracer.watch(compiled.system)
-    program = Program(compiled.graph, compiled.plan, system, settings, compiled.model)
-    with CompiledModel(compiled.model, program, compiled.fallbacks) as twin:
+    context = replace(compiled.context, system=tracer.watch(compiled.system))
+    with CompiledModel(Program(context, compiled.plan, settings), compiled.fallbacks) as twin:
         count = min(runs, _TRACED_RUNS_PER_STREAM * streams)
         benchmark(twin, inputs, runs=count, warmup=1, streams=streams)
     return tracer

@@ -13,16 +13,13 @@ import typer
 from partitioner import Plan, load_model
 from partitioner.analysis import drawings
 from partitioner.documents import replacing
-from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.exporting.bundle.writing import check_destination, write_bundle
 from partitioner.formats.onnx.annotated import annotated_model, needs_external_data
-from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph
-from partitioner.plan.options import PlanOptions
-from partitioner.planning.planner import plan_graph
-from partitioner.runtime.compiling import graph_of_plan
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.planner import make_plan
 
 from ..options.compile_options import stored_plan
 from ..options.planning_options import ModelArgument, Planning
@@ -75,10 +72,11 @@ def export(
         data_file = annotated.with_name(f"{annotated.name}.data")
         if os.path.lexists(data_file):  # it may well be where the model keeps its own weights
             raise InvalidInput(f"cannot write {data_file}, for the weights: it exists already")
-    graph, system, result = _planned(source, planning, plan)
+    context, result = _planned(source, planning, plan)
+    graph, system = context.graph, context.system
 
     if output:
-        write_bundle(source, graph, system, result, output)
+        write_bundle(context, result, output)
         size = format_bytes(sum(path.stat().st_size for path in output.iterdir()))
         steps = counted(len(result.steps), "step")
         say(f"Wrote the bundle {output}: {steps} for {system.name}, {size}.")
@@ -109,14 +107,14 @@ def _note_unknown_rank(graph: Graph, plan: Plan) -> None:
             return
 
 
-def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[Graph, System, Plan]:
+def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[PlanningContext, Plan]:
     if stored:
         plan, system = stored_plan(stored, planning)
-        return graph_of_plan(plan, model, system), system, plan
+        return PlanningContext.reopen(plan, model, system), plan
     system, keywords = planning.load_system(), planning.keywords()
-    graph = specialise(model, planning.shapes, planning.hints)
     with progress_bar("Planning") as keywords["progress"]:
-        return graph, system, plan_graph(graph, system, PlanOptions(**keywords))
+        context = PlanningContext.new(model, system, planning.shapes, planning.hints, **keywords)
+        return context, make_plan(context)
 
 
 def _write_annotated(

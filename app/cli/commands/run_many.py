@@ -17,10 +17,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from partitioner import CompiledModel
 from partitioner.documents import replacing
-from partitioner.errors import InvalidInput, UserError
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.errors import InvalidInput, UserError, describe
+from partitioner.formats import specialise
 from partitioner.runtime.compiled import Inputs, Outputs
-from partitioner.runtime.program import describe
 from partitioner.runtime.report import Fallback, RunReport
 from partitioner.runtime.scheduling.batch import BatchRunner, ItemResult, failed
 

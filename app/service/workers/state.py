@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import gc
 import json
-import math
 import os
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from devices.systems.system_files import build_system, read_system
 from partitioner import CompiledModel, Controller, Plan, compile_model, load_model, load_plan
@@ -20,17 +18,21 @@ from partitioner.driver import System
 from partitioner.errors import InvalidModel, NotFound
 from partitioner.formats.limits import ModelLimits
 from partitioner.graph import Graph
+from partitioner.lru import LruCache
 from partitioner.plan.options import Progress
-from partitioner.runtime.devices.cache import SHARED_CACHE
+from partitioner.runtime.devices.cache import PreparedCache
+from partitioner.runtime.devices.runtime import Runtime
 from partitioner.runtime.report import StepReport
 
 from ..catalogue import check_harmless, digest
 from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
 from .memory_usage import resident_bytes
 
-T = TypeVar("T")
 _MAX_LOADED_MODELS = 2
 _TIDY_EVERY_SECONDS = 1.0
+# Of a worker's memory: for steps that no plan uses, and for shapes other than the planned ones.
+# Preparing a step takes two or three times its weights for a moment, so most must stay free.
+_IDLE_STEPS_SHARE, _VARIANTS_SHARE = 1 / 16, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -67,51 +69,11 @@ class StoredPlan:
 class Stepping:
     controller: Controller
     is_random: bool
+    # The execution's inputs. A worker learns of a deletion by finding the file gone.
+    file: Path
     # How many of the execution's actions this controller has been through.
     actions: int = 0
     error: str | None = None
-
-
-@dataclass
-class _Held(Generic[T]):
-    value: T
-    # It is dropped once this is gone, which is how a worker learns of a deletion.
-    path: Path
-    used: float = field(default_factory=time.monotonic)
-
-
-class Shelf(Generic[T]):
-    """The most recently used come last."""
-
-    def __init__(self) -> None:
-        self._held: OrderedDict[Hashable, _Held[T]] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._held)
-
-    def values(self) -> list[T]:
-        return [held.value for held in self._held.values()]
-
-    def get(self, key: Hashable) -> T | None:
-        if key not in self._held:
-            return None
-        self._held.move_to_end(key)
-        self._held[key].used = time.monotonic()
-        return self._held[key].value
-
-    def put(self, key: Hashable, value: T, path: Path) -> T:
-        self._held[key] = _Held(value, path)
-        return value
-
-    def keep_newest(self, count: int) -> None:
-        while len(self._held) > count:
-            self._held.popitem(last=False)
-
-    def drop_stale(self, used_before: float = -math.inf) -> bool:
-        stale = [k for k, h in self._held.items() if h.used < used_before or not h.path.exists()]
-        for key in stale:
-            del self._held[key]
-        return bool(stale)
 
 
 class Workbench:
@@ -123,20 +85,23 @@ class Workbench:
     ) -> None:
         self.settings, self.progress, self._preparing = settings, progress, preparing
         self.layout, self.limits = Layout(Path(settings.root)), ModelLimits(**settings.limits)
-        self.controllers: Shelf[Stepping] = Shelf()
-        self._models: Shelf[Graph] = Shelf()
-        self._compiled: Shelf[CompiledModel] = Shelf()
+        self.controllers: LruCache[Stepping] = LruCache()
+        self._models: LruCache[Graph] = LruCache(_MAX_LOADED_MODELS)
+        # Each with its plan's folder.
+        self._compiled: LruCache[tuple[CompiledModel, Path]] = LruCache()
+        self._runtime = Runtime(
+            cache=PreparedCache(max_idle_bytes=int(settings.memory_bytes * _IDLE_STEPS_SHARE)),
+            max_variant_bytes=int(settings.memory_bytes * _VARIANTS_SHARE),
+        )
         self._steps: list[tuple[str, bool, float, str | None]] = []
         self._counts: dict[str, int] = {}
-        self._step_cache = SHARED_CACHE.stats()
+        self._step_cache = self._runtime.cache.stats()
         self._tidy_due = 0.0
 
     def load(self, folder: Path, name: str) -> Graph:
         """The folder holds the model and its own weight files, and it can open nothing else."""
         graph = load_model(folder / MODEL_FILE, name=name, limits=self.limits)
-        self._models.put((graph.sha256, graph.name), graph, self.layout.models / graph.sha256)
-        self._models.keep_newest(_MAX_LOADED_MODELS)
-        return graph
+        return self._models.put((graph.sha256, graph.name), graph)
 
     def model(self, model_id: str, name: str) -> Graph:
         folder = self.layout.models / model_id
@@ -165,27 +130,33 @@ class Workbench:
         return StoredPlan(model, self.system(context["system"]), plan)
 
     def compiled(self, plan_id: str, fallback: bool = True) -> CompiledModel:
-        compiled = self._compiled.get((plan_id, fallback))
-        self._count("plan_hit" if compiled else "plan_miss")
-        if compiled:
-            return compiled
+        held = self._compiled.get((plan_id, fallback))
+        self._count("plan_hit" if held else "plan_miss")
+        if held:
+            return held[0]
         with self._preparing():
             self._make_room()
             stored = self.stored(plan_id)
             compiled = compile_model(
-                stored.model, stored.system, plan=stored.plan, fallback=fallback, limits=self.limits
+                stored.model,
+                stored.system,
+                plan=stored.plan,
+                fallback=fallback,
+                runtime=self._runtime,
+                limits=self.limits,
             )
-            return self._compiled.put((plan_id, fallback), compiled, self.layout.plans / plan_id)
+            self._compiled.put((plan_id, fallback), (compiled, self.layout.plans / plan_id))
+            return compiled
 
     def note_step(self, step: StepReport) -> None:
         left = step.planned_device if step.fell_back else None
         self._steps.append((step.device, step.simulated, step.wall_us, left))
 
     def take_usage(self) -> Usage:
-        before, self._step_cache = self._step_cache, SHARED_CACHE.stats()
+        before, self._step_cache = self._step_cache, self._runtime.cache.stats()
         self._count("step_hit", self._step_cache.hits - before.hits)
         self._count("step_miss", self._step_cache.misses - before.misses)
-        plans = [compiled.plan for compiled in self._compiled.values()]
+        plans = [compiled.plan for compiled, _ in self._compiled.values()]
         plans += [stepping.controller.plan for stepping in self.controllers.values()]
         usage = Usage(
             steps=self._steps,
@@ -202,22 +173,24 @@ class Workbench:
             return
         self._tidy_due = now + _TIDY_EVERY_SECONDS
         used_before = now - self.settings.idle_timeout
-        self._models.drop_stale(used_before)
-        self.controllers.drop_stale()
-        if self._compiled.drop_stale(used_before):
-            _release_prepared_steps()
+        self._models.discard(lambda g: not (self.layout.models / g.sha256).exists(), used_before)
+        self.drop_deleted_controllers()
+        if self._compiled.discard(lambda held: not held[1].exists(), used_before):
+            self._release_prepared_steps()
+
+    def drop_deleted_controllers(self) -> None:
+        self.controllers.discard(lambda stepping: not stepping.file.exists())
 
     def _make_room(self) -> None:
         self._compiled.keep_newest(self.settings.max_prepared - 1)
         while self._compiled and resident_bytes(os.getpid()) > self.settings.memory_bytes // 3:
             self._compiled.keep_newest(len(self._compiled) - 1)
-            _release_prepared_steps()
+            self._release_prepared_steps()
 
     def _count(self, event: str, count: int = 1) -> None:
         if count:
             self._counts[event] = self._counts.get(event, 0) + count
 
-
-def _release_prepared_steps() -> None:
-    gc.collect()
-    SHARED_CACHE.clear()
+    def _release_prepared_steps(self) -> None:
+        gc.collect()
+        self._runtime.cache.clear()

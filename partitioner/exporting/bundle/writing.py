@@ -27,7 +27,7 @@ from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph, Operand
 from partitioner.graph.rewriting import misleads_inference
 from partitioner.plan import Plan
-from partitioner.runtime.compiling import graph_of_plan
+from partitioner.planning.context import PlanningContext
 
 _MODEL_STEM = re.compile(r"step-[\d.]+|constants[-\d.]*|defaults")
 
@@ -35,7 +35,7 @@ _MODEL_STEM = re.compile(r"step-[\d.]+|constants[-\d.]*|defaults")
 def export_bundle(model: Graph, system: System, plan: Plan, path: str | os.PathLike[str]) -> None:
     """Write the plan as a folder that `load_bundle` runs. A bundle already there is replaced."""
     check_destination(Path(path))
-    write_bundle(model, graph_of_plan(plan, model, system), system, plan, Path(path))
+    write_bundle(PlanningContext.reopen(plan, model, system), plan, Path(path))
 
 
 def check_destination(folder: Path) -> None:
@@ -60,8 +60,7 @@ def _is_model_file(name: str) -> bool:
     return bool(_MODEL_STEM.fullmatch(stem)) and any(suffix == f.suffix for f in all_formats())
 
 
-def write_bundle(model: Graph, graph: Graph, system: System, plan: Plan, folder: Path) -> None:
-    """`graph` is `model` as specialised for the plan."""
+def write_bundle(context: PlanningContext, plan: Plan, folder: Path) -> None:
     check_destination(folder)
     folder = Path(os.path.realpath(folder))
     try:
@@ -69,7 +68,7 @@ def write_bundle(model: Graph, graph: Graph, system: System, plan: Plan, folder:
         # Inside the folder, which may be a mount point or somebody's working directory.
         scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))
         try:
-            _fill(scratch, model, graph, system, plan)
+            _fill(scratch, context.model, context.graph, context.system, plan)
             for old in set(folder.iterdir()) - {scratch}:
                 old.unlink()
             # The checksums go last: without them, nobody takes the rest for a bundle.

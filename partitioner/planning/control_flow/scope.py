@@ -7,24 +7,22 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from partitioner.costs.roofline import trip_count
-from partitioner.driver import Refusal, System
+from partitioner.costs.system_costs import SystemCosts
 from partitioner.errors import NoPlan
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
-from partitioner.plan.options import PlanOptions
-from partitioner.plan.refusals import Refusals, ask_drivers, why_whole
-from partitioner.planning.measured import with_measured_times
+from partitioner.plan.refusals import Refusals, why_whole
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.pricing import Cost, step_cost
 from partitioner.planning.problem import Problem, build_problem
 
 
 @dataclass(frozen=True)
 class Scope:
+    context: PlanningContext
+    # The context's graph, or a body within it.
     graph: Graph
-    refusals: Refusals
     problem: Problem
-    # The caller's pins on this graph's operations and on those in its bodies.
-    pins: Mapping[str, str]
     # By unit, then attribute. Absent if a body has an operation that no device takes.
     bodies: Mapping[int, Mapping[str, Scope]]
     # By unit, for those whose bodies it may pay to split: the least that this can cost.
@@ -34,6 +32,17 @@ class Scope:
     # Why no plan exists unless bodies are split.
     stranded: str | None
 
+    @property
+    def refusals(self) -> Refusals:
+        return self.context.refusals(self.graph)
+
+    @property
+    def pins(self) -> dict[str, str]:
+        """The caller's pins on this graph's operations and on those in its bodies."""
+        pins = self.context.options.pins
+        names = (name for graph in nested_graphs(self.graph) for name in graph.by_name)
+        return {name: pins[name] for name in names if name in pins}
+
     def operation(self, unit: int) -> Operation:
         return self.graph.by_name[self.problem.members[unit][0]]
 
@@ -41,49 +50,33 @@ class Scope:
         return trip_count(self.operation(unit), self.graph)[0]
 
 
-def survey(
-    graph: Graph,
-    system: System,
-    options: PlanOptions,
-    refusals: Refusals | None = None,
-    without: Collection[str] = (),
-) -> Scope:
+def survey(context: PlanningContext, body: Graph | None = None) -> Scope:
     """Raises NoPlan if there is an operation that no device takes, whole or in parts."""
-    graph = with_measured_times(graph, system, options.relaxed)
-    # Only the outermost operations are measured.
-    system = replace(system, measurements=None)
+    graph, system = body or context.graph, context.system
+    refusals = context.refusals(graph)
+    on_host = refusals[system.device_names.index(system.host)]
     holders = [op for op in graph.operations if op.bodies]
-    inner_names = {inner.name for op in holders for inner in _within(op)}
-    own_pins = {name: pin for name, pin in options.pins.items() if name not in inner_names}
-    if refusals is None:
-        refusals = ask_drivers(graph, system, replace(options, pins=own_pins))
-    table = _with_more_rules(refusals, graph, system, options, without)
-    host = system.device_names.index(system.host)
     bodies, obstacles = {}, {}
     for op in holders:
         try:
-            bodies[op.name] = {
-                key: survey(body, system, _for_body(options, body), None, without)
-                for key, body in op.bodies.items()
-            }
+            bodies[op.name] = {key: survey(context, inner) for key, inner in op.bodies.items()}
         except NoPlan as error:
             obstacles[op.name] = str(error)
-        if obstacle := why_whole(op, options.pins, table[host].get(op.name, ())):
+        rules, stated = on_host.get(op.name, ()), context.costs.is_stated(op)
+        if obstacle := why_whole(op, graph, context.options.pins, rules, stated):
             obstacles[op.name] = obstacle
     splittable = [op.name for op in holders if op.name not in obstacles]
-    problem, stranded = _problem(graph, system, table, options.relaxed, splittable)
-    unit_of = {names[0]: unit for unit, names in enumerate(problem.members)} if holders else {}
+    problem, stranded = _problem(graph, context.costs, refusals, splittable)
     scope = Scope(
+        context=context,
         graph=graph,
-        refusals=table,
         problem=problem,
-        pins=options.pins,
-        bodies={unit_of[name]: scopes for name, scopes in bodies.items()},
+        bodies={problem.unit_of[name]: scopes for name, scopes in bodies.items()},
         floors={},
-        obstacles={unit_of[name]: obstacle for name, obstacle in obstacles.items()},
+        obstacles={problem.unit_of[name]: obstacle for name, obstacle in obstacles.items()},
         stranded=stranded,
     )
-    floors = {unit_of[name]: _floor(scope, unit_of[name]) for name in splittable}
+    floors = {unit: _floor(scope, unit) for unit in (problem.unit_of[name] for name in splittable)}
     return replace(scope, floors={u: f for u, f in floors.items() if _may_pay(problem, u, f)})
 
 
@@ -106,53 +99,17 @@ def host_is_limited(problem: Problem) -> bool:
     return terms.memory_bytes is not None or terms.max_steps is not None
 
 
-def _within(op: Operation) -> list[Operation]:
-    return [o for body in op.bodies.values() for g in nested_graphs(body) for o in g.operations]
-
-
-def _for_body(options: PlanOptions, body: Graph) -> PlanOptions:
-    if not options.pins:
-        return options
-    names = (name for graph in nested_graphs(body) for name in graph.by_name)
-    return replace(
-        options, pins={name: options.pins[name] for name in names if name in options.pins}
-    )
-
-
-def _with_more_rules(
-    refusals: Refusals, graph: Graph, system: System, options: PlanOptions, without: Collection[str]
-) -> Refusals:
-    """Devices left out refuse all, and a pin in a body keeps the whole from other devices."""
-    added: list[dict[str, Refusal]] = [{} for _ in refusals]
-    for op in graph.operations:
-        for inner in _within(op) if op.bodies and options.pins else ():
-            pin = options.pins.get(inner.name)
-            for device, rules in zip(system.device_names, added, strict=True):
-                if pin not in (None, device):
-                    reason = f"{inner.name!r}, within it, is pinned to {pin}"
-                    rules.setdefault(op.name, Refusal("body", reason))
-    for device, rules in zip(system.device_names, added, strict=True):
-        if device in without:
-            rules |= dict.fromkeys(graph.by_name, Refusal("driver", "was left out of planning"))
-    return [
-        {**refused, **{name: [*refused.get(name, ()), rule] for name, rule in rules.items()}}
-        if rules
-        else refused
-        for refused, rules in zip(refusals, added, strict=True)
-    ]
-
-
 def _problem(
-    graph: Graph, system: System, refusals: Refusals, relaxed: bool, splittable: Collection[str]
+    graph: Graph, costs: SystemCosts, refusals: Refusals, splittable: Collection[str]
 ) -> tuple[Problem, str | None]:
     """An operation that runs only in parts stays in the problem, refused by every device."""
     try:
-        return build_problem(graph, system, refusals, relaxed), None
+        return build_problem(graph, costs, refusals), None
     except NoPlan as error:
         stranded = str(error)
     in_parts = {name for name in splittable if all(name in refused for refused in refusals)}
     lenient = [{n: rules for n, rules in each.items() if n not in in_parts} for each in refusals]
-    problem = build_problem(graph, system, lenient, relaxed)
+    problem = build_problem(graph, costs, lenient)
     time, energy = list(problem.time), list(problem.energy)
     for unit, names in enumerate(problem.members):
         if names[0] in in_parts:

@@ -8,8 +8,14 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
-from partitioner.driver import Prepared
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Step = TypeVar("Step", bound=Closable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +29,16 @@ class CacheStats:
 
 
 @dataclass
-class _Entry:
+class _CacheEntry:
     size_bytes: int
-    ready: Future[Prepared] = field(default_factory=Future)
+    ready: Future[Any] = field(default_factory=Future)
     references: int = 0
 
 
-class Lease:
+class Lease(Generic[Step]):
     """Keeps a prepared step open for as long as anything refers to this object."""
 
-    def __init__(self, key: Hashable, prepared: Prepared) -> None:
+    def __init__(self, key: Hashable, prepared: Step) -> None:
         self.key, self.prepared = key, prepared
 
 
@@ -42,16 +48,16 @@ class PreparedCache:
     def __init__(self, max_idle: int = 256, max_idle_bytes: int = 256 << 20) -> None:
         self._max_idle, self._max_idle_bytes = max_idle, max_idle_bytes
         self._lock = threading.Lock()
-        self._entries: dict[Hashable, _Entry] = {}
-        self._idle: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._released: deque[tuple[Hashable, _Entry]] = deque()
+        self._entries: dict[Hashable, _CacheEntry] = {}
+        self._idle: OrderedDict[Hashable, _CacheEntry] = OrderedDict()
+        self._released: deque[tuple[Hashable, _CacheEntry]] = deque()
         self._hits = self._misses = self._evictions = self._idle_bytes = 0
 
-    def acquire(self, key: Hashable, size_bytes: int, prepare: Callable[[], Prepared]) -> Lease:
+    def acquire(self, key: Hashable, size_bytes: int, prepare: Callable[[], Step]) -> Lease[Step]:
         """When threads race for a key, one prepares and the others wait. Failures are not kept."""
         with self._lock:
             is_new = key not in self._entries
-            entry = self._entries.setdefault(key, _Entry(size_bytes))
+            entry = self._entries.setdefault(key, _CacheEntry(size_bytes))
             entry.references += 1
             if self._idle.pop(key, None):
                 self._idle_bytes -= entry.size_bytes
@@ -64,7 +70,7 @@ class PreparedCache:
                 with self._lock:
                     del self._entries[key]
                 entry.ready.set_exception(error)
-        lease = Lease(key, entry.ready.result())
+        lease: Lease[Step] = Lease(key, entry.ready.result())
         weakref.finalize(lease, self._release, key, entry).atexit = False
         self._settle()
         return lease
@@ -86,7 +92,7 @@ class PreparedCache:
         for prepared in evicted:
             prepared.close()
 
-    def _release(self, key: Hashable, entry: _Entry) -> None:
+    def _release(self, key: Hashable, entry: _CacheEntry) -> None:
         self._released.append((key, entry))
         self._settle()
 
@@ -110,12 +116,10 @@ class PreparedCache:
         for prepared in evicted:
             prepared.close()
 
-    def _evict_oldest(self) -> Prepared:
+    def _evict_oldest(self) -> Closable:
         key, entry = self._idle.popitem(last=False)
         del self._entries[key]
         self._idle_bytes -= entry.size_bytes
         self._evictions += 1
-        return entry.ready.result()
-
-
-SHARED_CACHE = PreparedCache()
+        step: Closable = entry.ready.result()
+        return step

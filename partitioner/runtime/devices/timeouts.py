@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -15,38 +14,40 @@ T = TypeVar("T")
 # Each holds a thread and a pool. A device with this many is not given more until one ends.
 MAX_ABANDONED = 8
 
-_abandoned: Counter[str] = Counter()
-_lock = threading.Lock()
 
+class Watchdog:
+    """One device's."""
 
-def within(
-    seconds: float, device_identity: str, work: Callable[[], T], abandon: Callable[[], None]
-) -> T:
-    """`abandon` is called if the work may still be going on when this returns."""
-    if _abandoned[device_identity] >= MAX_ABANDONED:
-        raise DeviceFailed(f"it is still busy with {MAX_ABANDONED} steps that timed out")
-    outcome: Future[T] = Future()
+    def __init__(self) -> None:
+        self._abandoned: set[object] = set()
 
-    def attempt() -> None:
+    @property
+    def abandoned(self) -> int:
+        """How many steps have timed out and are still going."""
+        return len(self._abandoned)
+
+    def within(self, seconds: float, work: Callable[[], T], abandon: Callable[[], None]) -> T:
+        """`abandon` is called if the work may still be going on when this returns."""
+        if self.abandoned >= MAX_ABANDONED:
+            raise DeviceFailed(f"it is still busy with {MAX_ABANDONED} steps that timed out")
+        outcome: Future[T] = Future()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A daemon, because a step that never ends must not keep the process alive.
+        threading.Thread(target=attempt, name="hetplan-step", daemon=True).start()
         try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    def count(change: int) -> None:
-        with _lock:
-            _abandoned[device_identity] += change
-
-    # A daemon, because a step that never ends must not keep the process alive.
-    threading.Thread(target=attempt, name="hetplan-step", daemon=True).start()
-    try:
-        wait([outcome], seconds)
-    finally:
-        finished = outcome.done()
+            wait([outcome], seconds)
+        finally:
+            finished = outcome.done()
+            if not finished:
+                abandon()
+                self._abandoned.add(outcome)
+                outcome.add_done_callback(self._abandoned.discard)
         if not finished:
-            abandon()
-            count(+1)
-            outcome.add_done_callback(lambda _: count(-1))
-    if not finished:
-        raise DeviceFailed(f"timed out after {seconds:g} s")
-    return outcome.result()
+            raise DeviceFailed(f"timed out after {seconds:g} s")
+        return outcome.result()

@@ -10,7 +10,7 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.errors import InvalidInput
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.runtime.arguments import Request, checked_input
 

@@ -7,7 +7,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from partitioner.runtime import compiled, compiling
+from partitioner.planning import refitting
+from partitioner.runtime import compiling
 from tests.support import chain, hetplan, noise, parse_onnx
 
 COLOURS = """g (float[n,3,h,w] x) => (float[n,3] y) {
@@ -38,10 +39,10 @@ def expected(seed):
 @pytest.mark.parametrize("flags", [[], ["--batch", 3, "--workers", 2], ["--batch", 9, "--preload"]])
 def test_a_folder_is_planned_once_and_outputs_never_collide(flags, monkeypatch):
     plans = []
-    for module in (compiling, compiled):
-        real = module.plan_graph
+    for module in (compiling, refitting):
+        real = module.make_plan
         monkeypatch.setattr(
-            module, "plan_graph", lambda *a, real=real, **k: plans.append(1) or real(*a, **k)
+            module, "make_plan", lambda *a, real=real, **k: plans.append(1) or real(*a, **k)
         )
     Path("in/.DS_Store").write_text("hidden")
     done = run("--inputs", "in", "--outputs", "out", "--json", *flags)

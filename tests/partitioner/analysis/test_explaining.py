@@ -12,8 +12,8 @@ from partitioner.analysis import alternatives
 from partitioner.analysis import what_if as trials
 from partitioner.analysis.moves import Moves
 from partitioner.errors import InvalidInput
+from partitioner.planning.planner import solve
 from partitioner.planning.pricing import price
-from partitioner.planning.solving import solve
 from partitioner.planning.tracker import form_steps
 from tests.partitioner.planning.brute import assert_runnable, random_problem
 from tests.partitioner.planning.control_flow.test_nested import NPU, one_if

@@ -12,7 +12,7 @@ from partitioner.analysis import what_if as trials
 from partitioner.errors import NoPlan
 from partitioner.plan.options import OBJECTIVES
 from partitioner.planning.feasibility import pool_of
-from partitioner.planning.solving import solve
+from partitioner.planning.planner import solve
 from tests.partitioner.analysis.test_explaining import explained, priced_chain
 from tests.partitioner.planning.control_flow.test_nested import (
     NPU,

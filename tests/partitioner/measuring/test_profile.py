@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from partitioner.driver import PrepareOptions
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.runtime.devices.profiling import OffersEvents, ProfilesOperations, scaled_to
 from tests.support import chain, device, loaded, noise, parse_onnx, system_of
 

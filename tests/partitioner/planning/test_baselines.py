@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from partitioner import load_plan, plan_model
+from partitioner.costs.system_costs import SystemCosts
 from partitioner.errors import BrokenPlan, InvalidInput, NoPlan
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.plan.verifier import verify_plan
 from tests.support import chain, device, loaded, parse_onnx, system_of
 
@@ -96,7 +97,11 @@ def test_host_time_follows_flops_and_bytes():
 def test_the_verifier_catches(tamper, message):
     graph, system = loaded(chain(["Relu", "Neg", "Relu"])), system_of(device(ops=["Relu"]))
     document = plan_model(graph, system, strategy="nnapi").to_dict()
-    verify_plan(load_plan(document), specialise(graph), system, [{}, {}])
+    verify_plan(
+        load_plan(document), specialise(graph), SystemCosts(system, False), lambda _: [{}, {}]
+    )
     tamper(document)
     with pytest.raises(BrokenPlan, match=message):
-        verify_plan(load_plan(document), specialise(graph), system, [{}, {}])
+        verify_plan(
+            load_plan(document), specialise(graph), SystemCosts(system, False), lambda _: [{}, {}]
+        )

@@ -10,7 +10,6 @@ import pytest
 from devices import load_system
 from partitioner import advise, compile_model, explain, load_model, load_plan, plan_model
 from partitioner.errors import NoPlan
-from partitioner.planning.warm_start import placement_of
 from tests.support import ROOT, assert_same, device, loaded, parse_onnx, system_of, unsplit
 
 STORED = ROOT / "tests/fixtures/plans-v1"
@@ -117,7 +116,7 @@ def test_a_group_in_a_body_keeps_the_whole_from_the_device():
 def test_a_stored_plan_that_breaks_the_rule_still_opens():
     path, phone = STORED / "mixed-group.onnx", load_system("phone")
     model, plan = load_model(path), load_plan(STORED / "mixed-group.plan.json")
-    assert placement_of(plan)["dw"] == "dsp"
+    assert plan.placement["dw"] == "dsp"
     assert plan.to_dict() == json.loads((STORED / "mixed-group.plan.json").read_text())
     inputs = {"x": np.random.default_rng(0).integers(0, 3, (1, 8, 64, 64), "uint8")}
     outputs = compile_model(model, phone, plan=plan, fallback=False).run(inputs)

@@ -285,7 +285,7 @@ def test_weights_that_steps_share_are_read_once(tmp_path):
     (tmp_path / "model.onnx").unlink()
     inputs = {"x": noise(1, 1100)}
     assert_same(compiled.run(inputs), unsplit(model, inputs))
-    first, _, last = (stage.target.lease().prepared for stage in compiled._program.stages)
+    first, _, last = (stage.target.prepare().prepared for stage in compiled._program.stages)
     assert first.shared["w"].owner is last.shared["w"].owner
 
 

@@ -8,7 +8,7 @@ from partitioner import compile_model, explain, plan_model
 from partitioner.errors import InvalidInput, InvalidSystem
 from partitioner.tuning import load_costs, timing, tune, with_costs
 from partitioner.tuning.finalists import Finalist, fastest
-from partitioner.tuning.timing import Timing, time_in_turns
+from partitioner.tuning.timing import TurnTiming, time_in_turns
 from tests.partitioner.tuning.clockwork import Clock, Clockwork, Profiling, system_with
 from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
 
@@ -183,8 +183,8 @@ def test_a_simulated_device_is_never_measured(clock):
 @pytest.mark.parametrize(("us", "noise_", "winner"), [(95, 0.01, 1), (95, 0.04, 0), (99.5, 0, 0)])
 def test_a_searched_plan_must_win_by_more_than_the_noise(us, noise_, winner):
     both = [
-        Finalist("all on cpu", None, False, Timing(100, noise_)),
-        Finalist("searched", None, True, Timing(us, noise_)),
+        Finalist("all on cpu", None, False, TurnTiming(100, noise_)),
+        Finalist("searched", None, True, TurnTiming(us, noise_)),
     ]
     assert fastest(both) is both[winner]
 

@@ -9,11 +9,9 @@ from typing import Any
 
 from partitioner.documents import parse_json, validate
 from partitioner.errors import InvalidModel, TooLarge
-from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.graph import Graph, Operand
-from partitioner.graph.rewriting import with_inputs
-from partitioner.plan.options import PlanOptions
-from partitioner.planning.planner import plan_graph
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.planner import make_plan
 
 from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
 from ...messages.requests import PlanChoices, PlanRequest, request_error
@@ -64,10 +62,11 @@ def plan(
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
     system, model = bench.system(choices.system), bench.model(model_id, model_name)
-    model = with_inputs(model, choices.shapes or ())
-    graph = specialise(model, choices.shapes, choices.hints, bench.limits)
-    options = replace(PlanOptions(**choices.keywords()), progress=bench.progress)
-    made = plan_graph(graph, system, options)
+    options = choices.keywords() | {"progress": bench.progress}
+    planning = PlanningContext.new(
+        model, system, choices.shapes, choices.hints, bench.limits, **options
+    )
+    model, graph, made = planning.model, planning.graph, make_plan(planning)
     context = {
         "model_id": model_id,
         "system": choices.system,

@@ -10,7 +10,7 @@ from typing import Literal
 from partitioner import CompiledModel
 from partitioner.driver import Value
 from partitioner.errors import BadState, HetplanError, NotFound, NotRunnable
-from partitioner.formats.onnx.operators import RANDOM_TYPES
+from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.measuring.samples import seeded_inputs
 from partitioner.measuring.trace import chrome_trace
@@ -63,7 +63,7 @@ def restore(
     held = bench.controllers.get(execution_id)
     if held and held.actions == len(history):
         return held.is_random
-    bench.controllers.drop_stale()
+    bench.drop_deleted_controllers()
     path = bench.layout.execution_inputs(execution_id)
     try:
         content = path.read_bytes()
@@ -72,12 +72,12 @@ def restore(
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = bench.compiled(plan_id, request.fallback)
     controller = compiled.controller(_inputs(compiled, request, content, max_bytes))
-    stepping = Stepping(controller, _is_random(compiled.graph))
+    stepping = Stepping(controller, format_of(compiled.graph).is_random(compiled.graph), path)
     for action in history:
         with suppress(HetplanError):
             _act(stepping, action, None)
     stepping.actions = len(history)
-    bench.controllers.put(execution_id, stepping, path)
+    bench.controllers.put(execution_id, stepping)
     return stepping.is_random
 
 
@@ -116,14 +116,6 @@ def temporary(bench: Workbench, execution_id: str, name: str, form: Form) -> byt
 
 def trace(bench: Workbench, execution_id: str) -> bytes:
     return json_bytes(chrome_trace([_held(bench, execution_id).controller.report]))
-
-
-def _is_random(graph: Graph) -> bool:
-    """What an operation outside ONNX's own set does, a model's function say, is not known."""
-    return any(
-        op.type in RANDOM_TYPES or ":" in op.type or any(map(_is_random, op.bodies.values()))
-        for op in graph.operations
-    )
 
 
 def _held(bench: Workbench, execution_id: str) -> Stepping:

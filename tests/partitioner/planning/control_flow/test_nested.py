@@ -8,12 +8,11 @@ import pytest
 
 from partitioner import compile_model, load_model, load_plan, plan_model
 from partitioner.errors import BrokenPlan, NoPlan
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from partitioner.plan.options import OBJECTIVES, STRATEGIES, PlanOptions
-from partitioner.plan.refusals import ask_drivers
 from partitioner.plan.verifier import verify_plan
-from partitioner.planning.planner import plan_graph
-from partitioner.planning.warm_start import placement_of
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.planner import make_plan
 from tests.support import HOST, assert_same, device, loaded, noise, parse_onnx, system_of, unsplit
 
 NPU = device(ops=["Relu", "Tanh", "MatMul"], launch_us=20)
@@ -90,7 +89,7 @@ def test_an_if_costs_what_its_dearer_plan_costs():
     plan = plan_model(one_if(), system_of(NPU))
     (step,) = plan.steps
     assert (step.device, list(step.bodies)) == ("cpu", ["then_branch", "else_branch"])
-    assert placement_of(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "npu"}
+    assert plan.placement == {"if": "cpu", "a": "npu", "b": "cpu", "e": "npu"}
     assert plan.cost == plan.lower_bound == pytest.approx(20 + 100 + 10 + 100)
     assert plan.baselines["host"].cost == pytest.approx(10 + 1 + 1100)
     assert load_plan(plan.to_dict()) == plan
@@ -124,14 +123,14 @@ def test_baselines_split_nothing_and_their_bound_allows_for_it(strategy):
 
 def test_devices_left_out_are_left_out_of_bodies():
     system = system_of(NPU, device("gpu", ["Relu"], launch_us=50))
-    plan = plan_graph(specialise(one_if()), system, PlanOptions(), without=["npu"])
-    assert set(placement_of(plan).values()) == {"cpu", "gpu"}
+    plan = make_plan(replace(PlanningContext.new(one_if(), system), excluded=["npu"]))
+    assert set(plan.placement.values()) == {"cpu", "gpu"}
 
 
 def test_a_pin_within_a_body_is_kept_even_at_a_loss():
     system = system_of(NPU | {"launch_us": 5000})
     plan = plan_model(one_if(), system, pins={"e": "npu"})
-    assert placement_of(plan) == {"if": "cpu", "a": "cpu", "b": "cpu", "e": "npu"}
+    assert plan.placement == {"if": "cpu", "a": "cpu", "b": "cpu", "e": "npu"}
     assert "'e', within it, is pinned to npu" in plan.baselines["host"].reason
     with pytest.raises(NoPlan):
         plan_model(one_if(), system, pins={"b": "npu"})
@@ -139,7 +138,7 @@ def test_a_pin_within_a_body_is_kept_even_at_a_loss():
 
 def test_the_dearer_branch_has_first_call_on_the_limits():
     plan = plan_model(one_if(), system_of(NPU | {"max_steps": 1}))
-    assert placement_of(plan) == {"if": "cpu", "a": "npu", "b": "cpu", "e": "cpu"}
+    assert plan.placement == {"if": "cpu", "a": "npu", "b": "cpu", "e": "cpu"}
 
 
 def test_constants_in_bodies_count_against_memory():
@@ -150,7 +149,7 @@ def test_constants_in_bodies_count_against_memory():
     model = model_of(product("m", "x", "w"), inner)
     for memory, on_npu in ((64, 1), (128, 2)):
         plan = plan_model(model, system_of(NPU | {"memory_bytes": memory}))
-        assert list(placement_of(plan).values()).count("npu") == on_npu
+        assert list(plan.placement.values()).count("npu") == on_npu
 
 
 def test_a_deadline_is_met_by_bodies_planned_for_speed():
@@ -161,8 +160,8 @@ def test_a_deadline_is_met_by_bodies_planned_for_speed():
         device("quick", ["Relu", "Tanh"], performance=speeds(0.1, 2)),
         device("frugal", ["Relu", "Tanh"], performance=speeds(2, 0.1)),
     )
-    assert placement_of(plan_model(one_if(), system, objective="energy"))["a"] == "frugal"
-    assert placement_of(plan_model(one_if(), system, deadline_us=300))["a"] == "quick"
+    assert plan_model(one_if(), system, objective="energy").placement["a"] == "frugal"
+    assert plan_model(one_if(), system, deadline_us=300).placement["a"] == "quick"
 
 
 def test_assumptions_of_inner_bodies_reach_the_plan():
@@ -232,10 +231,11 @@ def test_no_plan_beats_another_plans_bound(seed):
 )
 def test_the_verifier_checks_nested_plans(tamper, complaint):
     graph, system = specialise(one_if()), system_of(NPU)
-    document = plan_graph(graph, system, PlanOptions()).to_dict()
+    context = PlanningContext(graph, graph, system, PlanOptions())
+    document = make_plan(context).to_dict()
     tamper(document["steps"][0]["bodies"]["then_branch"])
     with pytest.raises(BrokenPlan, match=complaint):
-        verify_plan(load_plan(document), graph, system, ask_drivers(graph, system, PlanOptions()))
+        verify_plan(load_plan(document), graph, context.costs, context.refusals)
 
 
 def test_many_ifs_and_deep_nesting_are_all_split():

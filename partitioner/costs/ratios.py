@@ -1,0 +1,56 @@
+"""Costs as a system file states them: multiples of the host's, by class and by type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from partitioner.costs.cost_model import OperationCosts
+from partitioner.driver import Performance, Ratio, Refusal
+from partitioner.graph import Graph, Operation
+from partitioner.graph.dtypes import is_float
+
+
+@dataclass(frozen=True)
+class RatioCosts:
+    """A time that the model states for this device outranks the ratio."""
+
+    device: str
+    performance: Performance
+    is_host: bool
+    relaxed: bool
+
+    def refusals(self, graph: Graph) -> Mapping[str, Refusal]:
+        classes = self.performance.classes
+        if classes is None:
+            return {}
+        return {
+            op.name: Refusal("class", f"has no {kind} performance class", kind)
+            for op in graph.operations
+            if (kind := self._class_of(op, graph)) not in classes
+        }
+
+    def operation_costs(self, graph: Graph, host_us: Sequence[float]) -> OperationCosts:
+        known: dict[tuple[str, str], Ratio] = {}
+        time, energy, ratios = [], [], []
+        for op, on_host in zip(graph.operations, host_us, strict=True):
+            key = (op.type, "") if self.is_host else (op.type, self._class_of(op, graph))
+            ratio = known.get(key) or known.setdefault(key, self._ratio(*key))
+            stated = op.cost_us.get(self.device) if isinstance(op.cost_us, Mapping) else None
+            time.append(on_host * ratio.time if stated is None else stated)
+            energy.append(on_host * ratio.energy)
+            ratios.append(ratio)
+        return OperationCosts(time, energy, ratios)
+
+    def _class_of(self, op: Operation, graph: Graph) -> str:
+        if op.group or not is_float(graph.operands[op.leading_operand].dtype):
+            return "quant8"
+        has_float16 = self.relaxed and "relaxed" in (self.performance.classes or ())
+        return "relaxed" if has_float16 else "float32"
+
+    def _ratio(self, op_type: str, kind: str) -> Ratio:
+        if self.is_host:
+            return Ratio()
+        ratio = (self.performance.classes or {}).get(kind, Ratio())
+        override = self.performance.by_type.get(op_type, {})
+        return Ratio(override.get("time", ratio.time), override.get("energy", ratio.energy))

@@ -1,0 +1,42 @@
+"""Gives each device of a system its cost model."""
+
+from __future__ import annotations
+
+from partitioner.costs.cost_model import CostModel, OperationCosts
+from partitioner.costs.measured import MeasuredCosts
+from partitioner.costs.ratios import RatioCosts
+from partitioner.costs.roofline import host_time_us, trip_count
+from partitioner.driver import System
+from partitioner.graph import Graph, Operation
+
+
+class SystemCosts:
+    def __init__(self, system: System, relaxed: bool) -> None:
+        self.system = system
+        self._measured = system.measurements.times if system.measurements else {}
+        self.models = {name: self._model(name, relaxed) for name in system.device_names}
+
+    def operation_costs(self, graph: Graph) -> list[OperationCosts]:
+        """For each device, in the system's order."""
+        host = self.system.host
+        host_us = [host_time_us(op, graph, host) for op in graph.operations]
+        if host in self._measured:  # the others' ratios then apply to what the host really takes
+            host_us = list(self.models[host].operation_costs(graph, host_us).time)
+        return [model.operation_costs(graph, host_us) for model in self.models.values()]
+
+    def is_stated(self, op: Operation) -> bool:
+        """Whether its cost is given or measured as a whole, and so does not follow from bodies."""
+        return op.cost_us is not None or any(op.name in times for times in self._measured.values())
+
+    def assumptions(self, graph: Graph) -> list[str]:
+        """Those behind the costs of the graph's branches and loops."""
+        return [
+            assumption
+            for op in graph.operations
+            if op.bodies and not self.is_stated(op) and (assumption := trip_count(op, graph)[1])
+        ]
+
+    def _model(self, device: str, relaxed: bool) -> CostModel:
+        system = self.system
+        stated = RatioCosts(device, system.performance(device), device == system.host, relaxed)
+        return MeasuredCosts(stated, self._measured[device]) if device in self._measured else stated

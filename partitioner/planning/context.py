@@ -1,0 +1,166 @@
+"""What is being planned: the specialised graph, the system and the options, made once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Unpack
+
+from partitioner.costs.measured import check_measurements
+from partitioner.costs.system_costs import SystemCosts
+from partitioner.driver import Driver, PrepareOptions, Refusal, System
+from partitioner.driver_lock import entered
+from partitioner.errors import BrokenPlan, InvalidInput
+from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, specialise
+from partitioner.graph import Graph
+from partitioner.graph.rewriting import nested_graphs, with_inputs
+from partitioner.plan import Plan
+from partitioner.plan.options import PlanKeywords, PlanOptions
+from partitioner.plan.refusals import Refusals, Refused, check_pins, pinned_elsewhere
+from partitioner.plan.verifier import verify_origin, verify_structure
+
+Hints = Mapping[str, Sequence[int]]
+Ask = Callable[[Driver, Graph, PrepareOptions], Refused]
+
+
+class DriverAnswers:
+    """Asks each driver about each graph only once, since the answer may take a compilation."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, tuple[Driver, Graph, Refused]] = {}
+
+    def __call__(self, driver: Driver, graph: Graph, options: PrepareOptions) -> Refused:
+        key = (id(driver), id(graph), options)
+        if key not in self._known:
+            with entered(driver):
+                # Holding the two keeps their ids from being used again.
+                self._known[key] = driver, graph, driver.refusals(graph, options)
+        return self._known[key][2]
+
+
+@dataclass(frozen=True, eq=False)
+class PlanningContext:
+    """To plan again under some change, `replace` a field."""
+
+    # As it was loaded, and as specialised for the input shapes.
+    model: Graph
+    graph: Graph
+    system: System
+    options: PlanOptions
+    limits: ModelLimits = DEFAULT_LIMITS
+    # Devices that refuse everything, as after failing to prepare.
+    excluded: Collection[str] = ()
+    # Of a stored plan: its device for each operation, in bodies too.
+    stored_placement: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ask: Ask = field(default_factory=DriverAnswers, repr=False)
+    _refusals: dict[int, Refusals] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def new(
+        cls,
+        model: Graph,
+        system: System,
+        shapes: Shapes | None = None,
+        hints: Hints | None = None,
+        limits: ModelLimits = DEFAULT_LIMITS,
+        **options: Unpack[PlanKeywords],
+    ) -> PlanningContext:
+        _check_loaded(model, system)
+        checked, model = PlanOptions(**options), with_inputs(model, shapes or ())
+        return cls(model, specialise(model, shapes, hints, limits), system, checked, limits)
+
+    @classmethod
+    def reopen(
+        cls, plan: Plan, model: Graph, system: System, limits: ModelLimits = DEFAULT_LIMITS
+    ) -> PlanningContext:
+        """The context that the plan was made in. Raises InvalidInput unless it is valid there.
+
+        The plan's own folding is replayed, and a built-in system is taken at the plan's revision.
+        """
+        _check_loaded(model, system)
+        model, system = (
+            with_inputs(model, plan.model.shapes),
+            system.at_revision(plan.system.sha256),
+        )
+        verify_origin(plan, model, system)
+        placement = plan.placement
+        recorded = _recorded(plan, frozenset(placement))
+        graph = specialise(model, plan.model.shapes, plan.model.hints, limits, recorded)
+        context = cls(model, graph, system, plan.planned_with, limits, stored_placement=placement)
+        try:
+            verify_structure(plan, graph, context.costs, context.refusals)
+        except BrokenPlan as cause:
+            raise InvalidInput(
+                f"the plan is not valid for this model and system: {cause}"
+            ) from cause
+        return context
+
+    def at_shapes(self, shapes: Shapes, hints: Hints | None = None) -> PlanningContext:
+        return replace(self, graph=specialise(self.model, shapes, hints, self.limits))
+
+    def unconstrained(self) -> PlanningContext:
+        """Without what holds at the planned shapes only: measured times, and limits to be met."""
+        names = {name for inner in nested_graphs(self.graph) for name in inner.by_name}
+        pins = {name: pin for name, pin in self.options.pins.items() if name in names}
+        options = replace(self.options, pins=pins, pool_limit=None, deadline_us=None, progress=None)
+        system = replace(self.system, measurements=None)
+        return PlanningContext(self.model, self.graph, system, options, self.limits, self.excluded)
+
+    @property
+    def prepare_options(self) -> PrepareOptions:
+        return PrepareOptions(self.options.objective, self.options.relaxed)
+
+    @cached_property
+    def costs(self) -> SystemCosts:
+        if self.system.measurements:
+            check_measurements(self.system.measurements, self.graph, self.options.relaxed)
+        return SystemCosts(self.system, self.options.relaxed)
+
+    def refusals(self, graph: Graph) -> Refusals:
+        """Every rule against every operation, for the context's graph or a body within it."""
+        if id(graph) not in self._refusals:
+            if graph is self.graph:
+                check_pins(graph, self.system, self.options.pins)
+            self._refusals[id(graph)] = [self._refused(d, graph) for d in self.system.drivers]
+        return self._refusals[id(graph)]
+
+    def _refused(self, driver: Driver, graph: Graph) -> Refused:
+        device, measurements = driver.name, self.system.measurements
+        without_figures = self.costs.models[device].refusals(graph)
+        refused = {
+            name: list(rules)
+            for name, rules in self.ask(driver, graph, self.prepare_options).items()
+            if self.stored_placement.get(name) != device
+            or not all(rule.spares_stored_plans for rule in rules)
+        }
+        for name, cause in measurements.failed.get(device, {}).items() if measurements else ():
+            if name in graph.by_name:
+                refused.setdefault(
+                    name, [Refusal("driver", f"failed when it was measured: {cause}")]
+                )
+        added = [*without_figures.items(), *pinned_elsewhere(graph, device, self.options.pins)]
+        if device in self.excluded:
+            added += [
+                (name, Refusal("driver", "was left out of planning")) for name in graph.by_name
+            ]
+        for name, rule in added:
+            refused.setdefault(name, []).append(rule)
+        return refused
+
+
+def _check_loaded(model: object, system: object) -> None:
+    """A path or a name in their place is the commonest slip."""
+    if not isinstance(model, Graph):
+        raise InvalidInput(f"expected what load_model gives, not {model!r:.60}")
+    if not isinstance(system, System):
+        raise InvalidInput(f"expected what load_system gives, not {system!r:.60}")
+
+
+def _recorded(plan: Plan, placed: frozenset[str]) -> Recorded:
+    unsized: dict[str, tuple[int, ...] | None] = {}
+    for pool in (each.pool for each in plan.with_nested()):
+        unsized |= dict.fromkeys(pool.outside)
+        unsized |= {slot.name: tuple(slot.shape) for slot in pool.temporaries if slot.hinted}
+    folded = frozenset(name for each in plan.with_nested() for name in each.folded)
+    return Recorded(plan.model.revision or 1, placed, folded - placed, unsized)
