@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from partitioner.errors import InvalidInput
+from .errors import InvalidInput
 
 
 def parse_shapes(items: Iterable[str], label: str) -> dict[str, tuple[int, ...]]:

@@ -9,11 +9,10 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from devices import load_system
-from partitioner import CompiledModel, compile_model, load_model
-from partitioner.driver import System
-from partitioner.errors import InvalidInput
 from partitioner.formats.onnx.operators import default_opsets, join_type
+
+from . import CompiledModel, System, compile_model, load_model, load_system
+from .errors import InvalidInput
 
 _IR_VERSION = 10
 

@@ -1,6 +1,7 @@
 """Split a neural network across devices, and run the plan."""
 
 import os
+import sys
 
 # Both runtimes report usage unless told otherwise before their first import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -14,6 +15,7 @@ from partitioner.formats.loading import load_model
 from partitioner.measuring.benchmark import benchmark
 from partitioner.measuring.divergence import verify
 from partitioner.measuring.tracer import Tracer
+from partitioner.moved import MovedModules
 from partitioner.plan import Plan, load_plan
 from partitioner.planning.planner import plan_model
 from partitioner.runtime.compiled import CompiledModel
@@ -22,6 +24,8 @@ from partitioner.runtime.controller import Controller
 from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.report import Observer
 from partitioner.runtime.scheduling.batch import run_batch
+
+sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Advice",

@@ -139,11 +139,11 @@ class Measurements:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class SystemWarning:
     """Something legal in a system file that is probably a slip."""
 
     warning: str
-    # The type that looks misspelt, if that is the doubt.
+    # The type that looks misspelt, if that is the slip.
     op_type: str | None = None
 
 
@@ -156,7 +156,7 @@ class System:
     # The system file that it was built from, normalised.
     document: Mapping[str, Any] = field(default_factory=dict, repr=False)
     measurements: Measurements | None = field(default=None, repr=False)
-    doubts: tuple[Doubt, ...] = field(default=(), repr=False)
+    findings: tuple[SystemWarning, ...] = field(default=(), repr=False)
     # By device: fields of its Performance that were measured, or that are supposed to differ.
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     # Of a built-in system: gives its other revisions, by hash.
@@ -170,7 +170,7 @@ class System:
 
     @property
     def warnings(self) -> list[str]:
-        return [doubt.warning for doubt in self.doubts]
+        return [finding.warning for finding in self.findings]
 
     @property
     def device_names(self) -> list[str]:

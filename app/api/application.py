@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -10,13 +9,15 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
 
-from partitioner.errors import InvalidInput, suggest
+from partitioner.errors import suggest
 
-from ..service.messages.records import Problem
+from .. import __version__
+from ..errors import InvalidInput
+from ..service.messages.records import ErrorBody
 from ..service.service import Service
 from .access import SiteCheck, check_token
 from .common import service_of
-from .gate import Gate
+from .gate import RequestMiddleware
 from .openapi import add_body_schemas
 from .routes import (
     analysis,
@@ -45,7 +46,7 @@ ROUTERS = [
     backup.router,
     page.router,
 ]
-_PROBLEM = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
+_PROBLEM = {"content": {"application/json": {"schema": ErrorBody.model_json_schema()}}}
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "The request is at fault, or the service is busy", **_PROBLEM},
     "5XX": {"description": "The service is at fault, or its disk is full", **_PROBLEM},
@@ -56,7 +57,7 @@ def create_api(service: Service, loopback: bool) -> FastAPI:
     api = FastAPIOffline(
         title="hetplan",
         summary="Split a neural network across devices, prove how good the split is, and run it.",
-        version=version("hetplan"),
+        version=__version__,
         redoc_url=None,
         responses=_ERRORS,
         generate_unique_id_function=lambda route: route.name,
@@ -75,7 +76,9 @@ def create_api(service: Service, loopback: bool) -> FastAPI:
     api.include_router(page.files)
     add_body_schemas(api)
     handle_errors(api)
-    api.add_middleware(Gate, sites=SiteCheck(service.settings, loopback), metrics=service.metrics)
+    api.add_middleware(
+        RequestMiddleware, sites=SiteCheck(service.settings, loopback), metrics=service.metrics
+    )
     return api
 
 

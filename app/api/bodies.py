@@ -10,8 +10,7 @@ from pathlib import Path
 
 from fastapi import Request
 
-from partitioner.errors import InvalidInput, TooLarge
-
+from ..errors import InvalidInput, TooLarge
 from ..service.service_errors import TimedOut, writing
 from ..service.store import remove
 from ..service.store.layout import Payload, new_id

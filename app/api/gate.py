@@ -10,8 +10,7 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from partitioner.errors import HetplanError, TooLarge
-
+from ..errors import HetplanError, TooLarge
 from ..service.clients import Client, current_client
 from ..service.metrics import Metrics
 from ..service.service_errors import OUR_FAULT
@@ -25,7 +24,7 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
 
 
-class Gate:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, sites: SiteCheck, metrics: Metrics) -> None:
         self._app, self._sites, self._metrics = app, sites, metrics
 

@@ -7,7 +7,9 @@ import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from partitioner.errors import InvalidInput, suggest
+from partitioner.errors import suggest
+
+from ..errors import InvalidInput
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 

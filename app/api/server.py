@@ -14,8 +14,7 @@ from pathlib import Path
 
 import uvicorn
 
-from partitioner.errors import InvalidInput
-
+from ..errors import InvalidInput
 from ..service.service import Service
 from ..service.settings import Settings
 from .application import create_api

@@ -9,8 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from partitioner.errors import HetplanError, InvalidInput, NotFound
-
+from ..errors import HetplanError, InvalidInput, NotFound
 from ..service.messages.results import json_bytes
 
 # The status that nginx logs for this, and that dashboards therefore know.

@@ -13,8 +13,9 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from partitioner.errors import InvalidInput, TooLarge, suggest
+from partitioner.errors import suggest
 
+from ..errors import InvalidInput, TooLarge
 from ..service.service_errors import writing
 from ..service.store.layout import MODEL_FILE, RECORD_FILE
 from ..service.threads import in_thread

@@ -5,13 +5,12 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from partitioner.errors import HetplanError, UserError
-
+from .. import __version__
+from ..errors import HetplanError, UserError
 from .commands.advise import advise
 from .commands.backup_restore import backup, restore
 from .commands.bench import bench
@@ -54,7 +53,7 @@ for command in COMMANDS:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"hetplan {version('hetplan')}")
+        print(f"hetplan {__version__}")
         raise typer.Exit
 
 

@@ -17,8 +17,9 @@ from rich.table import Table
 from rich.text import Text
 
 from partitioner.documents import replacing
-from partitioner.errors import InvalidInput
 from partitioner.plan.options import Progress as OnProgress
+
+from ..errors import InvalidInput
 
 _PIPED_WIDTH = 200
 # A bar that flashes by helps nobody.

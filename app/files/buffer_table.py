@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from partitioner.errors import InvalidInput
-from partitioner.memory import Buffer
 from partitioner.memory.allocator import fault_in
+
+from ..errors import InvalidInput
+from ..memory import Buffer
 
 _COLUMNS = ("id", "lower", "upper", "size")
 _DELIMITERS = ",;\t|"

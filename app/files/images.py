@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from partitioner.errors import InvalidInput, TooLarge
 from partitioner.graph import Operand, format_shape
 from partitioner.graph.dtypes import Array, is_float, to_array
+
+from ..errors import InvalidInput, TooLarge
 
 if TYPE_CHECKING:
     from PIL.Image import Image

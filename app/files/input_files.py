@@ -13,10 +13,11 @@ import numpy as np
 
 from partitioner.documents import parse_json
 from partitioner.driver import Value
-from partitioner.errors import InvalidInput
-from partitioner.graph import Dim, Graph
+from partitioner.graph import Dim
 from partitioner.graph.dtypes import dtype_of, to_array
 
+from .. import Graph
+from ..errors import InvalidInput
 from . import images
 from .images import ImageOptions, ImageReader
 from .npz import read_npy, read_npz

@@ -10,8 +10,9 @@ from typing import IO
 import numpy as np
 
 from partitioner.driver import Value
-from partitioner.errors import HetplanError, InvalidInput, TooLarge
 from partitioner.graph.dtypes import Array, dtype_of
+
+from ..errors import HetplanError, InvalidInput, TooLarge
 
 
 def read_npz(file: IO[bytes], label: str, max_bytes: int | None = None) -> dict[str, Array]:

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from partitioner.errors import InvalidInput
-
 from ..cli.terminal import counted, note
+from ..errors import InvalidInput
 from .input_files import SUFFIXES
 
 STANDARD_INPUT = Path("-")

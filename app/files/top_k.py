@@ -13,9 +13,12 @@ import numpy as np
 
 from partitioner.documents import parse_json, read_file
 from partitioner.driver import Value
-from partitioner.errors import InvalidInput, suggest
-from partitioner.graph import Graph, format_shape
+from partitioner.errors import suggest
+from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
+
+from .. import Graph
+from ..errors import InvalidInput
 
 # A vocabulary may well begin with `[PAD]`, which is a label and not JSON.
 _JSON_START = re.compile(r'\s*[\[{]\s*"')

@@ -8,10 +8,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from devices.systems.schema import DeviceSpec, SystemSpec
-from devices.systems.system_files import DEFAULT_SYSTEM, build_system, built_in_systems, read_system
+from devices.systems.system_files import DEFAULT_SYSTEM, build_system, read_system
 from partitioner.documents import digest_of
-from partitioner.errors import InvalidSystem, suggest
+from partitioner.errors import suggest
 from partitioner.plan import Record
+
+from .. import built_in_systems
+from ..errors import InvalidSystem
 
 if TYPE_CHECKING:
     from .store import Store

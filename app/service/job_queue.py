@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from partitioner.errors import BadState, HetplanError
 from partitioner.plan.options import Progress
 
+from ..errors import BadState, HetplanError
 from .clients import current_client
 from .messages.records import Job
 from .service_errors import OUR_FAULT, Busy, StorageFull, error_of

@@ -8,7 +8,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from .clients import Fate
-from .workers.state import Usage
+from .workers.state import WorkerReport
 
 _BUCKETS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 # Clients name the devices of their own systems, and must not be able to add series without end.
@@ -58,7 +58,7 @@ class Metrics:
     def note_abandoned(self, fate: Fate) -> None:
         self._abandoned.labels(fate).inc()
 
-    def note_usage(self, usage: Usage) -> None:
+    def note_usage(self, usage: WorkerReport) -> None:
         for device, simulated, wall_us, left in usage["steps"]:
             labels = self._label(device), "true" if simulated else "false"
             self._step_seconds.labels(*labels).observe(wall_us / 1e6)

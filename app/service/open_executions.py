@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from partitioner.errors import BadState, HetplanError, NotFound
-
+from ..errors import BadState, HetplanError, NotFound
 from .clients import check_wanted
 from .service_errors import Abandoned, Busy, writing
 from .settings import Settings
 from .store import remove
-from .store.layout import Layout, Payload, new_id
+from .store.layout import DataDirectory, Payload, new_id
 from .threads import in_thread
-from .workers.pool import Pool
+from .workers.pool import WorkerPool
 from .workers.process import Worker
 from .workers.rpc import Task, task
 from .workers.tasks import running
@@ -37,7 +36,7 @@ class _Open:
 
 
 class Executions:
-    def __init__(self, runners: Pool, layout: Layout, settings: Settings) -> None:
+    def __init__(self, runners: WorkerPool, layout: DataDirectory, settings: Settings) -> None:
         self._runners, self._layout, self._settings = runners, layout, settings
         self._open: dict[str, _Open] = {}
 

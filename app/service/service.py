@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from partitioner.errors import HetplanError, InvalidSystem, NotFound
-from partitioner.formats.limits import ModelLimits
 from partitioner.plan.options import Progress
 
+from .. import ModelLimits
+from ..errors import HetplanError, InvalidSystem, NotFound
 from .catalogue import Catalogue, document_of, read_clients_system
 from .clients import check_wanted
 from .examples import EXAMPLES, Example
@@ -31,7 +31,7 @@ from .store import Store, Table, remove
 from .store.layout import MODEL_FILE, new_id
 from .threads import in_thread
 from .workers.memory_usage import machine_bytes
-from .workers.pool import Pool
+from .workers.pool import WorkerPool
 from .workers.process import Worker
 from .workers.rpc import Task, task
 from .workers.state import WorkerSettings
@@ -63,8 +63,8 @@ class Service:
         )
 
         new_worker = partial(Worker, confinement, self.metrics.note_usage)
-        self.planners = Pool(new_worker, settings.planners, settings.plan_timeout, settings)
-        self.runners = Pool(new_worker, settings.runners, settings.run_timeout, settings)
+        self.planners = WorkerPool(new_worker, settings.planners, settings.plan_timeout, settings)
+        self.runners = WorkerPool(new_worker, settings.runners, settings.run_timeout, settings)
         self.executions = Executions(self.runners, self.layout, settings)
         self.jobs = Jobs(self.store, settings, self._do_job)
         self._workers = [*self.planners.processes, *self.runners.processes]

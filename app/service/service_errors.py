@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from partitioner.errors import HetplanError, UserError
+from ..errors import HetplanError, UserError
 
 # All that a client is told of an unexpected exception.
 OUR_FAULT = "hetplan has a fault; the service's log has the details"

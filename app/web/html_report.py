@@ -8,8 +8,7 @@ import html
 import json
 import re
 
-from partitioner import Advice, Comparison
-
+from .. import Advice, Comparison
 from .assets import LOCKED_DOWN, assets
 from .view import View
 

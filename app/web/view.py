@@ -8,13 +8,15 @@ from typing import Any
 
 from pydantic import Field
 
-from partitioner import Plan, explain
-from partitioner.analysis.findings import HostGroup, OperationReason, Status, Verdict
-from partitioner.driver import System
-from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
-from partitioner.graph import Graph, Operand, format_shape
-from partitioner.plan import PlanStep, Record
+from partitioner.analysis.findings import Status, Verdict
+from partitioner.analysis.reasons import explain_in
+from partitioner.formats.limits import DEFAULT_LIMITS
+from partitioner.graph import Operand, format_shape
+from partitioner.plan import Record
 from partitioner.planning.context import PlanningContext
+
+from .. import Graph, ModelLimits, Plan, System
+from ..results import HostGroup, OperationReason, PlanStep
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]
@@ -82,11 +84,11 @@ class View(Record):
 
 
 def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
-    explanation = explain(model, system, plan, limits=limits)
     context = PlanningContext.reopen(plan, model, system, limits)
+    explanation = explain_in(context, plan)
     system, graphs = context.system, dict(_graphs(context.graph, ()))
     numbers = {path: number for number, path in enumerate(graphs)}
-    counts, costed = _operation_counts(plan), list(_costed_steps(plan))
+    counts, costed = Counter(plan.placement.values()), list(_costed_steps(plan))
     return View(
         plan=plan,
         hops_us=sum((s.estimate.launch_us + s.estimate.transfer_us) * runs for s, runs in costed),
@@ -152,15 +154,6 @@ def _operation(
             for other in reason.alternatives
         ],
     )
-
-
-def _operation_counts(plan: Plan) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for step in plan.steps:
-        counts[step.device] += len(step.operations)
-        for body in (step.bodies or {}).values():
-            counts += _operation_counts(body)
-    return counts
 
 
 def _costed_steps(plan: Plan, runs: float = 1.0) -> Iterator[tuple[PlanStep, float]]:

@@ -11,7 +11,7 @@ from typing import Any
 from devices.systems.misspellings import attributes_of, is_known, types_meant
 from devices.systems.schema import Constraints, DeviceSpec, SystemSpec
 from partitioner.documents import place_of
-from partitioner.driver import Doubt
+from partitioner.driver import SystemWarning
 from partitioner.errors import suggest
 
 _MOST_DOUBTS = 100
@@ -25,8 +25,8 @@ NUMERIC_OPTIONS = (
 )
 
 
-def doubts_about(spec: SystemSpec) -> tuple[Doubt, ...]:
-    def found() -> Iterator[Doubt]:
+def lint(spec: SystemSpec) -> tuple[SystemWarning, ...]:
+    def found() -> Iterator[SystemWarning]:
         document = spec.model_dump(exclude_unset=True)
         for location, value in spec.booleans.items():
             yield _boolean(place_of(document, location), value)
@@ -42,24 +42,24 @@ def doubts_about(spec: SystemSpec) -> tuple[Doubt, ...]:
         for place, op_type in islice(unknown, _MOST_UNKNOWN_TYPES):
             if question := _question_about(op_type):
                 text = f"{place}: {op_type!r} is not a known type, so it counts as a vendor's"
-                yield Doubt(f"{text}; {question}", op_type)
+                yield SystemWarning(f"{text}; {question}", op_type)
 
     return tuple(islice(found(), _MOST_DOUBTS))
 
 
-def _about_device(device: DeviceSpec, place: str) -> Iterator[Doubt]:
+def _about_device(device: DeviceSpec, place: str) -> Iterator[SystemWarning]:
     if device.ops is not None and not device.ops:
-        yield Doubt(
+        yield SystemWarning(
             f"{place}.ops: it is empty, so the device takes nothing; list its types, "
             "or leave `ops` out to allow all"
         )
     elif device.ops is None and "ops" in device.model_fields_set:
-        yield Doubt(
+        yield SystemWarning(
             f"{place}.ops: it is empty (null), so the device takes every type; list its types, "
             "or leave `ops` out"
         )
     if device.performance and not device.performance.model_dump(exclude_none=True):
-        yield Doubt(
+        yield SystemWarning(
             f"{place}.performance: it has no class, so the device takes nothing; give one, "
             "or leave `performance` out for ratios of 1"
         )
@@ -78,31 +78,33 @@ def _about_device(device: DeviceSpec, place: str) -> Iterator[Doubt]:
         options = options.get("options")
 
 
-def _about_constraints(rules: Constraints, op_type: str | None, place: str) -> Iterator[Doubt]:
+def _about_constraints(
+    rules: Constraints, op_type: str | None, place: str
+) -> Iterator[SystemWarning]:
     for field in ("dtypes", "spatial_dims"):
         if getattr(rules, field) == []:
-            yield Doubt(
+            yield SystemWarning(
                 f"{place}.{field}: it is empty, so it allows nothing; leave it out to allow all"
             )
     known = attributes_of(op_type) if op_type and rules.attributes else None
     for name, allowed in (rules.attributes or {}).items():
         if known is not None and name not in known:
-            yield Doubt(
+            yield SystemWarning(
                 f"{place}.attributes: {op_type} has no attribute {name!r:.200}, so this limits "
                 f"nothing{suggest(name[:200], sorted(known))}"
             )
         for choice in allowed:
             for value in choice if isinstance(choice, list) else [choice]:
                 if isinstance(value, str) and re.fullmatch(r"[\w.-]+( +[\w.-]+)+", value):
-                    yield Doubt(
+                    yield SystemWarning(
                         f"{place}.attributes.{name:.200}: {value!r:.200} counts as one value; "
                         "is a comma missing?"
                     )
 
 
-def _boolean(place: str, value: bool) -> Doubt:
+def _boolean(place: str, value: bool) -> SystemWarning:
     words = "true, yes or on" if value else "false, no or off"
-    return Doubt(f"{place}: a boolean ({words}) counts as {value:d} here; write a number")
+    return SystemWarning(f"{place}: a boolean ({words}) counts as {value:d} here; write a number")
 
 
 @lru_cache(maxsize=_MOST_UNKNOWN_TYPES)

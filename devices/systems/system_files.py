@@ -5,14 +5,17 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from devices.registry import create_driver
-from devices.systems.lint import doubts_about
+from devices.systems.lint import lint
 from devices.systems.local import LOCAL_SYSTEM, local_system
+from devices.systems.revisions import revisions
 from devices.systems.schema import SystemSpec
 from partitioner.documents import Error, digest_of, parse_json, read_file, validate
 from partitioner.driver import System
@@ -34,7 +37,17 @@ def built_in_systems() -> list[str]:
 
 def load_system(source: SystemSource = DEFAULT_SYSTEM) -> System:
     """Take a built-in name, `local`, a JSON or YAML file's path or bytes, or a parsed document."""
-    return build_system(read_system(source))
+    system = build_system(read_system(source))
+    if isinstance(source, str) and source in built_in_systems():
+        return replace(system, find_revision=partial(_revision, source))
+    return system
+
+
+def _revision(name: str, sha256: str) -> System | None:
+    document = revisions().get(sha256)
+    if document is None or document["name"] != name:
+        return None
+    return replace(load_system(document), find_revision=partial(_revision, name))
 
 
 def build_system(spec: SystemSpec) -> System:
@@ -44,7 +57,7 @@ def build_system(spec: SystemSpec) -> System:
         drivers=tuple(create_driver(device) for device in spec.devices),
         sha256=digest_of(spec, InvalidSystem),
         document=spec.model_dump(mode="json", exclude_unset=True),
-        doubts=doubts_about(spec),
+        findings=lint(spec),
     )
 
 
@@ -63,8 +76,8 @@ def read_system(source: SystemSource) -> SystemSpec:
     document = _parse(source, error) if isinstance(source, bytes) else source
     spec = validate(SystemSpec, document, error)
     # Not a document's, or any client of the service could fill its log.
-    for doubt in doubts_about(spec) if is_named else ():
-        _log.warning("warning: %s: %s", label, doubt.warning)
+    for finding in lint(spec) if is_named else ():
+        _log.warning("warning: %s: %s", label, finding.warning)
     return spec
 
 

@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from partitioner.analysis.candidates import other_changes, support_changes
-from partitioner.analysis.changes import Change, Lift
+from partitioner.analysis.changes import Change, Waiver
 from partitioner.analysis.findings import Advice, Suggestion
-from partitioner.analysis.stored import stored_solution
-from partitioner.analysis.what_if import Trials
+from partitioner.analysis.what_if import WhatIf
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
@@ -19,6 +18,8 @@ from partitioner.graph import Graph, format_shape
 from partitioner.graph.rewriting import Names
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanOptions, Progress
+from partitioner.planning.context import PlanningContext
+from partitioner.planning.solution import stored_solution
 
 # Every change gets a short search, and the best few a full one.
 _SCREENING_EFFORT = 0.04
@@ -52,21 +53,24 @@ def advise(
         )
     PlanOptions(effort=effort)
     names = Names()
-    trials = [
-        Trials(names.claim(each.name), stored_solution(its_plan, each, system, limits))
+    what_ifs = [
+        WhatIf(
+            names.claim(each.name),
+            stored_solution(its_plan, PlanningContext.reopen(its_plan, each, system, limits)),
+        )
         for each, its_plan in zip(models, plans, strict=True)
     ]
     if len({its_plan.system.sha256 for its_plan in plans}) > 1:
         raise InvalidInput(
             f"the plans were made for different revisions of {system.name!r}; plan them again"
         )
-    system = trials[0].given.scope.context.system
-    adviser = _Adviser(trials, system, effort, progress)
+    system = what_ifs[0].given.scope.context.system
+    adviser = _Adviser(what_ifs, system, effort, progress)
     tried, untried = adviser.try_changes()
     return Advice(
         system=system.name,
         simulated=system.simulated,
-        models=[each.footing() for each in trials],
+        models=[each.unchanged_cost() for each in what_ifs],
         suggestions=[adviser.suggestion(change) for change in adviser.ranking(tried)],
         tried=len(tried),
         untried=untried,
@@ -75,19 +79,19 @@ def advise(
 
 class _Adviser:
     def __init__(
-        self, trials: Sequence[Trials], system: System, effort: float, progress: Progress | None
+        self, what_ifs: Sequence[WhatIf], system: System, effort: float, progress: Progress | None
     ) -> None:
-        self._trials, self._system, self._effort = trials, system, effort
+        self._what_ifs, self._system, self._effort = what_ifs, system, effort
         self._progress, self._done = progress, 0.0
-        for each in trials:
+        for each in what_ifs:
             each.heartbeat = progress and (lambda _: self._reach(self._done))
 
     def try_changes(self) -> tuple[list[Change], int]:
         """The changes that were tried, and how many were not."""
         short, full = self._effort * _SCREENING_EFFORT, self._effort * _FINAL_EFFORT
-        for index, each in enumerate(self._trials):
+        for index, each in enumerate(self._what_ifs):
             each.improve_unchanged([each.given], full)
-            self._reach(0.1 * (index + 1) / len(self._trials))
+            self._reach(0.1 * (index + 1) / len(self._what_ifs))
         chosen, untried = self._candidates()
         tried: dict[Change, None] = {}
         for index, change in enumerate(chosen):
@@ -98,11 +102,11 @@ class _Adviser:
         finalists = self.ranking(list(tried))[:_FINALISTS]
         for index, change in enumerate(finalists):
             self._attempt(change, full)
-            for each in self._trials:
+            for each in self._what_ifs:
                 if each.gain(change).gain:
                     each.improve_unchanged([each.results[change]], full)
             self._reach(0.7 + 0.25 * (index + 1) / len(finalists))
-        for each in self._trials:
+        for each in self._what_ifs:
             gaining = [each.results[change] for change in tried if each.gain(change).gain]
             each.improve_unchanged([each.unchanged, *gaining], short)
         self._reach(1.0)
@@ -112,25 +116,25 @@ class _Adviser:
         gains = {change: self._gain(change) for change in tried}
 
         def stands_out(change: Change) -> bool:
-            parts = [c for c in tried if c.device == change.device and c.lifts < change.lifts]
-            singles = sum(gains[part] for part in parts if len(part.lifts) == 1)
-            bundles = [gains[part] for part in parts if len(part.lifts) > 1]
+            parts = [c for c in tried if c.device == change.device and c.waivers < change.waivers]
+            singles = sum(gains[part] for part in parts if len(part.waivers) == 1)
+            bundles = [gains[part] for part in parts if len(part.waivers) > 1]
             return gains[change] > _SYNERGY * max([singles, *bundles])
 
         useful = [change for change in tried if gains[change] >= _LEAST_GAIN and stands_out(change)]
         return sorted(useful, key=lambda change: -gains[change])
 
     def suggestion(self, change: Change) -> Suggestion:
-        lifts = sorted(change.lifts, key=lambda lift: (lift.kind != "operator", lift))
-        single = lifts[0] if len(lifts) == 1 else Lift("")
+        waivers = sorted(change.waivers, key=lambda waiver: (waiver.kind != "operator", waiver))
+        single = waivers[0] if len(waivers) == 1 else Waiver("")
         return Suggestion(
             kind=change.kind,
             device=change.device,
             subject=single.rule if single.kind == "constraint" else single.subject,
-            change=self._in_words(change, lifts),
-            parts=[str(lift) for lift in lifts] if len(lifts) > 1 else [],
+            change=self._in_words(change, waivers),
+            parts=[str(waiver) for waiver in waivers] if len(waivers) > 1 else [],
             gain=self._gain(change),
-            models=[each.gain(change) for each in self._trials],
+            models=[each.gain(change) for each in self._what_ifs],
         )
 
     def _reach(self, share: float) -> None:
@@ -139,71 +143,71 @@ class _Adviser:
             self._progress(share)
 
     def _attempt(self, change: Change, effort: float) -> None:
-        for each in self._trials:
+        for each in self._what_ifs:
             each.attempt(change, effort)
 
     def _gain(self, change: Change) -> float:
-        left = [1 - each.gain(change).gain for each in self._trials]
+        left = [1 - each.gain(change).gain for each in self._what_ifs]
         gain: float = 1 - math.prod(share ** (1 / len(left)) for share in left)
         return gain
 
     def _candidates(self) -> tuple[list[Change], int]:
         others: dict[Change, None] = {}
         stakes: dict[Change, float] = {}
-        everything: dict[str, frozenset[Lift]] = {}
-        for each in self._trials:
+        everything: dict[str, frozenset[Waiver]] = {}
+        for each in self._what_ifs:
             others |= dict.fromkeys(other_changes(each.unchanged, self._system))
             for change, stake in support_changes(each.unchanged).items():
                 if change.device is not None:
-                    everything[change.device] = change.lifts.union(
+                    everything[change.device] = change.waivers.union(
                         everything.get(change.device, ())
                     )
                 if stake < math.inf:
                     stakes[change] = stakes.get(change, 0.0) + stake
-        size = sum(each.size for each in self._trials) / len(self._trials)
+        size = sum(each.size for each in self._what_ifs) / len(self._what_ifs)
         count = min(max(_UNITS_SCREENED / (size + 1), _LEAST_SCREENED), _MOST_SCREENED)
         ranked = sorted(stakes, key=lambda change: -stakes[change])
         chosen = ranked[: math.ceil(count * self._effort)]
         # Parts come before the bundles that start from their plans.
-        whole = [Change.lifting(device, lifts) for device, lifts in everything.items()]
-        changes = dict.fromkeys([*others, *sorted(chosen, key=lambda c: len(c.lifts)), *whole])
+        whole = [Change.waiving(device, waivers) for device, waivers in everything.items()]
+        changes = dict.fromkeys([*others, *sorted(chosen, key=lambda c: len(c.waivers)), *whole])
         return list(changes), len(set(ranked) - set(changes))
 
     def _trimmed(self, change: Change, effort: float) -> Change:
         """The bundle without the rules that the new plans leave unused, or that matter little."""
-        used: dict[Lift, float] = defaultdict(float)
-        for each in self._trials:
-            for lift, share in each.lifts_used(change).items():
-                used[lift] += share
+        used: dict[Waiver, float] = defaultdict(float)
+        for each in self._what_ifs:
+            for waiver, share in each.waivers_used(change).items():
+                used[waiver] += share
         device, wanted = change.device, _MOST_OF_A_GAIN * self._gain(change)
         if not used or device is None or wanted < _LEAST_GAIN:
             return change
 
-        def suffices(lifts: Sequence[Lift]) -> bool:
-            smaller = Change.lifting(device, frozenset(lifts))
-            if not any(smaller in each.results for each in self._trials):
+        def suffices(waivers: Sequence[Waiver]) -> bool:
+            smaller = Change.waiving(device, frozenset(waivers))
+            if not any(smaller in each.results for each in self._what_ifs):
                 self._attempt(smaller, effort)
             return self._gain(smaller) >= wanted
 
-        kept = sorted(used, key=lambda lift: (-used[lift], lift))
+        kept = sorted(used, key=lambda waiver: (-used[waiver], waiver))
         if len(kept) > _FEW_PARTS:
             counts = range(1, len(kept))
             kept = kept[: 1 + bisect_left(counts, True, key=lambda count: suffices(kept[:count]))]
-        if len(change.lifts) > _FEW_PARTS and len(kept) <= 2 * _FEW_PARTS:
-            for lift in reversed(kept[:-1]):
-                if suffices(rest := [other for other in kept if other != lift]):
+        if len(change.waivers) > _FEW_PARTS and len(kept) <= 2 * _FEW_PARTS:
+            for waiver in reversed(kept[:-1]):
+                if suffices(rest := [other for other in kept if other != waiver]):
                     kept = rest
-        return Change.lifting(device, frozenset(kept)) if suffices(kept) else change
+        return Change.waiving(device, frozenset(kept)) if suffices(kept) else change
 
-    def _in_words(self, change: Change, lifts: Sequence[Lift]) -> str:
+    def _in_words(self, change: Change, waivers: Sequence[Waiver]) -> str:
         device = change.device
-        if lifts:
-            *first, last = map(str, lifts)
+        if waivers:
+            *first, last = map(str, waivers)
             if len(first) > _PARTS_NAMED:
-                first, last = first[:_PARTS_NAMED], f"{len(lifts) - _PARTS_NAMED} more"
+                first, last = first[:_PARTS_NAMED], f"{len(waivers) - _PARTS_NAMED} more"
             listed = f"{', '.join(first)} and {last}" if first else last
             return f"Support {listed} on {device}{', together' if first else ''}"
-        gaining = [each for each in self._trials if each.gain(change).gain]
+        gaining = [each for each in self._what_ifs if each.gain(change).gain]
         if change.kind == "shapes":
             shapes = gaining[0].fixed_shapes() if len(gaining) == 1 else {}
             listed = ", ".join(f"{name} {format_shape(shape)}" for name, shape in shapes.items())

@@ -10,7 +10,7 @@ from dataclasses import replace
 from partitioner.analysis.findings import Alternative, Rule, Verdict
 from partitioner.analysis.move_limits import MoveLimits
 from partitioner.analysis.moves import Move, Moves
-from partitioner.analysis.surroundings import Surroundings
+from partitioner.analysis.surroundings import EnclosingPlans
 from partitioner.plan.options import figure_of
 from partitioner.planning.pricing import Priced, price
 from partitioner.planning.search.dispatch import best_schedule
@@ -29,8 +29,8 @@ def amount(value: float, objective: str) -> str:
     return f"{digits} {'units' if objective == 'energy' else 'µs'}"
 
 
-class Judge:
-    def __init__(self, solution: Solution, around: Surroundings) -> None:
+class Alternatives:
+    def __init__(self, solution: Solution, around: EnclosingPlans) -> None:
         self._solution, self._around = solution, around
         self._problem, self._options = solution.scope.problem, solution.options
         self._moves = Moves(self._problem, solution.priced, solution.bodies)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import networkx as nx
 
-from partitioner.analysis.changes import Change, Lift
+from partitioner.analysis.changes import Change, Waiver
 from partitioner.driver import System
 from partitioner.planning.control_flow.scope import Scope
 from partitioner.planning.solution import Solution
@@ -23,14 +23,14 @@ def scopes_within(scope: Scope) -> Iterator[Scope]:
             yield from scopes_within(body)
 
 
-def needs(scope: Scope, device: int) -> Mapping[int, frozenset[Lift]]:
+def needs(scope: Scope, device: int) -> Mapping[int, frozenset[Waiver]]:
     """By unit that the device refuses: what would have to be waived. Absent if that cannot be."""
     found, refused = {}, scope.refusals[device]
     for unit, names in enumerate(scope.problem.members):
         rules = [(rule, name) for name in names for rule in refused.get(name, ())]
         # A device's speed in a class that it lacks is not ours to invent.
         if rules and all(rule.rule not in ("pin", "class", "body") for rule, _ in rules):
-            found[unit] = frozenset(Lift.of(r, scope.graph.by_name[name]) for r, name in rules)
+            found[unit] = frozenset(Waiver.of(r, scope.graph.by_name[name]) for r, name in rules)
     return found
 
 
@@ -43,15 +43,15 @@ def support_changes(solution: Solution) -> Mapping[Change, float]:
     stakes: dict[Change, float] = {}
     total = solution.priced.latency_us or 1.0
     for device, terms in enumerate(solution.scope.problem.devices):
-        freed: Counter[frozenset[Lift]] = Counter()
-        bundles: dict[frozenset[Lift], None] = {}
+        freed: Counter[frozenset[Waiver]] = Counter()
+        bundles: dict[frozenset[Waiver], None] = {}
         for scope in scopes_within(solution.scope):
             problem, wanted = scope.problem, needs(scope, device)
-            for unit, lifts in wanted.items():
+            for unit, waivers in wanted.items():
                 at_best = min(problem.time[unit])
                 crossing = sum(problem.tensor_bytes[tensor] for tensor in problem.writes[unit])
                 stake = (at_best if at_best < math.inf else 0.0) + crossing * terms.us_per_byte
-                freed[lifts] += stake + terms.launch_us / 10  # type: ignore[assignment]
+                freed[waivers] += stake + terms.launch_us / 10  # type: ignore[assignment]
             stretches = nx.Graph(
                 (unit, other)
                 for unit in wanted
@@ -60,13 +60,13 @@ def support_changes(solution: Solution) -> Mapping[Change, float]:
             )
             for stretch in sorted(nx.connected_components(stretches), key=min):
                 bundles[frozenset().union(*(wanted[unit] for unit in stretch))] = None
-        for lifts in [*freed, *bundles]:
-            if len(lifts) <= _MOST_IN_A_BUNDLE:
-                stake = sum(each for needed, each in freed.items() if needed <= lifts)
+        for waivers in [*freed, *bundles]:
+            if len(waivers) <= _MOST_IN_A_BUNDLE:
+                stake = sum(each for needed, each in freed.items() if needed <= waivers)
                 # A single change is the more useful answer.
-                stakes[Change.lifting(terms.name, lifts)] = stake / total / len(lifts) ** 2
+                stakes[Change.waiving(terms.name, waivers)] = stake / total / len(waivers) ** 2
         if len(everything := frozenset().union(*freed)) > 1:
-            stakes[Change.lifting(terms.name, everything)] = math.inf
+            stakes[Change.waiving(terms.name, everything)] = math.inf
     return stakes
 
 

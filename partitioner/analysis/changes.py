@@ -21,7 +21,7 @@ _RULES_IN_WORDS = {
 }
 
 
-class Lift(NamedTuple):
+class Waiver(NamedTuple):
     """One rule of a device, waived."""
 
     rule: str
@@ -30,7 +30,7 @@ class Lift(NamedTuple):
     type: str = ""
 
     @classmethod
-    def of(cls, refusal: Refusal, op: Operation) -> Lift:
+    def of(cls, refusal: Refusal, op: Operation) -> Waiver:
         if refusal.rule in ("type", "driver"):
             return cls("type", op.type)
         by_type = refusal.rule in ("constant_inputs", "attributes", "spatial_dims")
@@ -57,14 +57,14 @@ class Lift(NamedTuple):
 class Change:
     kind: ChangeKind
     device: str | None = None
-    lifts: frozenset[Lift] = frozenset()
+    waivers: frozenset[Waiver] = frozenset()
     # New values for fields of the device's Performance, and of the PlanOptions.
     performance: Mapping[str, Any] = field(default_factory=dict, compare=False)
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def lifting(cls, device: str, lifts: frozenset[Lift]) -> Change:
-        return cls("together" if len(lifts) > 1 else next(iter(lifts)).kind, device, lifts)
+    def waiving(cls, device: str, waivers: frozenset[Waiver]) -> Change:
+        return cls("together" if len(waivers) > 1 else next(iter(waivers)).kind, device, waivers)
 
 
 def with_change(context: PlanningContext, change: Change) -> PlanningContext:
@@ -77,11 +77,11 @@ def with_change(context: PlanningContext, change: Change) -> PlanningContext:
     def stands(rule: Refusal, op: Operation, driver: Driver, options: PrepareOptions) -> bool:
         if rule.rule == "body":
             return any(ask(driver, body, options) for body in op.bodies.values())
-        return Lift.of(rule, op) not in change.lifts
+        return Waiver.of(rule, op) not in change.waivers
 
     def ask(driver: Driver, graph: Graph, options: PrepareOptions) -> Refused:
         refused = context.ask(driver, graph, options)
-        if driver.name != device or not change.lifts:
+        if driver.name != device or not change.waivers:
             return refused
         return {
             name: left

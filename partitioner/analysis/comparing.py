@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Unpack, cast
 
-from partitioner.analysis.findings import Comparison, Contender, FrontierPoint
+from partitioner.analysis.findings import Comparison, ComparisonRow, FrontierPoint
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, NoPlan
 from partitioner.formats import Shapes
@@ -63,7 +63,7 @@ def compare(
     graph, checked = context.graph, context.options
 
     labels, simulated = Names(), {}
-    rows: list[Contender] = []
+    rows: list[ComparisonRow] = []
     points: list[FrontierPoint] = []
     for index, each in enumerate(systems):
         label = labels.claim(each.name)
@@ -105,8 +105,8 @@ def _check_pins(
             raise NoPlan(f"operation {name!r} is pinned to {device}, which this system lacks")
 
 
-def _infeasible(system: str, strategy: str, reason: str | None) -> Contender:
-    return Contender(system=system, strategy=strategy, feasible=False, reason=reason)
+def _infeasible(system: str, strategy: str, reason: str | None) -> ComparisonRow:
+    return ComparisonRow(system=system, strategy=strategy, feasible=False, reason=reason)
 
 
 class _SystemPlans:
@@ -120,7 +120,7 @@ class _SystemPlans:
         self._schedules, self._baselines = baselines_of(scope.problem, options, scope.stranded)
         self._searched: dict[tuple[str, float | None], Solution] = {}
 
-    def row(self, strategy: str) -> Contender:
+    def row(self, strategy: str) -> ComparisonRow:
         options = self._options
         if strategy == "search":
             try:
@@ -134,7 +134,7 @@ class _SystemPlans:
         placed: Counter[str] = Counter()
         for step in solution.seed_steps():
             placed[step.device] += len(step.operations)
-        return Contender(
+        return ComparisonRow(
             system=self._label,
             strategy=strategy,
             feasible=True,

@@ -95,7 +95,7 @@ class Explanation(Document):
     operations: list[OperationReason]
 
 
-class Footing(Record):
+class UnchangedCost(Record):
     """What a model costs with nothing changed."""
 
     model: str
@@ -129,13 +129,13 @@ class Suggestion(Record):
 class Advice(Document):
     system: str
     simulated: list[str]
-    models: list[Footing]
+    models: list[UnchangedCost]
     suggestions: list[Suggestion] = Field(description="The largest gain first. Gains do not add.")
     tried: int
     untried: int = Field(description="Changes of little promise, which more effort would try.")
 
 
-class Contender(Record):
+class ComparisonRow(Record):
     system: str
     strategy: str
     feasible: bool
@@ -165,7 +165,7 @@ class Comparison(Document):
     model: str
     objective: str
     simulated: dict[str, list[str]] = Field(description="Devices with stated speeds, by system.")
-    rows: list[Contender]
+    rows: list[ComparisonRow]
     frontier: list[FrontierPoint] = Field(
         description="For each system, fastest first: plans that no other found beats on both."
     )

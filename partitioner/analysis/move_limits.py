@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 
-from partitioner.analysis.surroundings import Surroundings, over_the_pool_limit
+from partitioner.analysis.surroundings import EnclosingPlans, over_the_pool_limit
 from partitioner.planning.feasibility import DEADLINE_SLACK, live_pool_bytes, pool_bytes, pool_of
 from partitioner.planning.pricing import Priced, crossings
 from partitioner.planning.solution import Solution
@@ -19,7 +19,7 @@ _FEW_TEMPORARIES = 12
 class MoveLimits:
     """Each method gives the limit that would be broken, in words, or None."""
 
-    def __init__(self, solution: Solution, around: Surroundings) -> None:
+    def __init__(self, solution: Solution, around: EnclosingPlans) -> None:
         self._solution, self._around, self._problem = solution, around, solution.scope.problem
         self._held = [around.usage.held_bytes(d) for d in range(len(self._problem.devices))]
         self._pool_bytes = pool_bytes(self._problem)

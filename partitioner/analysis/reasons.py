@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from partitioner.analysis.alternatives import Judge, amount
+from partitioner.analysis.alternatives import Alternatives, amount
 from partitioner.analysis.findings import (
     Alternative,
     Body,
@@ -13,8 +13,7 @@ from partitioner.analysis.findings import (
     OperationReason,
     Status,
 )
-from partitioner.analysis.stored import stored_solution
-from partitioner.analysis.surroundings import Surroundings, last_off_the_host, split_on_host
+from partitioner.analysis.surroundings import EnclosingPlans, last_off_the_host, split_on_host
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, suggest
 from partitioner.formats import format_of
@@ -22,8 +21,9 @@ from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
-from partitioner.planning.solution import Solution
+from partitioner.planning.solution import Solution, stored_solution
 
 _BRIEFLY = {
     "over_limit": "over a limit",
@@ -43,8 +43,14 @@ def explain(
     limits: ModelLimits = DEFAULT_LIMITS,
 ) -> Explanation:
     """Explain the named operations, or all. The summaries cover those that are explained."""
-    solution = stored_solution(plan, model, system, limits)
-    graph, system = solution.scope.graph, solution.scope.context.system
+    return explain_in(PlanningContext.reopen(plan, model, system, limits), plan, operations)
+
+
+def explain_in(
+    context: PlanningContext, plan: Plan, operations: Collection[str] | None = None
+) -> Explanation:
+    solution = stored_solution(plan, context)
+    model, graph, system = context.model, context.graph, context.system
     absent = list(_absent(model, graph))
     if isinstance(operations, str):
         operations = [operations]
@@ -55,7 +61,7 @@ def explain(
         if name not in known:
             raise InvalidInput(f"the model has no operation {name!r}{suggest(name, known)}")
     explainer = _Explainer(solution, wanted)
-    reasons = [*explainer.planned(solution, Surroundings.of(solution), [], None), *absent]
+    reasons = [*explainer.planned(solution, EnclosingPlans.of(solution), [], None), *absent]
     if wanted is not None:
         by_name = {each.name: each for each in reasons}
         reasons = [by_name[name] for name in wanted]
@@ -87,14 +93,14 @@ class _Explainer:
     def planned(
         self,
         solution: Solution,
-        around: Surroundings,
+        around: EnclosingPlans,
         within: list[Body],
         whole: OperationReason | None,
     ) -> Iterator[OperationReason]:
         """`whole` is the operation around this body, if that runs whole."""
         scope, problem = solution.scope, solution.scope.problem
         units = [unit for unit in range(problem.unit_count) if self._is_wanted(scope, unit)]
-        judged = Judge(solution, around).alternatives(units)
+        judged = Alternatives(solution, around).alternatives(units)
         for index, step in enumerate(solution.priced.steps):
             device = problem.devices[step.device].name
             for unit in filter(judged.__contains__, step.units):
@@ -131,7 +137,7 @@ class _Explainer:
         return any(name in self._wanted for name in scope.problem.members[unit])
 
     def _in_bodies(
-        self, solution: Solution, around: Surroundings, unit: int, outer: OperationReason
+        self, solution: Solution, around: EnclosingPlans, unit: int, outer: OperationReason
     ) -> Iterator[OperationReason]:
         scope, problem = solution.scope, solution.scope.problem
         split = solution if unit in solution.bodies else None
@@ -191,7 +197,7 @@ class _Explainer:
             return f"Its bodies are not split: {scope.obstacles[unit]}."
         if self._top.options.strategy != "search":
             return "Only the search strategy splits bodies."
-        if unit in scope.floors:
+        if unit in scope.nested_bounds:
             return "The search found no split of its bodies that is cheaper within the limits."
         return "Splitting its bodies cannot save what the hops would cost."
 

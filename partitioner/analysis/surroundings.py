@@ -15,7 +15,7 @@ from partitioner.planning.solution import Solution, nested_cost
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class EnclosingPlans:
     # What the outermost plan, with all within it, takes of the devices' limits.
     usage: Usage
     deadline_us: float | None
@@ -26,10 +26,10 @@ class Surroundings:
     in_body: bool = False
 
     @classmethod
-    def of(cls, outermost: Solution) -> Surroundings:
+    def of(cls, outermost: Solution) -> EnclosingPlans:
         return cls(outermost.usage, outermost.options.deadline_us)
 
-    def after_splitting(self, whole: Solution, split: Solution) -> Surroundings:
+    def after_splitting(self, whole: Solution, split: Solution) -> EnclosingPlans:
         usage = Usage(len(self.usage.steps))
         usage.add(self.usage)
         usage.add(split.usage)
@@ -40,7 +40,7 @@ class Surroundings:
             broken = over_the_pool_limit(size, limit)
         return replace(self, usage=usage, broken_limit=broken)
 
-    def inside(self, outer: Solution, unit: int, attribute: str) -> Surroundings:
+    def inside(self, outer: Solution, unit: int, attribute: str) -> EnclosingPlans:
         trips = outer.scope.trips(unit)
         rest = outer.priced.latency_us - outer.nested_costs[unit].time
         others = [b.priced.latency_us for key, b in outer.bodies[unit].items() if key != attribute]

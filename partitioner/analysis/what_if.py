@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from partitioner.analysis.candidates import needs, scopes_within
-from partitioner.analysis.changes import Change, Lift, with_change
-from partitioner.analysis.findings import Footing, Gain
+from partitioner.analysis.changes import Change, Waiver, with_change
+from partitioner.analysis.findings import Gain, UnchangedCost
 from partitioner.errors import UserError
 from partitioner.plan.options import MAX_EFFORT, Progress
 from partitioner.planning.control_flow.scope import Scope, survey
@@ -16,7 +16,7 @@ from partitioner.planning.planner import solve
 from partitioner.planning.solution import Solution
 
 
-class Trials:
+class WhatIf:
     """Every search starts from the best plan known without the change.
 
     What a search finds with a change is offered back to the search without it, so that an
@@ -35,9 +35,9 @@ class Trials:
         # By device, then the name of a unit's first operation: what it needs waived.
         self._needs = {
             name: {
-                scope.problem.members[unit][0]: lifts
+                scope.problem.members[unit][0]: waivers
                 for scope in scopes
-                for unit, lifts in needs(scope, device).items()
+                for unit, waivers in needs(scope, device).items()
             }
             for device, name in enumerate(self._devices)
         }
@@ -61,7 +61,7 @@ class Trials:
 
     def concerns(self, change: Change) -> bool:
         waiting = self._needs[change.device].values() if change.device else ()
-        return not change.lifts or any(lifts <= change.lifts for lifts in waiting)
+        return not change.waivers or any(waivers <= change.waivers for waivers in waiting)
 
     def attempt(self, change: Change, effort: float) -> None:
         """Plan with the change, from the best plans known for it and for its parts."""
@@ -70,7 +70,7 @@ class Trials:
         related = [
             result
             for other, result in self.results.items()
-            if change.lifts and other.device == change.device and other.lifts & change.lifts
+            if change.waivers and other.device == change.device and other.waivers & change.waivers
         ]
         starts = sorted(related, key=lambda each: each.cost)[:2]
         earlier = self.results.get(change)
@@ -82,20 +82,20 @@ class Trials:
             return
         self.results[change] = min(found, earlier or found, key=lambda each: each.cost)
 
-    def lifts_used(self, change: Change) -> dict[Lift, float]:
+    def waivers_used(self, change: Change) -> dict[Waiver, float]:
         """Those that the plan with the change relies on, each with the share of work that does."""
-        used: dict[Lift, float] = defaultdict(float)
+        used: dict[Waiver, float] = defaultdict(float)
         if change.device is None or not self.gain(change).gain:
             return used
         waiting, total = self._needs[change.device], self.unchanged.priced.latency_us or 1.0
         for step in self.results[change].seed_steps():
             for name in step.operations if step.device == change.device else ():
-                for lift in waiting.get(name, ()):
-                    used[lift] += self._times[name] / total
+                for waiver in waiting.get(name, ()):
+                    used[waiver] += self._times[name] / total
         return used
 
-    def footing(self) -> Footing:
-        return Footing(
+    def unchanged_cost(self) -> UnchangedCost:
+        return UnchangedCost(
             model=self._label,
             objective=self._options.objective,
             strategy=self.given.options.strategy,

@@ -11,7 +11,7 @@ from partitioner.errors import InvalidInput
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import fills_whole_bytes
 from partitioner.measuring.difference import Precision, largest_difference
-from partitioner.measuring.reference import Comparison, Host, Reference
+from partitioner.measuring.reference import Host, Reference, TensorComparison
 from partitioner.measuring.sensitivity import Values
 from partitioner.plan import PlanStep
 from partitioner.runtime.arguments import Request
@@ -22,17 +22,17 @@ from partitioner.runtime.report import Fallback
 @dataclass(frozen=True, slots=True)
 class Verification:
     # Every crossing tensor and model output, in step order.
-    comparisons: list[Comparison]
+    comparisons: list[TensorComparison]
     # Not compared, because two unsplit runs disagree on them.
     random: list[str]
     fallbacks: list[Fallback]
 
     @property
-    def first_divergence(self) -> Comparison | None:
+    def first_divergence(self) -> TensorComparison | None:
         return next((comparison for comparison in self.comparisons if not comparison.ok), None)
 
     @property
-    def sensitive(self) -> list[Comparison]:
+    def sensitive(self) -> list[TensorComparison]:
         """Those that the model's own sensitivity excuses, and that are verified no closer."""
         return [comparison for comparison in self.comparisons if comparison.excused]
 
@@ -118,8 +118,8 @@ def compare(actual: Value, expected: Value, tolerance: float | None = None) -> s
 
 
 def _in_isolation(
-    host: Host, graph: Graph, step: PlanStep, values: Values, found: Mapping[str, Comparison]
-) -> dict[str, Comparison]:
+    host: Host, graph: Graph, step: PlanStep, values: Values, found: Mapping[str, TensorComparison]
+) -> dict[str, TensorComparison]:
     """The step's excused outputs that are wrong for the inputs that it had.
 
     Noise from an unstable operation upstream would otherwise hide any fault below it.
@@ -132,7 +132,9 @@ def _in_isolation(
     return {name: replace(each, isolated=True) for name, each in judged.items() if not each.ok}
 
 
-def _verdict(output: Comparison, step: Comparison | None, folding: Comparison) -> Comparison:
+def _verdict(
+    output: TensorComparison, step: TensorComparison | None, folding: TensorComparison
+) -> TensorComparison:
     """On an output that is out of tolerance through no fault of its step."""
     if not folding.ok or folding.excused:
         return folding
@@ -141,7 +143,7 @@ def _verdict(output: Comparison, step: Comparison | None, folding: Comparison) -
 
 def _wrongly_folded(
     host: Host, model: Graph, graph: Graph, inputs: Values
-) -> dict[str, Comparison]:
+) -> dict[str, TensorComparison]:
     """Where the outputs are too unstable to vouch for folding, its constants answer for it."""
     folded = {
         name: operand.data.array()

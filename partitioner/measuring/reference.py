@@ -17,7 +17,7 @@ from partitioner.runtime.target import Target
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class TensorComparison:
     # None for a tensor that parts from the loaded model's although no step is at fault:
     # folding, or binding the shapes, changed it.
     step: int | None
@@ -83,7 +83,7 @@ class Reference:
             self.values = run(self._inputs)
             self._again = run(self._inputs) if host.may_be_random else self.values
 
-    def compare(self, actual: Values) -> dict[str, Comparison]:
+    def compare(self, actual: Values) -> dict[str, TensorComparison]:
         """By tolerance alone, for those of its tensors that are given and are not random."""
         found = {}
         for name in filter(self.values.__contains__, actual):
@@ -92,10 +92,10 @@ class Reference:
                 continue
             error, note = largest_difference(actual[name], self.values[name])
             tolerance = self._host.tolerance(actual[name])
-            found[name] = Comparison(None, None, name, error, tolerance, note)
+            found[name] = TensorComparison(None, None, name, error, tolerance, note)
         return found
 
-    def judge(self, actual: Values) -> dict[str, Comparison]:
+    def judge(self, actual: Values) -> dict[str, TensorComparison]:
         """Like `compare`, with the sensitivity of each tensor that is out of tolerance."""
         found = self.compare(actual)
         suspects = {

@@ -12,8 +12,11 @@ from typing import Any
 from partitioner.driver import Driver, Prepared, PrepareOptions, System
 from partitioner.driver_lock import entered
 from partitioner.graph import Graph
+from partitioner.measuring.benchmark import benchmark
 from partitioner.measuring.trace import chrome_trace
+from partitioner.runtime.compiled import CompiledModel, Inputs
 from partitioner.runtime.devices.profiling import DriverEvent, OffersEvents
+from partitioner.runtime.program import Program
 from partitioner.runtime.report import Observer, RunReport
 
 _log = logging.getLogger("hetplan")
@@ -22,6 +25,7 @@ _log = logging.getLogger("hetplan")
 MAX_STEPS = 100_000
 # A driver's events can number thousands a run.
 _RUNS_WITH_DRIVER_EVENTS = 20
+_TRACED_RUNS_PER_STREAM = 5
 
 
 class Tracer(Observer):
@@ -31,12 +35,12 @@ class Tracer(Observer):
         self.runs_left_out = 0
         self._reports: list[RunReport] = []
         self._steps = 0
-        self._recordings: list[_Recording] = []
+        self._traced_steps: list[_TracedStep] = []
         self._lock = threading.Lock()
 
     def watch(self, system: System) -> System:
         """The same system, whose steps are prepared afresh and asked for their events."""
-        return replace(system, prepare_with=partial(_prepare_traced, self._recordings))
+        return replace(system, prepare_with=partial(_prepare_traced, self._traced_steps))
 
     def run_stopped(self, run: int, report: RunReport, error: BaseException | None) -> None:
         with self._lock:
@@ -46,19 +50,30 @@ class Tracer(Observer):
             self._steps += len(report.steps) + 1
             self._reports.append(report)
             enough = len(self._reports) == _RUNS_WITH_DRIVER_EVENTS
-        for recording in list(self._recordings) if enough else ():
-            recording.collect()
+        for traced in list(self._traced_steps) if enough else ():
+            traced.collect()
 
     def to_dict(self) -> dict[str, Any]:
         """A Chrome trace of the runs so far."""
         events: dict[str, list[DriverEvent]] = defaultdict(list)
-        for recording in list(self._recordings):
-            events[recording.driver.name] += recording.collect()
+        for traced in list(self._traced_steps):
+            events[traced.driver.name] += traced.collect()
         with self._lock:
             return chrome_trace(self._reports, events)
 
 
-class _Recording:
+def traced_runs(compiled: CompiledModel, inputs: Inputs, runs: int, streams: int) -> Tracer:
+    """A few runs of their own, because a driver that records its events is slower."""
+    tracer = Tracer()
+    settings = replace(compiled.settings, observers=(tracer,))
+    context = replace(compiled.context, system=tracer.watch(compiled.system))
+    with CompiledModel(Program(context, compiled.plan, settings), compiled.fallbacks) as twin:
+        count = min(runs, _TRACED_RUNS_PER_STREAM * streams)
+        benchmark(twin, inputs, runs=count, warmup=1, streams=streams)
+    return tracer
+
+
+class _TracedStep:
     """A prepared step that is asked for its events once, and at the latest when it is closed."""
 
     def __init__(self, driver: Driver, prepared: Any) -> None:
@@ -89,10 +104,10 @@ class _Recording:
 
 
 def _prepare_traced(
-    recordings: list[_Recording], driver: Driver, sub_model: Graph, options: PrepareOptions
+    traced_steps: list[_TracedStep], driver: Driver, sub_model: Graph, options: PrepareOptions
 ) -> Prepared:
     prepared: Prepared = getattr(driver, "prepare_traced", driver.prepare)(sub_model, options)
     if not isinstance(prepared, OffersEvents):
         return prepared
-    recordings.append(recording := _Recording(driver, prepared))
-    return recording
+    traced_steps.append(traced := _TracedStep(driver, prepared))
+    return traced

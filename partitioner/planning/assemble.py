@@ -83,7 +83,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
 def _warnings(graph: Graph, system: System) -> list[str]:
     """A type that the model has is a vendor's, however it is spelt."""
     types = {op.type for inner in nested_graphs(graph) for op in inner.operations}
-    return [doubt.warning for doubt in system.doubts if doubt.op_type not in types]
+    return [each.warning for each in system.findings if each.op_type not in types]
 
 
 def _with_smaller_pool(solution: Solution) -> Priced:

@@ -63,13 +63,13 @@ def solve(
                 f"the {options.strategy} strategy gives no valid plan: "
                 f"{baselines[options.strategy].reason}. Try the search strategy"
             )
-        bound = lower_bound(with_controller(problem, scope.floors), options)
+        bound = lower_bound(with_controller(problem, scope.nested_bounds), options)
         return Solution(scope, options, schedules[options.strategy], bound, baselines)
 
     starts = list(schedules.values())
     if not scope.stranded:
         starts += [price(problem, seeded_schedule(problem, seed, problem.host)) for seed in seeds]
-    if not scope.floors:
+    if not scope.nested_bounds:
         outcome = search(problem, options, starts)
         return Solution(scope, options, outcome.priced, outcome.lower_bound, baselines)
 

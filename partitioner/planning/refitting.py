@@ -29,7 +29,7 @@ def _same_steps(
     if _wiring(planned) != _wiring(graph):
         return None
     problem = build_problem(graph, context.costs, [{} for _ in context.system.drivers])
-    scope = Scope(context, graph, problem, bodies={}, floors={}, obstacles={}, stranded=None)
+    scope = Scope(context, graph, problem, bodies={}, nested_bounds={}, obstacles={}, stranded=None)
     bodies = {}
     for step in plan.steps:
         before, after = (g.by_name[step.operations[0]].bodies for g in (planned, graph))

@@ -6,13 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from partitioner.errors import InvalidInput
 from partitioner.plan import Baseline, Plan
 from partitioner.plan.options import PlanOptions, for_bodies
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.nested import (
     Usage,
 )
 from partitioner.planning.control_flow.scope import (
     Scope,
+    survey,
 )
 from partitioner.planning.pricing import Cost, Priced, Step, price
 from partitioner.planning.problem import Problem
@@ -75,13 +78,19 @@ def usage_of(bodies: Mapping[int, Mapping[str, Solution]], devices: int) -> Usag
     return usage
 
 
-def solution_of(plan: Plan, scope: Scope, options: PlanOptions) -> Solution:
-    """A stored plan in the planner's own terms, priced afresh."""
+def stored_solution(plan: Plan, context: PlanningContext) -> Solution:
+    """A reopened plan in the planner's own terms, priced afresh."""
+    if plan.costs and context.system.measurements is None:
+        raise InvalidInput("the plan rests on measured costs; give them too, with --costs")
+    return _solution_of(plan, survey(context), context.options)
+
+
+def _solution_of(plan: Plan, scope: Scope, options: PlanOptions) -> Solution:
     schedule, bodies = schedule_in(plan, scope.problem), {}
     for step, (_, units) in zip(plan.steps, schedule, strict=True):
         if step.bodies:
             bodies[units[0]] = {
-                key: solution_of(body, scope.bodies[units[0]][key], for_bodies(options))
+                key: _solution_of(body, scope.bodies[units[0]][key], for_bodies(options))
                 for key, body in step.bodies.items()
             }
     costs = {unit: nested_cost(scope, unit, each) for unit, each in bodies.items()}

@@ -6,8 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from partitioner import Advice, Comparison, Explanation
-
+from ... import Advice, Comparison, Explanation
 from ...service.messages.requests import AdviceRequest, ComparisonRequest, read_request
 from ...service.workers.rpc import task
 from ...service.workers.tasks import analyse as analysis

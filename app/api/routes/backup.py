@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...service.messages.records import now
 from ...service.store.archive import snapshot, zipped
-from ...service.store.layout import Layout
+from ...service.store.layout import DataDirectory
 from ...service.threads import in_thread
 from ..common import service_of
 from ..openapi import BINARY
@@ -30,7 +30,7 @@ async def backup(request: Request) -> Response:
 class _Backup(Response):
     """Holds the snapshot for just as long as it is being sent, however that ends."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: DataDirectory) -> None:
         super().__init__()
         self._layout = layout
 

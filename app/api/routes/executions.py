@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from ...service.messages.requests import ExecutionRequest, RunRequest
-from ...service.messages.results import ExecutionState, RunResult, TemporaryValue
+from ...service.messages.results import ExecutionState, RunResponse, TemporaryValue
 from ...service.workers.rpc import task
 from ...service.workers.tasks import running
 from ...service.workers.tasks.running import Form, is_npz
@@ -24,7 +24,7 @@ Values = Annotated[bool, Query(description="False gives only the tensors' shapes
 
 @router.post(
     "/plans/{plan}/run",
-    response_model=RunResult,
+    response_model=RunResponse,
     responses=_OR_NPZ,
     openapi_extra=body(RunRequest, {"seed": 0}, {NPZ: BINARY}),
 )

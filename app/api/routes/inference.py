@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from partitioner.errors import InvalidInput, NotFound, NotRunnable
-
+from ... import __version__
+from ...errors import InvalidInput, NotFound, NotRunnable
 from ...service.messages.oip import DATATYPES, InferRequest, InferResponse
 from ...service.messages.records import PlanSummary
 from ...service.store.layout import CONTEXT_FILE
@@ -107,7 +106,7 @@ async def infer_version(request: Request, plan: PlanKey, version: str) -> Respon
 @router.get("/v2")
 async def server_metadata() -> ServerMetadata:
     extensions = ["binary_tensor_data", "model_configuration"]
-    return ServerMetadata(name="hetplan", version=version("hetplan"), extensions=extensions)
+    return ServerMetadata(name="hetplan", version=__version__, extensions=extensions)
 
 
 @router.get("/v2/models/{plan}")

@@ -6,8 +6,7 @@ import json
 
 from fastapi import APIRouter, Request, Response
 
-from partitioner import Advice, Comparison, Explanation
-
+from ... import Advice, Comparison, Explanation
 from ...service.messages.records import Job
 from ..common import Cursor, Limit, Page, encoded, service_of
 from .plans import StoredPlan, plan_document

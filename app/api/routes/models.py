@@ -7,9 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from partitioner.errors import NotFound, suggest
+from partitioner.errors import suggest
 from partitioner.formats.description.specs import Description
 
+from ...errors import NotFound
 from ...service.examples import EXAMPLES
 from ...service.messages.records import ModelInfo
 from ..common import Cursor, Limit, Page, service_of

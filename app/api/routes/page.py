@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Request, Response
 
-from partitioner.errors import NotFound
-
+from ...errors import NotFound
 from ...service.workers.rpc import task
 from ...service.workers.tasks import render as page
 from ...web.assets import LOCKED_DOWN, MEDIA_TYPES, assets

@@ -11,9 +11,10 @@ import fastapi
 from fastapi import APIRouter, Request, Response
 
 from partitioner.documents import validate
-from partitioner.errors import InvalidInput, NotFound
-from partitioner.plan import Plan, PlanStep
 
+from ... import Plan
+from ...errors import InvalidInput, NotFound
+from ...results import PlanStep
 from ...service.clients import current_client
 from ...service.examples import EXAMPLES
 from ...service.messages.records import PlanSummary

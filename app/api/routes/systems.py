@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 
 from devices.systems.schema import SystemSpec
-from partitioner.errors import BadState, InvalidInput, NotFound
 
+from ...errors import BadState, InvalidInput, NotFound
 from ...service.catalogue import SystemInfo
 from ...service.messages.requests import is_multipart
 from ...service.messages.results import json_bytes

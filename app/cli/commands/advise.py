@@ -8,16 +8,14 @@ from typing import Annotated, TypeVar
 
 import typer
 
-import partitioner
-from partitioner import Advice, Plan, load_model, load_plan, plan_model
-from partitioner.analysis.findings import Suggestion
-from partitioner.driver import System
-from partitioner.errors import InvalidInput, UserError
-from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.options import figure_of, share_of
 
-from ..options.planning_options import JsonFlag, Planning
+from ... import Advice, Graph, Plan, System, load_model, load_plan, plan_model
+from ... import advise as advise_plans
+from ...errors import InvalidInput, UserError
+from ...results import Suggestion
+from ..options.planning_options import JsonFlag, PlanFlags
 from ..terminal import counted, format_cost, print_json, print_table, progress_bar, say
 from .explain import remedy_for, say_estimated
 
@@ -33,7 +31,7 @@ def advise(
             help="With several, write --shape FILE:NAME=… to address one; so too hints and pins.",
         ),
     ],
-    planning: Planning,
+    planning: PlanFlags,
     stored: Annotated[
         list[Path] | None,
         typer.Option("--plan", metavar="FILE", help="Start from a stored plan; one per model."),
@@ -53,7 +51,7 @@ def advise(
         plans = _plans(models, graphs, system, planning)
     with progress_bar("Trying changes") as progress:
         effort = planning.effort or 1.0
-        advice = partitioner.advise(graphs, system, plans, effort=effort, progress=progress)
+        advice = advise_plans(graphs, system, plans, effort=effort, progress=progress)
     if as_json:
         print_json(advice.to_dict())
     else:
@@ -61,7 +59,7 @@ def advise(
 
 
 def _plans(
-    paths: Sequence[Path], graphs: Sequence[Graph], system: System, planning: Planning
+    paths: Sequence[Path], graphs: Sequence[Graph], system: System, planning: PlanFlags
 ) -> list[Plan]:
     keywords, within = planning.keywords(), [list(nested_graphs(graph)) for graph in graphs]
     shapes = _dealt(planning.shapes, paths, [graph.inputs for graph in graphs])

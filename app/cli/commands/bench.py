@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from partitioner import CompiledModel
-from partitioner.errors import InvalidInput
-from partitioner.measuring.benchmark import benchmark, check_counts
+from partitioner.measuring.benchmark import check_counts
 from partitioner.measuring.each_device import on_each_device
 from partitioner.measuring.operation_times import operation_times, totals_by_type
-from partitioner.measuring.tracer import Tracer
-from partitioner.runtime.compiled import Inputs
-from partitioner.runtime.program import Program
+from partitioner.measuring.tracer import traced_runs
 
+from ... import benchmark
+from ...errors import InvalidInput
 from ..options.compile_options import (
     check_flags,
     compile_for,
@@ -28,21 +26,19 @@ from ..options.compile_options import (
     read_inputs,
     stated_shapes,
 )
-from ..options.input_options import Reading
-from ..options.planning_options import InputFile, JsonFlag, Planning, Running
+from ..options.input_options import InputFlags
+from ..options.planning_options import InputFile, JsonFlag, PlanFlags, RunFlags
 from ..options.run_options import save_trace
 from ..reports.bench_report import print_benchmark, print_devices, print_operations
 from ..terminal import check_writable, print_json, progress_bar
 from .run import RunnableArgument
 
-_TRACED_RUNS_PER_STREAM = 5
-
 
 def bench(
     model: RunnableArgument,
-    planning: Planning,
-    running: Running,
-    reading: Reading,
+    planning: PlanFlags,
+    running: RunFlags,
+    reading: InputFlags,
     inputs: InputFile = None,
     runs: Annotated[int, typer.Option(metavar="N", help="Timed runs, over all streams.")] = 50,
     warmup: Annotated[int, typer.Option(metavar="N", help="Runs of each stream before those.")] = 3,
@@ -78,7 +74,7 @@ def bench(
         operations = operation_times(compiled, values, result) if per_op else []
         devices = list(on_each_device(compiled, values, **counts)) if each_device else []
         if trace:
-            save_trace(trace, _traced(compiled, values, runs, streams))
+            save_trace(trace, traced_runs(compiled, values, runs, streams))
     note_fallbacks(result.fallbacks)
     if as_json:
         document = result.to_dict()
@@ -94,14 +90,3 @@ def bench(
         print_operations(operations)
     if devices:
         print_devices(devices)
-
-
-def _traced(compiled: CompiledModel, inputs: Inputs, runs: int, streams: int) -> Tracer:
-    """Runs of their own, because a driver that records its events is slower."""
-    tracer = Tracer()
-    settings = replace(compiled.settings, observers=(tracer,))
-    context = replace(compiled.context, system=tracer.watch(compiled.system))
-    with CompiledModel(Program(context, compiled.plan, settings), compiled.fallbacks) as twin:
-        count = min(runs, _TRACED_RUNS_PER_STREAM * streams)
-        benchmark(twin, inputs, runs=count, warmup=1, streams=streams)
-    return tracer

@@ -7,20 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-import partitioner
 from devices.systems.system_files import DEFAULT_SYSTEM
-from partitioner import Comparison, load_model
 from partitioner.analysis.comparing import FRONTIER_POINTS
-from partitioner.analysis.findings import Contender, FrontierPoint
 from partitioner.plan.options import STRATEGIES, figure_of
 
-from ..options.planning_options import JsonFlag, ModelArgument, Planning, _planning
+from ... import Comparison, load_model
+from ... import compare as compare_plans
+from ...results import ComparisonRow, FrontierPoint
+from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags, _planning
 from ..terminal import format_cost, format_us, print_json, print_table, progress_bar, say
 from .explain import say_estimated
 
 
 @dataclass(frozen=True)
-class Comparing(Planning):
+class Comparing(PlanFlags):
     system: Annotated[
         list[str] | None,
         _planning("--system", f"Repeat for each. Default: {DEFAULT_SYSTEM}.", "NAME|FILE"),
@@ -44,7 +44,7 @@ def compare(
     sources: Any = planning.system or [None]
     systems = [replace(planning, system=source).load_system() for source in sources]
     with progress_bar("Comparing") as keywords["progress"]:
-        result = partitioner.compare(
+        result = compare_plans(
             load_model(model),
             systems,
             shapes=shapes,
@@ -84,7 +84,7 @@ def _print_comparison(result: Comparison) -> None:
     say_estimated(dict.fromkeys(name for names in result.simulated.values() for name in names))
 
 
-def _cells(row: Contender, objective: str, others: list[str]) -> list[object]:
+def _cells(row: ComparisonRow, objective: str, others: list[str]) -> list[object]:
     if row.cost is None or row.estimate is None:
         return [row.system, row.strategy, "infeasible"]
     figures = {"latency": row.estimate.latency_us, "energy": row.estimate.energy}

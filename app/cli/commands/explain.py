@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-import partitioner
-from partitioner import Explanation, load_model, plan_model
-from partitioner.analysis.findings import OperationReason
-from partitioner.errors import InvalidInput
 from partitioner.plan.options import figure_of
 
+from ... import Explanation, load_model, plan_model
+from ... import explain as explain_plan
+from ...errors import InvalidInput
+from ...results import OperationReason
 from ..options.compile_options import stored_plan
-from ..options.planning_options import JsonFlag, ModelArgument, Planning
+from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags
 from ..terminal import counted, format_cost, format_us, print_json, print_table, progress_bar, say
 
 _MAX_GROUPS_SHOWN = 20
@@ -25,7 +25,7 @@ _MAX_MOVES_SHOWN = 5
 
 def explain(
     model: ModelArgument,
-    planning: Planning,
+    planning: PlanFlags,
     operations: Annotated[
         list[str] | None,
         typer.Argument(metavar="[OPERATION]...", help="Without any, a summary is printed."),
@@ -48,7 +48,7 @@ def explain(
         system, graph = planning.load_system(), load_model(model)
         with progress_bar("Planning") as keywords["progress"]:
             plan = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
-    result = partitioner.explain(graph, system, plan, operations or None)
+    result = explain_plan(graph, system, plan, operations or None)
     if as_json:
         print_json(result.to_dict())
         return

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from partitioner import Plan, load_model
 from partitioner.analysis import drawings
-from partitioner.documents import replacing
-from partitioner.errors import InvalidInput
+from partitioner.exporting.annotated_model import check_annotated, write_annotated
 from partitioner.exporting.bundle.writing import check_destination, write_bundle
-from partitioner.formats.onnx.annotated import annotated_model, needs_external_data
-from partitioner.formats.weights import WeightStore
-from partitioner.graph import Graph
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.planner import make_plan
 
+from ... import Graph, Plan, load_model
+from ...errors import InvalidInput
 from ..options.compile_options import stored_plan
-from ..options.planning_options import ModelArgument, Planning
+from ..options.planning_options import ModelArgument, PlanFlags
 from ..terminal import (
     check_writable,
     counted,
@@ -40,7 +36,7 @@ def _file(text: str) -> Any:
 
 def export(
     model: ModelArgument,
-    planning: Planning,
+    planning: PlanFlags,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -67,11 +63,8 @@ def export(
         check_destination(output)
         _check_outside(output, [*files, *(Path(source) for source in sources if source)])
     source = load_model(model)
-    data_file = None
-    if annotated and needs_external_data(source):
-        data_file = annotated.with_name(f"{annotated.name}.data")
-        if os.path.lexists(data_file):  # it may well be where the model keeps its own weights
-            raise InvalidInput(f"cannot write {data_file}, for the weights: it exists already")
+    if annotated:
+        check_annotated(source, annotated)
     context, result = _planned(source, planning, plan)
     graph, system = context.graph, context.system
 
@@ -82,7 +75,7 @@ def export(
         say(f"Wrote the bundle {output}: {steps} for {system.name}, {size}.")
         _note_unknown_rank(graph, result)
     if annotated:
-        _write_annotated(source, graph, result, annotated, data_file)
+        write_annotated(source, graph, result, annotated)
     if node_data:
         write_text(node_data, json.dumps(drawings.node_data(result, graph), indent=2) + "\n")
     if dot:
@@ -107,7 +100,9 @@ def _note_unknown_rank(graph: Graph, plan: Plan) -> None:
             return
 
 
-def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[PlanningContext, Plan]:
+def _planned(
+    model: Graph, planning: PlanFlags, stored: Path | None
+) -> tuple[PlanningContext, Plan]:
     if stored:
         plan, system = stored_plan(stored, planning)
         return PlanningContext.reopen(plan, model, system), plan
@@ -115,14 +110,3 @@ def _planned(model: Graph, planning: Planning, stored: Path | None) -> tuple[Pla
     with progress_bar("Planning") as keywords["progress"]:
         context = PlanningContext.new(model, system, planning.shapes, planning.hints, **keywords)
         return context, make_plan(context)
-
-
-def _write_annotated(
-    model: Graph, graph: Graph, plan: Plan, path: Path, data_file: Path | None
-) -> None:
-    about = {"hetplan.system": plan.system.name, "hetplan.objective": plan.objective}
-    with ExitStack() as stack:
-        file, store = stack.enter_context(replacing(path)), None
-        if data_file:
-            store = WeightStore(stack.enter_context(replacing(data_file)), data_file.name)
-        file.write(annotated_model(model, drawings.node_notes(plan, graph, model), about, store))

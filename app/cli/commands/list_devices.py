@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from devices import load_system
 from devices.systems.local import LOCAL_SYSTEM, discover
-from partitioner.errors import InvalidInput
 
+from ... import load_system
+from ...errors import InvalidInput
 from ..options.planning_options import JsonFlag
 from ..terminal import print_json, print_table, say
 
@@ -60,7 +60,7 @@ def _show(as_json: bool) -> None:
 
 
 def _check(source: str, as_json: bool) -> None:
-    from devices.conformance import check_driver
+    from ...drivers import check_driver
 
     results = [check_driver(driver) for driver in load_system(source).drivers]
     if as_json:

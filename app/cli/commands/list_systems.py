@@ -9,8 +9,9 @@ import typer
 import yaml
 
 from devices.systems.schema import DeviceSpec
-from devices.systems.system_files import DEFAULT_SYSTEM, built_in_systems, read_system
+from devices.systems.system_files import DEFAULT_SYSTEM, read_system
 
+from ... import built_in_systems
 from ..options.planning_options import JsonFlag
 from ..terminal import print_json, print_table
 

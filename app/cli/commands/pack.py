@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from partitioner.documents import replacing
-from partitioner.errors import InvalidInput, NoPlan, TooLarge
 
+from ...errors import InvalidInput, NoPlan, TooLarge
 from ..terminal import check_writable, print_json
 
 if TYPE_CHECKING:
-    from partitioner.memory import Layout
+    from ...memory import Layout
 
 _MOST_FILE_BYTES = 32 << 20
 
@@ -46,9 +46,8 @@ def pack(
     ] = False,
 ) -> None:
     """Give offsets to buffers with known lifetimes, in as little memory as possible."""
-    from partitioner.memory import allocate
-
     from ...files.buffer_table import read_table, write_table
+    from ...memory import allocate
 
     check_writable(output, sources=[buffers])
     table = read_table(_read(buffers), str(buffers), alignment)

@@ -7,18 +7,17 @@ from typing import Annotated
 
 import typer
 
-from partitioner import advise, compare, load_model, plan_model
-
+from ... import advise, compare, load_model, plan_model
 from ...web.html_report import report_html
 from ...web.view import view_of
-from ..options.planning_options import JsonFlag, ModelArgument, Planning
+from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags
 from ..reports.plan_report import print_plan
 from ..terminal import check_writable, print_json, progress_bar, write_text
 
 
 def plan(
     model: ModelArgument,
-    planning: Planning,
+    planning: PlanFlags,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
     ] = None,

@@ -10,12 +10,11 @@ from typing import Annotated
 import typer
 
 from partitioner.documents import replacing
-from partitioner.errors import InvalidInput, TooLarge
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
-from partitioner.runtime.compiled import RunResult
-from partitioner.runtime.scheduling.stacking import Entry, Stacker
+from partitioner.runtime.scheduling.stacking import BatchItem, Stacker
 
+from ...errors import InvalidInput, TooLarge
 from ...files.input_files import InputReader
 from ...files.npz import write_npz
 from ...files.sources import (
@@ -27,6 +26,7 @@ from ...files.sources import (
     with_outputs,
 )
 from ...files.top_k import format_rows
+from ...results import RunResult
 from ..options.compile_options import (
     check_flags,
     files_of,
@@ -37,9 +37,9 @@ from ..options.compile_options import (
     read_inputs,
     stated_shapes,
 )
-from ..options.input_options import Reading
-from ..options.planning_options import JsonFlag, Planning, Running
-from ..options.run_options import Batching, Job, Results
+from ..options.input_options import InputFlags
+from ..options.planning_options import JsonFlag, PlanFlags, RunFlags
+from ..options.run_options import BatchFlags, ResultFlags, RunCommand
 from ..terminal import check_writable, counted, format_us, print_json, print_table, say
 from .run_many import run_many
 
@@ -50,11 +50,11 @@ RunnableArgument = Annotated[
 
 def run(
     model: RunnableArgument,
-    planning: Planning,
-    running: Running,
-    reading: Reading,
-    batching: Batching,
-    results: Results,
+    planning: PlanFlags,
+    running: RunFlags,
+    reading: InputFlags,
+    batching: BatchFlags,
+    results: ResultFlags,
     more_inputs: Annotated[
         list[Path] | None, typer.Argument(metavar="[INPUTS]...", help="As for --inputs.")
     ] = None,
@@ -87,7 +87,7 @@ def run(
     read += [source.path for source in known]
     check_writable(None if many else results.outputs, *written, sources=[*read, folder])
 
-    job = Job(open_model(model, planning, running), planning, running, results)
+    job = RunCommand(open_model(model, planning, running), planning, running, results)
     reader = reading.reader(job.graph, stated_shapes(planning, running))
     if many:
         sources: Iterable[Source] = streamed() if is_stream else known
@@ -98,7 +98,7 @@ def run(
 
 
 def _run_one(
-    job: Job, path: Path | None, reader: InputReader, batch: int | None, as_json: bool
+    job: RunCommand, path: Path | None, reader: InputReader, batch: int | None, as_json: bool
 ) -> None:
     stacker = Stacker(job.graph, batch) if batch else None
     entries = [_entry(stacker, reader, path)] if stacker and path else []
@@ -124,7 +124,7 @@ def _run_one(
         say(line)
 
 
-def _entry(stacker: Stacker, reader: InputReader, path: Path) -> Entry:
+def _entry(stacker: Stacker, reader: InputReader, path: Path) -> BatchItem:
     try:
         return stacker.entry(reader.read(path))
     except (InvalidInput, TooLarge) as cause:

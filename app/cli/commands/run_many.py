@@ -15,33 +15,34 @@ from typing import Any
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from partitioner import CompiledModel
 from partitioner.documents import replacing
-from partitioner.errors import InvalidInput, UserError, describe
+from partitioner.errors import describe
 from partitioner.formats import specialise
 from partitioner.runtime.compiled import Inputs, Outputs
-from partitioner.runtime.report import Fallback, RunReport
-from partitioner.runtime.scheduling.batch import BatchRunner, ItemResult, failed
+from partitioner.runtime.scheduling.batch import BatchRunner, failed
 
+from ... import CompiledModel, RunReport
+from ...errors import InvalidInput, UserError
 from ...files.input_files import InputReader
 from ...files.npz import write_npz
 from ...files.sources import Source
 from ...files.top_k import Choice, format_rows
+from ...results import Fallback, ItemResult
 from ..options.compile_options import note_fallbacks, note_simulated
-from ..options.run_options import Batching, Job
+from ..options.run_options import BatchFlags, RunCommand
 from ..terminal import console, counted, format_us, note, plain, print_json, say
 
 
 def run_many(
-    job: Job,
+    job: RunCommand,
     sources: Iterable[Source],
     total: int | None,
     reader: InputReader,
-    batching: Batching,
+    batching: BatchFlags,
     as_json: bool,
 ) -> None:
     """`total` is None for a stream."""
-    work, records = _Work(job, reader, batching), []
+    work, records = _ManyRuns(job, reader, batching), []
     count = failures = status = 0
     with _counter(total) as advance:
         for result in work.results(sources):
@@ -71,8 +72,8 @@ def run_many(
         raise typer.Exit(status)
 
 
-class _Work:
-    def __init__(self, job: Job, reader: InputReader, batching: Batching) -> None:
+class _ManyRuns:
+    def __init__(self, job: RunCommand, reader: InputReader, batching: BatchFlags) -> None:
         self._job, self._preload = job, batching.preload
         self._runner = BatchRunner(
             job.graph,
@@ -154,7 +155,7 @@ def _line(result: ItemResult) -> str:
     return f"{where}: {'ok' if best is None else ' | '.join(format_rows(best))}"
 
 
-def _summarise(work: _Work, count: int, failures: int, *, streamed: bool) -> None:
+def _summarise(work: _ManyRuns, count: int, failures: int, *, streamed: bool) -> None:
     if work.last is None:
         say(f"None of {counted(count, 'input')} could be run.", "bold")
         return

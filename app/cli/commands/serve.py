@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from partitioner.errors import InvalidInput
-
+from ...errors import InvalidInput
 from ...service.settings import Settings
 from ..terminal import say
 

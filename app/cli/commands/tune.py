@@ -8,18 +8,18 @@ from typing import Annotated
 
 import typer
 
-from devices import load_system
 from devices.systems.local import LOCAL_SYSTEM
-from partitioner import load_model
-from partitioner.errors import InvalidInput
 from partitioner.graph import format_shape
 from partitioner.plan.options import PlanOptions, figure_of
-from partitioner.tuning import Tuning, tuner
 from partitioner.tuning.cost_file import DeviceCosts
-from partitioner.tuning.finalists import Finalist
+from partitioner.tuning.tuner import DEFAULT_SECONDS, check_tunable
 
+from ... import load_model, load_system
+from ... import tune as tune_model
+from ...errors import InvalidInput
+from ...results import Finalist, Tuning
 from ..options.compile_options import read_inputs
-from ..options.planning_options import JsonFlag, ModelArgument, Planning, _planning
+from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags, _planning
 from ..terminal import (
     check_writable,
     counted,
@@ -37,7 +37,7 @@ _NOISY = 0.1
 
 
 @dataclass(frozen=True)
-class Measuring(Planning):
+class TuneFlags(PlanFlags):
     system: Annotated[
         str | None,
         _planning(
@@ -48,7 +48,7 @@ class Measuring(Planning):
 
 def tune(
     model: ModelArgument,
-    planning: Measuring,
+    planning: TuneFlags,
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measure on these. Default: seeded inputs.")
     ] = None,
@@ -61,7 +61,7 @@ def tune(
     ] = None,
     seconds: Annotated[
         float, typer.Option(metavar="S", help="How long to time each device and each finalist.")
-    ] = tuner.DEFAULT_SECONDS,
+    ] = DEFAULT_SECONDS,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a model on the real devices, keep the fastest plan, and save the costs."""
@@ -70,13 +70,13 @@ def tune(
     if inputs and planning.shape:
         raise InvalidInput("--shape cannot go with --inputs, which have their own shapes")
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
-    tuner.check_tunable(PlanOptions(**keywords), seconds)
+    check_tunable(PlanOptions(**keywords), seconds)
     output = output or Path(f"{model.stem}.costs.json")
     check_writable(output, save_plan, sources=[model, inputs, planning.system])
     system, graph = load_system(planning.system or LOCAL_SYSTEM), load_model(model)
     given = read_inputs(inputs, graph)
     with progress_bar("Measuring") as keywords["progress"]:
-        result = tuner.tune(
+        result = tune_model(
             graph, system, given, shapes=shapes, hints=hints, seconds=seconds, **keywords
         )
     write_text(output, result.costs.to_json() + "\n")

@@ -7,11 +7,8 @@ from typing import Annotated
 
 import typer
 
-import partitioner
-from partitioner.measuring.divergence import Verification
-from partitioner.measuring.reference import Comparison
-from partitioner.measuring.sensitivity import Sensitivity
-
+from ... import verify as verify_plans
+from ...results import Sensitivity, TensorComparison, Verification
 from ..options.compile_options import (
     check_flags,
     compile_for,
@@ -22,16 +19,16 @@ from ..options.compile_options import (
     read_inputs,
     stated_shapes,
 )
-from ..options.input_options import Reading
-from ..options.planning_options import InputFile, JsonFlag, ModelArgument, Planning, Running
+from ..options.input_options import InputFlags
+from ..options.planning_options import InputFile, JsonFlag, ModelArgument, PlanFlags, RunFlags
 from ..terminal import counted, print_json, say
 
 
 def verify(
     model: ModelArgument,
-    planning: Planning,
-    running: Running,
-    reading: Reading,
+    planning: PlanFlags,
+    running: RunFlags,
+    reading: InputFlags,
     inputs: InputFile = None,
     tolerance: Annotated[
         float | None,
@@ -47,7 +44,7 @@ def verify(
     given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
     with compile_for(opened, given, planning, running) as compiled:
         values = made_up_inputs(compiled, running) if given is None else given
-        result = partitioner.verify(compiled, values, tolerance=tolerance)
+        result = verify_plans(compiled, values, tolerance=tolerance)
     note_fallbacks(result.fallbacks)
     if as_json:
         print_json(result.to_dict())
@@ -86,7 +83,7 @@ def _print_verdict(result: Verification, step_count: int) -> None:
         say("What fell back ran on the host, and says nothing of the device that it was meant for.")
 
 
-def _blame(first: Comparison) -> str:
+def _blame(first: TensorComparison) -> str:
     if first.step is not None:
         alone = " from the host's run of that step on the same inputs" * first.isolated
         return f"Step {first.step} on {first.device} first diverges{alone}"
@@ -95,11 +92,11 @@ def _blame(first: Comparison) -> str:
     return "Every step agrees, but folding or binding the shapes changes the model"
 
 
-def _how_far(found: Comparison) -> str:
+def _how_far(found: TensorComparison) -> str:
     return found.note or f"by {found.error:.1e} of its peak, over {found.tolerance:.1e}"
 
 
-def _movement(found: Comparison, sensitivity: Sensitivity) -> str:
+def _movement(found: TensorComparison, sensitivity: Sensitivity) -> str:
     subject = "That step" if found.isolated else "The unsplit model"
     size = "one ulp" if sensitivity.ulps == 1 else f"up to {sensitivity.ulps} ulps"
     effect = (

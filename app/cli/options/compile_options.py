@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from devices.systems.system_files import build_system, read_system
-from partitioner import CompiledModel, Observer, Plan, compile_model, load_model, load_plan
-from partitioner.driver import System, Value
-from partitioner.errors import InvalidInput, InvalidSystem, TooLarge
+from partitioner.driver import Value
 from partitioner.exporting.bundle import manifest
 from partitioner.exporting.bundle.checksums import bundle_folder
 from partitioner.exporting.bundle.preparing import compile_bundle
 from partitioner.exporting.bundle.reading import Bundle, read_bundle
-from partitioner.graph import Dim, Graph
+from partitioner.graph import Dim
 from partitioner.graph.rewriting import with_inputs
 from partitioner.measuring.samples import seeded_inputs
 from partitioner.runtime.arguments import Request
-from partitioner.runtime.report import Fallback
 from partitioner.runtime.run_settings import RunSettings
 
+from ... import (
+    CompiledModel,
+    Graph,
+    Plan,
+    System,
+    Tracer,
+    compile_model,
+    load_model,
+    load_plan,
+)
+from ...errors import InvalidInput, InvalidSystem, TooLarge
 from ...files.input_files import InputReader
+from ...results import Fallback
 from ..terminal import note, progress_bar, say
-from .planning_options import Planning, Running
+from .planning_options import PlanFlags, RunFlags
 
 # With no option but `threads`, these compute on this machine and touch nothing else.
 _HARMLESS_DRIVERS = ("onnxruntime", "simulated")
 
 
-def open_model(path: Path, planning: Planning, running: Running) -> Graph | Bundle:
+def open_model(path: Path, planning: PlanFlags, running: RunFlags) -> Graph | Bundle:
     if bundle_folder(path) is None:
         return with_inputs(load_model(path), stated_shapes(planning, running))
     if running.plan:
@@ -41,7 +51,7 @@ def graph_of(model: Graph | Bundle) -> Graph:
     return model.graph if isinstance(model, Bundle) else model
 
 
-def files_of(model: Path, planning: Planning, running: Running) -> list[Path | str | None]:
+def files_of(model: Path, planning: PlanFlags, running: RunFlags) -> list[Path | str | None]:
     """What compiling reads, and so no output may replace."""
     folder = bundle_folder(model)
     return [
@@ -53,7 +63,7 @@ def files_of(model: Path, planning: Planning, running: Running) -> list[Path | s
     ]
 
 
-def stated_shapes(planning: Planning, running: Running) -> Mapping[str, Sequence[Dim] | None]:
+def stated_shapes(planning: PlanFlags, running: RunFlags) -> Mapping[str, Sequence[Dim] | None]:
     return load_plan(running.plan).model.shapes if running.plan else planning.shapes
 
 
@@ -69,14 +79,14 @@ def read_inputs(
         raise type(cause)(f"{path}: {cause}") from cause
 
 
-def check_flags(planning: Planning, running: Running) -> None:
+def check_flags(planning: PlanFlags, running: RunFlags) -> None:
     planning.keywords()
     RunSettings(step_timeout_s=running.step_timeout)
     if running.plan:
         planning.refuse_beside("--plan")
 
 
-def stored_plan(path: Path, planning: Planning) -> tuple[Plan, System]:
+def stored_plan(path: Path, planning: PlanFlags) -> tuple[Plan, System]:
     plan = load_plan(path)
     return plan, planning.load_system(plan.system.name)
 
@@ -84,28 +94,26 @@ def stored_plan(path: Path, planning: Planning) -> tuple[Plan, System]:
 def compile_for(
     model: Graph | Bundle,
     inputs: Mapping[str, Value] | None,
-    planning: Planning,
-    running: Running,
-    observers: Sequence[Observer] = (),
-    adapt: Callable[[System], System] = lambda system: system,
+    planning: PlanFlags,
+    running: RunFlags,
+    tracer: Tracer | None = None,
 ) -> CompiledModel:
-    """Shapes come from the inputs, where there are any. `adapt` sees the system first."""
-    fallback, timeout = not running.no_fallback, running.step_timeout
+    """Shapes come from the inputs, where there are any."""
+    settings: dict[str, Any] = {
+        "fallback": not running.no_fallback,
+        "step_timeout_s": running.step_timeout,
+        "observers": [tracer] if tracer else [],
+    }
+
+    def watched(system: System) -> System:
+        return tracer.watch(system) if tracer else system
+
     if isinstance(model, Bundle):
         system = planning.load_system() if planning.system else _own_system(model)
-        return compile_bundle(
-            model, adapt(system), RunSettings(fallback, timeout, tuple(observers))
-        )
+        return compile_bundle(model, watched(system), RunSettings(**settings))
     if running.plan:
         plan, system = stored_plan(running.plan, planning)
-        return compile_model(
-            model,
-            adapt(system),
-            plan=plan,
-            fallback=fallback,
-            step_timeout_s=timeout,
-            observers=observers,
-        )
+        return compile_model(model, watched(system), plan=plan, **settings)
     shapes, keywords = planning.shapes, planning.keywords()
     for name, value in (inputs or {}).items():
         if hasattr(value, "shape") and shapes.setdefault(name, value.shape) != value.shape:
@@ -115,15 +123,9 @@ def compile_for(
                 f"{list(value.shape)}"
             )
     with progress_bar("Planning") as keywords["progress"]:
+        system = watched(planning.load_system())
         return compile_model(
-            model,
-            adapt(planning.load_system()),
-            shapes=shapes,
-            hints=planning.hints,
-            fallback=fallback,
-            step_timeout_s=timeout,
-            observers=observers,
-            **keywords,
+            model, system, shapes=shapes, hints=planning.hints, **settings, **keywords
         )
 
 
@@ -145,7 +147,7 @@ def _own_system(bundle: Bundle) -> System:
     return build_system(spec)
 
 
-def made_up_inputs(compiled: CompiledModel, running: Running) -> dict[str, Value]:
+def made_up_inputs(compiled: CompiledModel, running: RunFlags) -> dict[str, Value]:
     note(f"No --inputs were given, so they are random, from seed {running.seed}.")
     return seeded_inputs(compiled.graph, running.seed)
 

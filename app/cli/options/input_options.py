@@ -10,9 +10,11 @@ from typing import Annotated, Any
 
 import typer
 
-from partitioner.errors import InvalidInput, suggest
-from partitioner.graph import Dim, Graph
+from partitioner.errors import suggest
+from partitioner.graph import Dim
 
+from ... import Graph
+from ...errors import InvalidInput
 from ...files.images import ImageOptions
 from ...files.input_files import InputReader
 
@@ -28,7 +30,7 @@ def _image(text: str, metavar: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Reading:
+class InputFlags:
     cast: Annotated[
         bool, typer.Option("--cast", help="Convert arrays to the model's types, where values fit.")
     ] = False

@@ -12,15 +12,13 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from devices import built_in_systems, load_system
 from devices.systems.local import LOCAL_SYSTEM
 from devices.systems.system_files import DEFAULT_SYSTEM
-from partitioner.driver import System
-from partitioner.errors import InvalidInput
 from partitioner.plan.options import PlanKeywords, PlanOptions
-from partitioner.tuning import Costs, load_costs, with_costs
 
+from ... import Costs, System, built_in_systems, load_costs, load_system, with_costs
 from ...assignments import parse_pins, parse_shapes
+from ...errors import InvalidInput
 
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file or a JSON description.")
@@ -37,7 +35,7 @@ def _planning(name: str, text: str, metavar: str | None = None) -> Any:
 
 
 @dataclass(frozen=True)
-class Planning:
+class PlanFlags:
     """None means not given, so that what contradicts a stored plan can be refused."""
 
     system: Annotated[
@@ -107,14 +105,10 @@ class Planning:
 
     def keywords(self) -> PlanKeywords:
         """What was given, checked, as keywords of `plan_model` and `compile_model`."""
-        given = {
-            "strategy": self.strategy,
-            "objective": self.objective,
+        given = {name: getattr(self, name, None) for name in PlanKeywords.__annotations__}
+        given |= {
             "relaxed": self.relaxed or None,
             "pins": parse_pins(self.pin or (), "--pin") or None,
-            "effort": self.effort,
-            "pool_limit": self.pool_limit,
-            "deadline_us": self.deadline_us,
         }
         keywords: Any = {name: value for name, value in given.items() if value is not None}
         PlanOptions(**keywords)
@@ -133,7 +127,7 @@ def _running(name: str, text: str, metavar: str | None = None) -> Any:
 
 
 @dataclass(frozen=True)
-class Running:
+class RunFlags:
     plan: Annotated[
         Path | None, _running("--plan", "Run this stored plan instead of planning.", "FILE")
     ] = None

@@ -9,20 +9,18 @@ from typing import Annotated, Any
 
 import typer
 
-from partitioner import CompiledModel
-from partitioner.driver import System
-from partitioner.errors import InvalidInput
 from partitioner.exporting.bundle.reading import Bundle
-from partitioner.graph import Graph
 from partitioner.measuring.ranges import RangeRecorder
-from partitioner.measuring.tracer import Tracer
-from partitioner.runtime.compiled import Inputs, RunResult
+from partitioner.runtime.compiled import Inputs
 from partitioner.runtime.scheduling.batch import MAX_WORKERS
 
+from ... import CompiledModel, Graph, Tracer
+from ...errors import InvalidInput
 from ...files.top_k import TopK
+from ...results import RunResult
 from ..terminal import counted, note, write_text
 from .compile_options import compile_for, graph_of
-from .planning_options import Planning, Running
+from .planning_options import PlanFlags, RunFlags
 
 
 def _option(panel: str, text: str, metavar: str, **limits: Any) -> Any:
@@ -30,7 +28,7 @@ def _option(panel: str, text: str, metavar: str, **limits: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Batching:
+class BatchFlags:
     batch: Annotated[
         int | None, _option("Many inputs", "Join this many inputs into one run.", "N", min=1)
     ] = None
@@ -58,7 +56,7 @@ class Batching:
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultFlags:
     outputs: Annotated[
         Path | None,
         _option("Results", "Save the outputs as .npz; for many inputs, in this folder.", "PATH"),
@@ -87,11 +85,11 @@ class Results:
             raise InvalidInput("--ranges needs --inputs: made-up ones would give useless ranges")
 
 
-class Job:
+class RunCommand:
     """What running one input and running many have in common."""
 
     def __init__(
-        self, model: Graph | Bundle, planning: Planning, running: Running, results: Results
+        self, model: Graph | Bundle, planning: PlanFlags, running: RunFlags, results: ResultFlags
     ) -> None:
         self.graph, self.planning, self.running = graph_of(model), planning, running
         self.results, self._model = results, model
@@ -104,16 +102,9 @@ class Job:
         self._ranges: RangeRecorder | None = None
 
     def compile(self, inputs: Inputs | None) -> CompiledModel:
-        tracer, untraced = self._tracer, list[System]()
-
-        def adapt(system: System) -> System:
-            untraced.append(system)
-            return tracer.watch(system) if tracer else system
-
-        observers = [tracer] if tracer else []
-        compiled = compile_for(self._model, inputs, self.planning, self.running, observers, adapt)
+        compiled = compile_for(self._model, inputs, self.planning, self.running, self._tracer)
         if self.results.ranges:
-            self._ranges = RangeRecorder(compiled, untraced[0])
+            self._ranges = RangeRecorder(compiled)
         return compiled
 
     def execute(self, compiled: CompiledModel, inputs: Inputs) -> RunResult:

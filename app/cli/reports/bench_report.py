@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from partitioner.measuring.benchmark import Benchmark, StepTiming, Timing
 from partitioner.measuring.each_device import DeviceResult
 from partitioner.measuring.operation_times import OperationTime, totals_by_type
 
+from ...results import Benchmark, StepTiming, Timing
 from ..options.compile_options import note_simulated
 from ..terminal import counted, format_us, print_table, say
 

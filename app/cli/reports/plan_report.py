@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from partitioner.plan import Plan, PlanStep
 from partitioner.plan.options import figure_of
 
+from ... import Plan
+from ...results import PlanStep
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from partitioner import Plan
-from partitioner.graph import Graph, Operand
+from partitioner.graph import Operand
 
+from ... import Graph, Plan
 from ..store.layout import RECORD_FILE
 from .records import ModelInfo, PlanSummary, TensorInfo
 

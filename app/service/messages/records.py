@@ -8,7 +8,9 @@ from typing import Literal
 from pydantic import Field
 
 from partitioner.graph import Dim
-from partitioner.plan import Estimate, Record
+from partitioner.plan import Record
+
+from ...results import Estimate
 
 
 def now() -> datetime:
@@ -51,7 +53,7 @@ class PlanSummary(Record):
     runnable: bool
 
 
-class Problem(Record):
+class ErrorBody(Record):
     error: str = Field(description="What is wrong, where, and what to do.")
     code: str = Field(examples=["invalid_model"])
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
-from partitioner.errors import InvalidInput
 from partitioner.plan.options import (
     MAX_EFFORT,
     OBJECTIVES,
@@ -19,6 +18,7 @@ from partitioner.plan.options import (
 )
 
 from ...assignments import parse_pins, parse_shapes
+from ...errors import InvalidInput
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 _NAME = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
@@ -110,15 +110,7 @@ class PlanChoices(Schema):
         return self
 
     def keywords(self) -> PlanKeywords:
-        return PlanKeywords(
-            strategy=self.strategy,
-            objective=self.objective,
-            relaxed=self.relaxed,
-            pins=self.pins,
-            effort=self.effort,
-            pool_limit=self.pool_limit,
-            deadline_us=self.deadline_us,
-        )
+        return cast(PlanKeywords, self.model_dump(include=set(PlanKeywords.__annotations__)))
 
 
 class PlanRequest(PlanChoices):

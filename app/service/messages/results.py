@@ -9,8 +9,8 @@ from pydantic import Field
 
 from partitioner.plan import Record
 from partitioner.runtime.controller import State
-from partitioner.runtime.report import Fallback, StepReport
 
+from ...results import Fallback, StepReport
 from .tensors import TensorSummary
 
 _VALUES = 'Nested lists by name, with "NaN", "Infinity" and "-Infinity" as text.'
@@ -26,7 +26,7 @@ class Result(Record):
         return json_bytes(self.model_dump(mode="json") | values)
 
 
-class RunResult(Result):
+class RunResponse(Result):
     outputs: dict[str, Any] | None = Field(default=None, description=_VALUES)
     output_summaries: list[TensorSummary]
     steps: list[StepReport]

@@ -13,12 +13,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import InvalidInput
-
+from ...errors import InvalidInput
 from ..service_errors import writing
 from .disk import files_in, flush, flush_tree, locked, remove
 from .entries import TABLES, folders_of
-from .layout import Layout, new_id
+from .layout import DataDirectory, new_id
 
 PathLike = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 20
@@ -27,7 +26,7 @@ _COMMENT = b"hetplan data directory"
 
 def back_up(data_dir: PathLike, archive: PathLike) -> None:
     """Write all that the directory held at one instant. A service on it carries on meanwhile."""
-    layout, target = Layout(Path(data_dir).absolute()), Path(os.path.realpath(archive))
+    layout, target = DataDirectory(Path(data_dir).absolute()), Path(os.path.realpath(archive))
     if target.is_relative_to(layout.root.resolve()):
         raise InvalidInput(f"{archive} is within the data directory; put the backup elsewhere")
     if os.path.exists(archive) and not os.path.isfile(archive):
@@ -66,7 +65,7 @@ def restore(archive: PathLike, data_dir: PathLike) -> None:
 
 
 @contextmanager
-def snapshot(layout: Layout) -> Iterator[dict[str, Path]]:
+def snapshot(layout: DataDirectory) -> Iterator[dict[str, Path]]:
     """The files of one instant, by their names in the directory.
 
     No file of an entry is ever written in place, so a hard link keeps it as it is. Changes wait
@@ -103,7 +102,7 @@ def zipped(files: dict[str, Path]) -> Generator[bytes, None, None]:
 
 
 @contextmanager
-def _at_rest(layout: Layout) -> Iterator[list[Path]]:
+def _at_rest(layout: DataDirectory) -> Iterator[list[Path]]:
     """Holds off changes, and gives the files that a backup needs besides the entries'."""
     if layout.format_file.exists():
         # Not the index, which the restored directory's first start makes from the records.
@@ -134,7 +133,7 @@ def _unpack(archive: zipfile.ZipFile, root: Path) -> None:
     if any(path.name != "lost+found" for path in root.iterdir()):
         raise InvalidInput(f"{root} is not empty; restore into a new directory")
     # In scratch until whole, so that no service starts on half a backup.
-    staged = Layout(root).scratch / new_id()
+    staged = DataDirectory(root).scratch / new_id()
     try:
         archive.extractall(staged)
         flush_tree(staged)

@@ -7,21 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from partitioner.errors import NotFound
-
+from ...errors import NotFound
 from . import index
 from .disk import flush, remove
 from .entries import Entry, Table, place_of, read_entry
-from .layout import RECORD_FILE, Layout, new_id
+from .layout import RECORD_FILE, DataDirectory, new_id
 
 
-class Change:
+class Transaction:
     """Each entry changes by one rename, flushed before the index commits.
 
     A crash therefore leaves the index behind the files, and the next start brings it level.
     """
 
-    def __init__(self, layout: Layout, db: sqlite3.Connection) -> None:
+    def __init__(self, layout: DataDirectory, db: sqlite3.Connection) -> None:
         self.db, self._layout = db, layout
         # The renames that would undo it.
         self._undo: list[tuple[Path, Path]] = []

@@ -15,7 +15,7 @@ from partitioner.plan import Record
 
 from ..messages.records import Job, ModelInfo, PlanSummary
 from .disk import flush
-from .layout import ID, RECORD_FILE, Layout
+from .layout import ID, RECORD_FILE, DataDirectory
 
 Table = Literal["models", "plans", "systems", "jobs"]
 # Models come before the plans that refer to them.
@@ -78,7 +78,7 @@ def place_of(table: Table, key: str) -> Place:
     return table, hashlib.sha256(key.encode()).hexdigest() if table == "systems" else key
 
 
-def folders_of(layout: Layout, table: Table) -> list[Path]:
+def folders_of(layout: DataDirectory, table: Table) -> list[Path]:
     """Whatever has another kind of name is somebody else's, and is left alone."""
     parent = layout.root / table
     found = parent.iterdir() if parent.exists() else ()

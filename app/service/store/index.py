@@ -12,7 +12,7 @@ from typing import Any
 
 from .disk import flush
 from .entries import TABLES, Entry, Place, Table
-from .layout import FORMAT_VERSION, Layout, new_id
+from .layout import FORMAT_VERSION, DataDirectory, new_id
 
 _SCHEMA = f"""
 BEGIN;
@@ -32,7 +32,7 @@ _WRITE_VERSION_OFFSET = 18
 
 
 @dataclass
-class Reading:
+class IndexContents:
     """As much as could be read of an index."""
 
     entries: dict[Place, Entry] = field(default_factory=dict)
@@ -87,12 +87,12 @@ def write_index(path: Path, entries: Iterable[Entry]) -> None:
     flush(path)
 
 
-def read_index(layout: Layout) -> Reading:
+def read_index(layout: DataDirectory) -> IndexContents:
     """Read-only, so that a damaged index is no worse for it."""
     _keep_lone_log(layout)
     if not layout.database.exists():
-        return Reading(damage="it is missing")
-    reading = Reading()
+        return IndexContents(damage="it is missing")
+    reading = IndexContents()
     with closing(sqlite3.connect(f"{layout.database.as_uri()}?mode=ro", uri=True)) as db:
         db.row_factory = sqlite3.Row
         # This makes SQLite read what is left of a truncated file, which it otherwise refuses.
@@ -128,7 +128,7 @@ def _check_whole(db: sqlite3.Connection) -> None:
                 raise ValueError("its tables are not hetplan's")
 
 
-def _read_table(db: sqlite3.Connection, table: Table, reading: Reading) -> None:
+def _read_table(db: sqlite3.Connection, table: Table, reading: IndexContents) -> None:
     for found in db.execute(f"SELECT * FROM {table}"):
         row = dict(found)
         try:
@@ -142,7 +142,7 @@ def _read_table(db: sqlite3.Connection, table: Table, reading: Reading) -> None:
             reading.entries[entry.place] = entry
 
 
-def _keep_lone_log(layout: Layout) -> None:
+def _keep_lone_log(layout: DataDirectory) -> None:
     """SQLite deletes the write-ahead log of an empty file, though the log may hold every row."""
     database, log, _ = layout.index_files
     if log.exists() and not (database.exists() and database.stat().st_size):

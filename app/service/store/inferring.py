@@ -8,11 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from devices.systems.system_files import built_in_systems
-from partitioner import load_model, load_plan
-from partitioner.errors import HetplanError, InvalidInput, InvalidModel
-from partitioner.formats.limits import ModelLimits
-
+from ... import ModelLimits, built_in_systems, load_model, load_plan
+from ...errors import HetplanError, InvalidInput, InvalidModel
 from ..catalogue import read_clients_system
 from ..messages.describing import describe_model, describe_plan
 from ..messages.records import ModelInfo, PlanSummary

@@ -32,7 +32,7 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class DataDirectory:
     root: Path
 
     @property

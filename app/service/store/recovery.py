@@ -7,19 +7,18 @@ import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
-from partitioner.formats.limits import ModelLimits
-
+from ... import ModelLimits
 from ..messages.records import now
 from .disk import flush, flush_tree, locked, remove
 from .entries import TABLES, Entry, Place
-from .index import Reading, read_index, row_of, write_index
-from .layout import FORMAT_VERSION, ID, MODEL_FILE, PLAN_FILE, RECORD_FILE, Layout, new_id
-from .survey import Survey
+from .index import IndexContents, read_index, row_of, write_index
+from .layout import FORMAT_VERSION, ID, MODEL_FILE, PLAN_FILE, RECORD_FILE, DataDirectory, new_id
+from .survey import DirectoryScan
 
 _log = logging.getLogger("hetplan")
 
 
-def recover(layout: Layout, limits: ModelLimits) -> None:
+def recover(layout: DataDirectory, limits: ModelLimits) -> None:
     """A crash at any point of this leaves a directory that it recovers alike."""
     is_marked = layout.format_file.exists()
     _check_is_ours(layout)
@@ -32,7 +31,7 @@ def recover(layout: Layout, limits: ModelLimits) -> None:
                 remove(path)
         for table in TABLES:
             (layout.root / table).mkdir(exist_ok=True)
-        survey = Survey(layout, reading.entries, limits)
+        survey = DirectoryScan(layout, reading.entries, limits)
         aside = layout.set_aside / f"{now():%Y%m%dT%H%M%S.%fZ}"
         _write_records(layout, survey, aside)
         for place, reason in survey.orphans.items():
@@ -44,7 +43,7 @@ def recover(layout: Layout, limits: ModelLimits) -> None:
         flush(layout.root)
 
 
-def _check_is_ours(layout: Layout) -> None:
+def _check_is_ours(layout: DataDirectory) -> None:
     if layout.format_file.exists():
         version = layout.format_file.read_bytes().strip()
         _check_version(int(version) if version.isdigit() else 0, layout.format_file)
@@ -63,7 +62,7 @@ def _check_version(version: int, source: Path) -> None:
         )
 
 
-def _write_records(layout: Layout, survey: Survey, aside: Path) -> None:
+def _write_records(layout: DataDirectory, survey: DirectoryScan, aside: Path) -> None:
     changed = [each for place, each in survey.entries.items() if each != survey.recorded.get(place)]
     # Plans last: it is they that show whether the index's other rows are to be taken.
     for entry in sorted(changed, key=lambda each: each.table == "plans"):
@@ -85,7 +84,9 @@ def _write_records(layout: Layout, survey: Survey, aside: Path) -> None:
             )
 
 
-def _level_index(layout: Layout, old: Reading, served: dict[Place, Entry], aside: Path) -> None:
+def _level_index(
+    layout: DataDirectory, old: IndexContents, served: dict[Place, Entry], aside: Path
+) -> None:
     unbacked = [
         row
         for place, row in old.entries.items()
@@ -137,6 +138,6 @@ def _set_aside(path: Path, target: Path, reason: str) -> None:
     )
 
 
-def _free_reserve(layout: Layout) -> None:
+def _free_reserve(layout: DataDirectory) -> None:
     """The service must start on a full disk too, since only it deletes entries."""
     layout.reserve.unlink(missing_ok=True)

@@ -11,16 +11,17 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import BadState, InvalidInput, NotFound
-from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.limits import DEFAULT_LIMITS
 
+from ... import ModelLimits
+from ...errors import BadState, InvalidInput, NotFound
 from ..messages.records import Job, ModelInfo, PlanSummary
 from ..service_errors import StorageFull, writing
 from . import index
-from .change import Change
+from .change import Transaction
 from .disk import flush_tree, locked
 from .entries import Entry, Table
-from .layout import Layout
+from .layout import DataDirectory
 from .recovery import recover
 
 # Deleting a row is a write too, so this much is held back for deleting from a full disk.
@@ -31,7 +32,7 @@ class Store:
     """Reads are quick. Writes wait for the disk, so call those from a thread."""
 
     def __init__(self, root: Path, limits: ModelLimits = DEFAULT_LIMITS) -> None:
-        self.layout = Layout(root.absolute())
+        self.layout = DataDirectory(root.absolute())
         self._lock = threading.RLock()
         try:
             with ExitStack() as opened:
@@ -161,8 +162,8 @@ class Store:
         return plan_ids
 
     @contextmanager
-    def _change(self) -> Iterator[Change]:
-        change = Change(self.layout, self._writer)
+    def _change(self) -> Iterator[Transaction]:
+        change = Transaction(self.layout, self._writer)
         try:
             with self._lock, writing(), locked(self.layout.format_file), change.made():
                 yield change

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from partitioner.errors import HetplanError
-from partitioner.formats.limits import ModelLimits
-
+from ... import ModelLimits
+from ...errors import HetplanError
 from ..messages.describing import model_bytes
 from .entries import TABLES, Entry, Place, folders_of, read_entry
 from .inferring import infer_model, infer_plan, infer_systems
-from .layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
+from .layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, DataDirectory
 
 
-class Survey:
+class DirectoryScan:
     """Changes nothing."""
 
-    def __init__(self, layout: Layout, indexed: Mapping[Place, Entry], limits: ModelLimits) -> None:
+    def __init__(
+        self, layout: DataDirectory, indexed: Mapping[Place, Entry], limits: ModelLimits
+    ) -> None:
         self._limits = limits
         self.folders: dict[Place, Path] = {
             (table, folder.name): folder for table in TABLES for folder in folders_of(layout, table)

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from partitioner.errors import HetplanError
-
+from ...errors import HetplanError
 from ..clients import watch_client, while_wanted
 from ..service_errors import Busy
 from ..settings import Settings
@@ -21,7 +20,7 @@ R = TypeVar("R")
 _TIDY_AFTER_SECONDS = 2.0
 
 
-class Pool:
+class WorkerPool:
     def __init__(
         self, new_worker: Callable[[], Worker], count: int, seconds: float, settings: Settings
     ) -> None:

@@ -14,14 +14,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from partitioner.errors import HetplanError, OutOfMemory
 from partitioner.plan.options import Progress
 
+from ...errors import HetplanError, OutOfMemory
 from ..clients import Client, check_wanted, client_has_gone, current_client, while_wanted
 from ..service_errors import OUR_FAULT, Abandoned, Busy, Crashed, TimedOut, error_of
 from .memory_usage import resident_bytes
 from .rpc import LENGTH, Task, decode_header, encode
-from .state import Usage, WorkerSettings
+from .state import WorkerReport, WorkerSettings
 
 R = TypeVar("R")
 _log = logging.getLogger("hetplan")
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 1.0
 class Worker:
     """Its process starts when first needed, and again after it has died."""
 
-    def __init__(self, settings: WorkerSettings, report: Callable[[Usage], None]) -> None:
+    def __init__(self, settings: WorkerSettings, report: Callable[[WorkerReport], None]) -> None:
         self._settings, self._report = settings, report
         self._process: asyncio.subprocess.Process | None = None
         self._over_memory = self._preparing = self.working = False

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from .state import Workbench
+    from .state import WorkerState
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,7 +28,7 @@ class Task(Generic[R]):
 
 
 def task(
-    function: Callable[Concatenate[Workbench, P], R], *args: P.args, **kwargs: P.kwargs
+    function: Callable[Concatenate[WorkerState, P], R], *args: P.args, **kwargs: P.kwargs
 ) -> Task[R]:
     """A call to make in a worker. Its result is a JSON value, bytes, or a tuple of those."""
     assert not kwargs, "a task's arguments go by position"

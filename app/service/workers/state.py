@@ -13,19 +13,26 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from devices.systems.system_files import build_system, read_system
-from partitioner import CompiledModel, Controller, Plan, compile_model, load_model, load_plan
-from partitioner.driver import System
-from partitioner.errors import InvalidModel, NotFound
-from partitioner.formats.limits import ModelLimits
-from partitioner.graph import Graph
 from partitioner.lru import LruCache
 from partitioner.plan.options import Progress
-from partitioner.runtime.devices.cache import PreparedCache
-from partitioner.runtime.devices.runtime import Runtime
-from partitioner.runtime.report import StepReport
 
+from ... import (
+    CompiledModel,
+    Controller,
+    Graph,
+    ModelLimits,
+    Plan,
+    PreparedCache,
+    Runtime,
+    System,
+    compile_model,
+    load_model,
+    load_plan,
+)
+from ...errors import InvalidModel, NotFound
+from ...results import StepReport
 from ..catalogue import check_harmless, digest
-from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, Layout
+from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, DataDirectory
 from .memory_usage import resident_bytes
 
 _MAX_LOADED_MODELS = 2
@@ -46,7 +53,7 @@ class WorkerSettings:
     trusted_systems: list[str]
 
 
-class Usage(TypedDict):
+class WorkerReport(TypedDict):
     """What a worker tells the service with each reply."""
 
     # Since the last reply. A step is its device, whether that is simulated, its measured time, and
@@ -59,14 +66,14 @@ class Usage(TypedDict):
 
 
 @dataclass(frozen=True)
-class StoredPlan:
+class LoadedPlan:
     model: Graph
     system: System
     plan: Plan
 
 
 @dataclass
-class Stepping:
+class OpenController:
     controller: Controller
     is_random: bool
     # The execution's inputs. A worker learns of a deletion by finding the file gone.
@@ -76,7 +83,7 @@ class Stepping:
     error: str | None = None
 
 
-class Workbench:
+class WorkerState:
     def __init__(
         self,
         settings: WorkerSettings,
@@ -84,8 +91,11 @@ class Workbench:
         preparing: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.settings, self.progress, self._preparing = settings, progress, preparing
-        self.layout, self.limits = Layout(Path(settings.root)), ModelLimits(**settings.limits)
-        self.controllers: LruCache[Stepping] = LruCache()
+        self.layout, self.limits = (
+            DataDirectory(Path(settings.root)),
+            ModelLimits(**settings.limits),
+        )
+        self.controllers: LruCache[OpenController] = LruCache()
         self._models: LruCache[Graph] = LruCache(_MAX_LOADED_MODELS)
         # Each with its plan's folder.
         self._compiled: LruCache[tuple[CompiledModel, Path]] = LruCache()
@@ -119,7 +129,7 @@ class Workbench:
             check_harmless(spec)
         return build_system(spec)
 
-    def stored(self, plan_id: str) -> StoredPlan:
+    def stored(self, plan_id: str) -> LoadedPlan:
         folder = self.layout.plans / plan_id
         try:
             context = json.loads((folder / CONTEXT_FILE).read_bytes())
@@ -127,7 +137,7 @@ class Workbench:
         except FileNotFoundError:
             raise NotFound("the plan has been deleted") from None
         model = self.model(context["model_id"], plan.model.name)
-        return StoredPlan(model, self.system(context["system"]), plan)
+        return LoadedPlan(model, self.system(context["system"]), plan)
 
     def compiled(self, plan_id: str, fallback: bool = True) -> CompiledModel:
         held = self._compiled.get((plan_id, fallback))
@@ -152,13 +162,13 @@ class Workbench:
         left = step.planned_device if step.fell_back else None
         self._steps.append((step.device, step.simulated, step.wall_us, left))
 
-    def take_usage(self) -> Usage:
+    def take_report(self) -> WorkerReport:
         before, self._step_cache = self._step_cache, self._runtime.cache.stats()
         self._count("step_hit", self._step_cache.hits - before.hits)
         self._count("step_miss", self._step_cache.misses - before.misses)
         plans = [compiled.plan for compiled, _ in self._compiled.values()]
-        plans += [stepping.controller.plan for stepping in self.controllers.values()]
-        usage = Usage(
+        plans += [opened.controller.plan for opened in self.controllers.values()]
+        usage = WorkerReport(
             steps=self._steps,
             counts=self._counts,
             prepared=len(self._compiled),
@@ -179,7 +189,7 @@ class Workbench:
             self._release_prepared_steps()
 
     def drop_deleted_controllers(self) -> None:
-        self.controllers.discard(lambda stepping: not stepping.file.exists())
+        self.controllers.discard(lambda opened: not opened.file.exists())
 
     def _make_room(self) -> None:
         self._compiled.keep_newest(self.settings.max_prepared - 1)

@@ -17,11 +17,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from partitioner.errors import HetplanError, OutOfMemory, TooLarge
-
+from ...errors import HetplanError, OutOfMemory, TooLarge
 from ..service_errors import Abandoned
 from .rpc import LENGTH, decode_header, encode
-from .state import Workbench, WorkerSettings
+from .state import WorkerSettings, WorkerState
 
 _PR_SET_PDEATHSIG = 1
 _PROGRESS_EVERY_SECONDS = 0.1
@@ -66,12 +65,12 @@ class _Channel:
 def main() -> None:
     channel, settings = _Channel(int(sys.argv[1])), WorkerSettings(**json.loads(sys.argv[2]))
     _confine(settings.memory_bytes)
-    bench = Workbench(settings, channel.progress, channel.preparing)
+    worker = WorkerState(settings, channel.progress, channel.preparing)
     with suppress(ConnectionError):
         channel.send(["ready"])
         while message := channel.receive():
-            outcome, *values = _perform(bench, message[0], message[1:])
-            channel.send([outcome, bench.take_usage(), *values])
+            outcome, *values = _perform(worker, message[0], message[1:])
+            channel.send([outcome, worker.take_report(), *values])
             del message, values
     # Nothing here needs saving, and a driver's threads must not keep the process alive.
     os._exit(0)
@@ -91,24 +90,24 @@ def _confine(memory_bytes: int) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _perform(bench: Workbench, name: str, arguments: Sequence[Any]) -> list[Any]:
+def _perform(worker: WorkerState, name: str, arguments: Sequence[Any]) -> list[Any]:
     module, _, function = name.partition(".")
     error: HetplanError
     try:
-        bench.tidy()
+        worker.tidy()
         tasks = importlib.import_module(f".tasks.{module}", __package__)
-        result = getattr(tasks, function)(bench, *arguments)
+        result = getattr(tasks, function)(worker, *arguments)
         return ["tuple", *result] if isinstance(result, tuple) else ["value", result]
     except HetplanError as raised:
         error = raised
     except MemoryError:
-        limit = bench.settings.memory_bytes
+        limit = worker.settings.memory_bytes
         error = OutOfMemory(f"the request needs more memory than a worker's {limit:,} bytes")
     except RecursionError:
         error = TooLarge("the request is nested too deeply")
     except Exception:
         return ["bug", traceback.format_exc()]
-    message = str(error).replace(bench.settings.root, "…")
+    message = str(error).replace(worker.settings.root, "…")
     return ["error", error.code, message[:_MAX_MESSAGE_LENGTH]]
 
 

@@ -26,7 +26,7 @@ class Scope:
     # By unit, then attribute. Absent if a body has an operation that no device takes.
     bodies: Mapping[int, Mapping[str, Scope]]
     # By unit, for those whose bodies it may pay to split: the least that this can cost.
-    floors: Mapping[int, Cost]
+    nested_bounds: Mapping[int, Cost]
     # By unit: why its bodies must not be split.
     obstacles: Mapping[int, str]
     # Why no plan exists unless bodies are split.
@@ -72,12 +72,16 @@ def survey(context: PlanningContext, body: Graph | None = None) -> Scope:
         graph=graph,
         problem=problem,
         bodies={problem.unit_of[name]: scopes for name, scopes in bodies.items()},
-        floors={},
+        nested_bounds={},
         obstacles={problem.unit_of[name]: obstacle for name, obstacle in obstacles.items()},
         stranded=stranded,
     )
-    floors = {unit: _floor(scope, unit) for unit in (problem.unit_of[name] for name in splittable)}
-    return replace(scope, floors={u: f for u, f in floors.items() if _may_pay(problem, u, f)})
+    nested_bounds = {
+        unit: _nested_bound(scope, unit) for unit in (problem.unit_of[name] for name in splittable)
+    }
+    return replace(
+        scope, nested_bounds={u: f for u, f in nested_bounds.items() if _may_pay(problem, u, f)}
+    )
 
 
 def alone_on_host(problem: Problem, unit: int) -> Cost:
@@ -117,7 +121,7 @@ def _problem(
     return replace(problem, time=time, energy=energy), stranded
 
 
-def _floor(scope: Scope, unit: int) -> Cost:
+def _nested_bound(scope: Scope, unit: int) -> Cost:
     bodies = scope.bodies[unit].values()
     # Bodies count as split only if some step in them leaves the host, where it has the choice.
     hop = 0.0 if host_is_limited(scope.problem) else min(map(_cheapest_hop, bodies))
@@ -148,16 +152,16 @@ def _least(scope: Scope, figure: int) -> float:
     """A bound on any plan of a body, in time (0) or energy (1), that takes one pass to find."""
     problem = scope.problem
     costs = (problem.time, problem.energy)[figure]
-    if scope.floors or not costs:
-        floors = {unit: floor[figure] for unit, floor in scope.floors.items()}
-        return sum(min(*row, floors.get(unit, math.inf)) for unit, row in enumerate(costs))
+    if scope.nested_bounds or not costs:
+        nested_bounds = {unit: bound[figure] for unit, bound in scope.nested_bounds.items()}
+        return sum(min(*row, nested_bounds.get(unit, math.inf)) for unit, row in enumerate(costs))
     on_host = problem.devices[problem.host].launch_us + sum(row[problem.host] for row in costs)
     return min(on_host, _cheapest_hop(scope) + sum(map(min, costs)))
 
 
-def _may_pay(problem: Problem, unit: int, floor: Cost) -> bool:
+def _may_pay(problem: Problem, unit: int, bound: Cost) -> bool:
     """Not if a host step of its own could always stand in for the nested plans, at no loss."""
     if host_is_limited(problem) or problem.time[unit][problem.host] == math.inf:
-        return floor.time < math.inf
+        return bound.time < math.inf
     whole = alone_on_host(problem, unit)
-    return floor.time < whole.time or floor.energy < whole.energy
+    return bound.time < whole.time or bound.energy < whole.energy

@@ -10,7 +10,7 @@ from dataclasses import replace
 from partitioner.errors import NoPlan
 from partitioner.plan import Baseline
 from partitioner.plan.options import PlanOptions, during, for_bodies
-from partitioner.planning.control_flow.bodies import BodyPlanner, SolveBody, SplitBodies
+from partitioner.planning.control_flow.body_planner import BodyPlanner, SolveBody, SplitBodies
 from partitioner.planning.control_flow.nested import (
     in_steps_of_their_own,
     with_cheaper_host,
@@ -69,7 +69,7 @@ class NestedSearch:
         # Nested plans must gain more than rounding does.
         best = min(found, key=lambda each: each.cost * (1 + 1e-9 * bool(each.bodies)))
         bounds = [
-            lower_bound(with_controller(self._problem, self._bodies.floors), options),
+            lower_bound(with_controller(self._problem, self._bodies.nested_bounds), options),
             whole_bound - self._slack({}),
             *(each.lower_bound for each in found),
         ]
@@ -164,10 +164,10 @@ class NestedSearch:
         if self._options.deadline_us is not None or host_is_limited(problem):
             return math.inf
         slack = 0.0
-        for unit, floor in self._bodies.floors.items():
+        for unit, bound in self._bodies.nested_bounds.items():
             searched = alone_on_host(problem, unit).under(objective)
             if unit in costs:
                 overhead = host_overhead(problem, unit) if self._overlaps else 0.0
                 searched = costs[unit].under(objective) + overhead
-            slack += max(0.0, searched - floor.under(objective))
+            slack += max(0.0, searched - bound.under(objective))
         return slack

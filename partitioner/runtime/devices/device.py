@@ -48,20 +48,20 @@ class DeviceStep:
         self.device = device
         self.prepared: Prepared | None = None
         # Kept here, since what is bound holds the evicted step's memory too.
-        self.bound: weakref.WeakKeyDictionary[_Binding, Run] = weakref.WeakKeyDictionary()
+        self.bound: weakref.WeakKeyDictionary[_GuardedRun, Run] = weakref.WeakKeyDictionary()
         self.running, self.last_run, self.is_leaving = 0, 0, False
 
     def bind(self, source: StepSource) -> Run:
         """A `run` for one pool."""
         if self.device.is_unguarded and self.prepared is not None:
             return bind(self.prepared)
-        return _Binding(self, source)
+        return _GuardedRun(self, source)
 
     def close(self) -> None:
         self.device.release(self)
 
 
-class _Binding:
+class _GuardedRun:
     """It binds on first use, so that a time-out also covers the wait for the lock."""
 
     def __init__(self, step: DeviceStep, source: StepSource) -> None:

@@ -13,14 +13,14 @@ from partitioner.graph import Graph
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel, Inputs, Outputs
 from partitioner.runtime.scheduling.pipeline import in_order
-from partitioner.runtime.scheduling.stacking import Entry, Stacker
+from partitioner.runtime.scheduling.stacking import BatchItem, Stacker
 
 MAX_WORKERS = 256
 
 Preprocess = Callable[[Any], Inputs]
 Postprocess = Callable[[Any, Outputs], Any]
 # Each item with its inputs, or with why it has none. Those that have inputs run as one.
-Batch = list[tuple[Any, Entry | Exception]]
+Batch = list[tuple[Any, BatchItem | Exception]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,22 +93,22 @@ class BatchRunner:
         for done in in_order((partial(self._run, batch, run) for batch in batches), self._workers):
             yield from done
 
-    def _read(self, item: Any) -> tuple[Any, Entry | Exception]:
+    def _read(self, item: Any) -> tuple[Any, BatchItem | Exception]:
         try:
             inputs: Mapping[str, Value] = self._preprocess(item) if self._preprocess else item
             if self._stacker:
                 return item, self._stacker.entry(inputs)
-            return item, Entry(Request(self._model, inputs).inputs)
+            return item, BatchItem(Request(self._model, inputs).inputs)
         except Exception as error:
             return item, error
 
-    def _grouped(self, reads: Iterable[tuple[Any, Entry | Exception]]) -> Iterator[Batch]:
+    def _grouped(self, reads: Iterable[tuple[Any, BatchItem | Exception]]) -> Iterator[Batch]:
         """Only neighbours share a batch, so that no result waits for an item far behind it."""
         stacker = self._stacker
         batch: Batch = []
-        entries: list[Entry] = []
+        entries: list[BatchItem] = []
         for item, entry in reads:
-            if stacker and isinstance(entry, Entry):
+            if stacker and isinstance(entry, BatchItem):
                 overfull = stacker.load([*entries, entry]) > stacker.size
                 if entries and (overfull or entry.kind != entries[0].kind):
                     yield batch
@@ -136,7 +136,7 @@ class BatchRunner:
         remaining = iter(outputs)
         return [
             self._finish(item, next(remaining))
-            if isinstance(entry, Entry)
+            if isinstance(entry, BatchItem)
             else ItemResult(item, error=entry)
             for item, entry in batch
         ]
@@ -153,10 +153,10 @@ class BatchRunner:
 def failed(batch: Batch, error: Exception | None) -> list[ItemResult]:
     """An item that could not be read keeps its own error."""
     return [
-        ItemResult(item, error=error if isinstance(entry, Entry) else entry)
+        ItemResult(item, error=error if isinstance(entry, BatchItem) else entry)
         for item, entry in batch
     ]
 
 
-def _entries(batch: Batch) -> list[Entry]:
-    return [entry for _, entry in batch if isinstance(entry, Entry)]
+def _entries(batch: Batch) -> list[BatchItem]:
+    return [entry for _, entry in batch if isinstance(entry, BatchItem)]

@@ -19,7 +19,7 @@ _TELLING_SIZE = 13
 
 
 @dataclass(frozen=True)
-class Entry:
+class BatchItem:
     """One item's inputs, checked."""
 
     inputs: dict[str, Value]
@@ -75,7 +75,7 @@ class Stacker:
         self._output_axes: dict[str, int] | None = None
         self._lock = threading.Lock()
 
-    def entry(self, given: Mapping[str, Value]) -> Entry:
+    def entry(self, given: Mapping[str, Value]) -> BatchItem:
         """An item may come with the batch dimension or without."""
         if isinstance(given, Mapping):
             given = {name: self._with_batch_axis(name, value) for name, value in given.items()}
@@ -92,13 +92,13 @@ class Stacker:
             else (value.shape, repr(value.tolist()) if value.dtype == object else value.tobytes())
             for name, value in inputs.items()
         )
-        return Entry(inputs, count, kind)
+        return BatchItem(inputs, count, kind)
 
-    def load(self, entries: Sequence[Entry]) -> int:
+    def load(self, entries: Sequence[BatchItem]) -> int:
         """How much of a batch they fill."""
         return sum(entry.rows for entry in entries) if self.fixed else len(entries)
 
-    def join(self, entries: Sequence[Entry]) -> dict[str, Value]:
+    def join(self, entries: Sequence[BatchItem]) -> dict[str, Value]:
         """A fixed batch is filled up with the last row, which is sure to be a valid input."""
         missing = self.size - self.load(entries) if self.fixed else 0
         joined = dict(entries[0].inputs)
@@ -108,7 +108,7 @@ class Stacker:
         return joined
 
     def split(
-        self, outputs: Mapping[str, Value], entries: Sequence[Entry]
+        self, outputs: Mapping[str, Value], entries: Sequence[BatchItem]
     ) -> list[dict[str, Value]]:
         """Each item's outputs, which keep the batch dimension."""
         ends = np.cumsum([entry.rows for entry in entries])
@@ -126,14 +126,14 @@ class Stacker:
             parts[name] = np.split(value, ends, axis)
         return [{name: parts[name][i].copy() for name in parts} for i in range(len(entries))]
 
-    def output_axes(self, example: Entry) -> dict[str, int]:
+    def output_axes(self, example: BatchItem) -> dict[str, int]:
         """From shape inference, or else the dimensions' names. One run's sizes could be chance."""
         with self._lock:
             if self._output_axes is None:
                 self._output_axes = self._infer_output_axes(example)
             return self._output_axes
 
-    def _infer_output_axes(self, example: Entry) -> dict[str, int]:
+    def _infer_output_axes(self, example: BatchItem) -> dict[str, int]:
         size = self.size if self.fixed else _TELLING_SIZE
         shapes = {name: list(value.shape) for name, value in example.inputs.items()}
         for name, axis in self._axes.items():

@@ -10,7 +10,7 @@ from app.service.catalogue import Catalogue
 from app.service.service_errors import Forbidden
 from app.service.settings import Settings
 from app.service.store import Store
-from app.service.workers.state import Workbench, WorkerSettings
+from app.service.workers.state import WorkerSettings, WorkerState
 from partitioner.errors import InvalidSystem
 from tests.app.service.serving import TINY, board, ok, refused
 from tests.support import hetplan
@@ -90,7 +90,7 @@ def test_real_drivers_run_only_while_the_operator_offers_them(tmp_path):
 
     def built(trusted):
         settings = WorkerSettings(str(tmp_path), 1 << 30, 1, 1, {}, trusted)
-        return Workbench(settings, print).system(system)
+        return WorkerState(settings, print).system(system)
 
     assert list(built(offered.trusted).device_names) == ["cpu", "second"]
     with pytest.raises(InvalidSystem, match="--system"):

@@ -8,22 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import parse_json, validate
-from partitioner.errors import InvalidModel, TooLarge
-from partitioner.graph import Graph, Operand
+from partitioner.graph import Operand
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.planner import make_plan
 
+from .... import Graph
+from ....errors import InvalidModel, TooLarge
 from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
 from ...messages.requests import PlanChoices, PlanRequest, request_error
 from ...service_errors import writing
 from ...store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
-from ..state import Workbench
+from ..state import WorkerState
 
 # These go back to the service's own process.
 _MAX_OPTIONS_BYTES = 16 << 20
 
 
-def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None:
+def split_request(worker: WorkerState | None, staged: str) -> dict[str, Any] | None:
     """If the model file is really a JSON request, leave only its model there and give the rest."""
     path = Path(staged, MODEL_FILE)
     with path.open("rb") as file:
@@ -45,13 +46,13 @@ def split_request(bench: Workbench | None, staged: str) -> dict[str, Any] | None
     return rest
 
 
-def inspect(bench: Workbench, staged: str, name: str) -> str:
+def inspect(worker: WorkerState, staged: str, name: str) -> str:
     folder = Path(staged)
-    return describe_model(bench.load(folder, name), folder).model_dump_json()
+    return describe_model(worker.load(folder, name), folder).model_dump_json()
 
 
 def plan(
-    bench: Workbench,
+    worker: WorkerState,
     staged: str,
     plan_id: str,
     model_id: str,
@@ -61,10 +62,10 @@ def plan(
     """Writes the plan's files into `staged`, and gives its summary."""
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
-    system, model = bench.system(choices.system), bench.model(model_id, model_name)
-    options = choices.keywords() | {"progress": bench.progress}
+    system, model = worker.system(choices.system), worker.model(model_id, model_name)
+    options = choices.keywords() | {"progress": worker.progress}
     planning = PlanningContext.new(
-        model, system, choices.shapes, choices.hints, bench.limits, **options
+        model, system, choices.shapes, choices.hints, worker.limits, **options
     )
     model, graph, made = planning.model, planning.graph, make_plan(planning)
     context = {

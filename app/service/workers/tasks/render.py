@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from devices.systems.system_files import read_system
-from partitioner.driver import System
-from partitioner.errors import InvalidSystem
 
+from .... import System
+from ....errors import InvalidSystem
 from ....web.view import view_of
 from ...catalogue import check_harmless, document_of
 from ...messages.results import json_bytes
-from ..state import Workbench
+from ..state import WorkerState
 
 
-def view(bench: Workbench, plan_id: str) -> bytes:
+def view(worker: WorkerState, plan_id: str) -> bytes:
     """With the `model` and `system` of a request that would plan it again."""
-    stored = bench.stored(plan_id)
-    shown = view_of(stored.model, stored.system, stored.plan, bench.limits)
+    stored = worker.stored(plan_id)
+    shown = view_of(stored.model, stored.system, stored.plan, worker.limits)
     origin = {"model": stored.model.sha256, "system": _as_a_client_gives(stored.system)}
     return json_bytes({"id": plan_id, "origin": origin, **shown.to_dict()})
 

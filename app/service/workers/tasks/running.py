@@ -7,20 +7,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from partitioner import CompiledModel
 from partitioner.driver import Value
-from partitioner.errors import BadState, HetplanError, NotFound, NotRunnable
 from partitioner.formats import format_of
-from partitioner.graph import Graph
 from partitioner.measuring.samples import seeded_inputs
 from partitioner.measuring.trace import chrome_trace
 
+from .... import CompiledModel, Graph
+from ....errors import BadState, HetplanError, NotFound, NotRunnable
 from ....files.npz import read_npz, write_npz
 from ...messages.requests import ExecutionRequest, RunRequest, read_request
-from ...messages.results import ExecutionState, RunResult, TemporaryValue, json_bytes
+from ...messages.results import ExecutionState, RunResponse, TemporaryValue, json_bytes
 from ...messages.tensors import from_json, summary, to_json
 from ...store.layout import Payload, content_of
-from ..state import Stepping, Workbench
+from ..state import OpenController, WorkerState
 
 Action = Literal["next", "fallback"]
 # A summary is JSON without the tensors' values.
@@ -31,18 +30,18 @@ def is_npz(head: bytes) -> bool:
     return head.startswith(b"PK")
 
 
-def run(bench: Workbench, plan_id: str, body: Payload, max_bytes: int, form: Form) -> bytes:
+def run(worker: WorkerState, plan_id: str, body: Payload, max_bytes: int, form: Form) -> bytes:
     content = content_of(body)
     request = RunRequest() if is_npz(content) else read_request(RunRequest, content)
-    compiled = bench.compiled(plan_id, request.fallback)
+    compiled = worker.compiled(plan_id, request.fallback)
     inputs = _inputs(compiled, request, content, max_bytes)
     result = compiled.execute(inputs, outputs=request.outputs)
     report = result.report
     for step in report.steps:
-        bench.note_step(step)
+        worker.note_step(step)
     if form == "npz":
         return _npz(result.outputs)
-    return RunResult(
+    return RunResponse(
         output_summaries=[summary(name, value) for name, value in result.outputs.items()],
         steps=report.steps,
         fallbacks=report.fallbacks,
@@ -54,40 +53,40 @@ def run(bench: Workbench, plan_id: str, body: Payload, max_bytes: int, form: For
 
 
 def restore(
-    bench: Workbench, execution_id: str, plan_id: str, history: list[Action], max_bytes: int
+    worker: WorkerState, execution_id: str, plan_id: str, history: list[Action], max_bytes: int
 ) -> bool:
     """Have the execution's controller stand where its history leaves it, if it does not already.
 
     Gives whether the model may draw random numbers, which a replay draws anew.
     """
-    held = bench.controllers.get(execution_id)
+    held = worker.controllers.get(execution_id)
     if held and held.actions == len(history):
         return held.is_random
-    bench.drop_deleted_controllers()
-    path = bench.layout.execution_inputs(execution_id)
+    worker.drop_deleted_controllers()
+    path = worker.layout.execution_inputs(execution_id)
     try:
         content = path.read_bytes()
     except FileNotFoundError:
         raise NotFound("the execution has been deleted") from None
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
-    compiled = bench.compiled(plan_id, request.fallback)
+    compiled = worker.compiled(plan_id, request.fallback)
     controller = compiled.controller(_inputs(compiled, request, content, max_bytes))
-    stepping = Stepping(controller, format_of(compiled.graph).is_random(compiled.graph), path)
+    opened = OpenController(controller, format_of(compiled.graph).is_random(compiled.graph), path)
     for action in history:
         with suppress(HetplanError):
-            _act(stepping, action, None)
-    stepping.actions = len(history)
-    bench.controllers.put(execution_id, stepping)
-    return stepping.is_random
+            _act(opened, action, None)
+    opened.actions = len(history)
+    worker.controllers.put(execution_id, opened)
+    return opened.is_random
 
 
-def act(bench: Workbench, execution_id: str, action: Action) -> None:
-    _act(_held(bench, execution_id), action, bench)
+def act(worker: WorkerState, execution_id: str, action: Action) -> None:
+    _act(_held(worker, execution_id), action, worker)
 
 
-def state(bench: Workbench, execution_id: str, plan_id: str, form: Form) -> bytes:
-    stepping = _held(bench, execution_id)
-    controller = stepping.controller
+def state(worker: WorkerState, execution_id: str, plan_id: str, form: Form) -> bytes:
+    opened = _held(worker, execution_id)
+    controller = opened.controller
     if form == "npz":
         return _npz(controller.outputs)
     report, outputs = controller.report, controller.outputs if controller.done else {}
@@ -101,43 +100,43 @@ def state(bench: Workbench, execution_id: str, plan_id: str, form: Form) -> byte
         steps=report.steps,
         fallbacks=report.fallbacks,
         temporaries=[summary(n, controller.read(n)) for n in controller.live_temporaries()],
-        error=stepping.error,
+        error=opened.error,
         output_summaries=[summary(name, value) for name, value in outputs.items()],
     ).encoded(outputs=to_json(outputs) if controller.done and form == "json" else None)
 
 
-def temporary(bench: Workbench, execution_id: str, name: str, form: Form) -> bytes:
-    value = _held(bench, execution_id).controller.read(name)
+def temporary(worker: WorkerState, execution_id: str, name: str, form: Form) -> bytes:
+    value = _held(worker, execution_id).controller.read(name)
     if form == "npz":
         return _npz({name: value})
     described = TemporaryValue(**dict(summary(name, value)))
     return described.encoded(data=to_json(value) if form == "json" else None)
 
 
-def trace(bench: Workbench, execution_id: str) -> bytes:
-    return json_bytes(chrome_trace([_held(bench, execution_id).controller.report]))
+def trace(worker: WorkerState, execution_id: str) -> bytes:
+    return json_bytes(chrome_trace([_held(worker, execution_id).controller.report]))
 
 
-def _held(bench: Workbench, execution_id: str) -> Stepping:
-    stepping = bench.controllers.get(execution_id)
-    if stepping is None:
+def _held(worker: WorkerState, execution_id: str) -> OpenController:
+    opened = worker.controllers.get(execution_id)
+    if opened is None:
         raise NotFound("the execution has been deleted")
-    return stepping
+    return opened
 
 
-def _act(stepping: Stepping, action: Action, bench: Workbench | None) -> None:
-    controller = stepping.controller
+def _act(opened: OpenController, action: Action, worker: WorkerState | None) -> None:
+    controller = opened.controller
     try:
         step = controller.next() if action == "next" else controller.fallback()
     except BadState:
         raise
     except HetplanError as error:
-        stepping.actions += 1
-        stepping.error = str(error) if controller.state == "failed" else None
+        opened.actions += 1
+        opened.error = str(error) if controller.state == "failed" else None
         raise
-    stepping.actions, stepping.error = stepping.actions + 1, None
-    if bench:
-        bench.note_step(step)
+    opened.actions, opened.error = opened.actions + 1, None
+    if worker:
+        worker.note_step(step)
 
 
 def _inputs(

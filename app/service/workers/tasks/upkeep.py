@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..state import Workbench
+from ..state import WorkerState
 
 
-def idle(bench: Workbench) -> None:
+def idle(worker: WorkerState) -> None:
     """Nothing more is needed: a worker tidies before every task, and reports after it."""

@@ -27,7 +27,7 @@ class BodyPlanner:
     def __init__(self, scope: Scope, problem: Problem, solve: SolveBody) -> None:
         self._scope, self._problem, self._solve = scope, problem, solve
         # By unit: the least that its nested plans can cost. Solving them raises these.
-        self.floors: dict[int, Cost] = dict(scope.floors)
+        self.nested_bounds: dict[int, Cost] = dict(scope.nested_bounds)
         self._size = _size(scope)
         self._done = 0.0
 
@@ -36,7 +36,9 @@ class BodyPlanner:
         scope, problem, objective = self._scope, self._problem, options.objective
         split: SplitBodies = {}
         taken, self._done = Usage(len(problem.devices)), 0.0
-        for unit in sorted(scope.floors, key=lambda u: -alone_on_host(problem, u).under(objective)):
+        for unit in sorted(
+            scope.nested_bounds, key=lambda u: -alone_on_host(problem, u).under(objective)
+        ):
             try:
                 bodies = self._bodies_of(unit, options, taken)
             except NoPlan:
@@ -58,9 +60,11 @@ class BodyPlanner:
             # With less room than the whole, a bound says nothing of other ways to share it.
             if room == devices:
                 bound = max(bound, solved[key].lower_bound)
-        floor = max(self.floors[unit].under(options.objective), self._scope.trips(unit) * bound)
+        raised = max(
+            self.nested_bounds[unit].under(options.objective), self._scope.trips(unit) * bound
+        )
         figure = "energy" if options.objective == "energy" else "time"
-        self.floors[unit] = self.floors[unit]._replace(**{figure: floor})
+        self.nested_bounds[unit] = self.nested_bounds[unit]._replace(**{figure: raised})
         return {key: solved[key] for key in scopes}
 
     def _options_for(self, body: Scope, options: PlanOptions) -> PlanOptions:

@@ -1,0 +1,5 @@
+"""The static allocator: buffers with sizes and lifetimes in, offsets out."""
+
+from partitioner.memory import Buffer, Layout, allocate
+
+__all__ = ["Buffer", "Layout", "allocate"]
