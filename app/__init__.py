@@ -1,6 +1,6 @@
 """Split a neural network across devices, prove how good the split is, and run it.
 
-Each name is loaded on first use. `errors`, `results`, `drivers` and `memory` hold the rest.
+Each name is loaded on first use. `errors`, `types`, `drivers` and `memory` hold the rest.
 """
 
 import os
@@ -49,7 +49,7 @@ __all__ = [
     "with_costs",
 ]
 
-_SUBMODULES = ("backend", "drivers", "errors", "memory", "results")
+_SUBMODULES = ("backend", "drivers", "errors", "memory", "types")
 # The names that `partitioner` itself does not have.
 _HOMES = {
     "built_in_systems": "devices",
@@ -98,10 +98,7 @@ if TYPE_CHECKING:
     from partitioner.runtime.report import RunReport
     from partitioner.tuning import Costs, load_costs, tune, with_costs
 
-    from . import drivers as drivers
-    from . import errors as errors
-    from . import memory as memory
-    from . import results as results
+    from . import drivers, errors, memory, types
 else:  # a type checker that saw `__getattr__` would pass any misspelt name
 
     def __getattr__(name: str) -> object:

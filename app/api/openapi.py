@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from devices.systems.schema import SystemSpec
+from devices.systems import SystemSpec
 from partitioner.formats.description.specs import Description
 
 from ..service.messages.oip import InferRequest

@@ -17,9 +17,9 @@ from rich.table import Table
 from rich.text import Text
 
 from partitioner.documents import replacing
-from partitioner.plan.options import Progress as OnProgress
 
 from ..errors import InvalidInput
+from ..types import Progress as OnProgress
 
 _PIPED_WIDTH = 200
 # A bar that flashes by helps nobody.

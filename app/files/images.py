@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from partitioner.graph import Operand, format_shape
+from partitioner.graph import format_shape
 from partitioner.graph.dtypes import Array, is_float, to_array
 
 from ..errors import InvalidInput, TooLarge
+from ..types import Operand
 
 if TYPE_CHECKING:
     from PIL.Image import Image

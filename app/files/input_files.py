@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from partitioner.documents import parse_json
-from partitioner.driver import Value
-from partitioner.graph import Dim
 from partitioner.graph.dtypes import dtype_of, to_array
 
 from .. import Graph
 from ..errors import InvalidInput
+from ..types import Dim, Value
 from . import images
 from .images import ImageOptions, ImageReader
 from .npz import read_npy, read_npz

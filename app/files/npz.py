@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 
-from partitioner.driver import Value
 from partitioner.graph.dtypes import Array, dtype_of
 
 from ..errors import HetplanError, InvalidInput, TooLarge
+from ..types import Value
 
 
 def read_npz(file: IO[bytes], label: str, max_bytes: int | None = None) -> dict[str, Array]:

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from partitioner.documents import parse_json, read_file
-from partitioner.driver import Value
 from partitioner.errors import suggest
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
 
 from .. import Graph
 from ..errors import InvalidInput
+from ..types import Value
 
 # A vocabulary may well begin with `[PAD]`, which is a label and not JSON.
 _JSON_START = re.compile(r'\s*[\[{]\s*"')

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
-from devices.systems.schema import DeviceSpec, SystemSpec
-from devices.systems.system_files import DEFAULT_SYSTEM, build_system, read_system
+from devices.systems import DEFAULT_SYSTEM, DeviceSpec, SystemSpec, build_system, read_system
 from partitioner.documents import digest_of
 from partitioner.errors import suggest
 from partitioner.plan import Record

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from partitioner.graph import Dim
+from ..types import Dim
 
 Description = dict[str, Any]
 

@@ -9,9 +9,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from partitioner.plan.options import Progress
-
 from ..errors import BadState, HetplanError
+from ..types import Progress
 from .clients import current_client
 from .messages.records import Job
 from .service_errors import OUR_FAULT, Busy, StorageFull, error_of

@@ -13,10 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from partitioner.plan.options import Progress
-
 from .. import ModelLimits
 from ..errors import HetplanError, InvalidSystem, NotFound
+from ..types import Progress
 from .catalogue import Catalogue, document_of, read_clients_system
 from .clients import check_wanted
 from .examples import EXAMPLES, Example

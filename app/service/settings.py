@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from partitioner.formats.limits import DEFAULT_LIMITS
+from .. import ModelLimits
 
 
 def _setting(panel: str, name: str, text: str, **rules: Any) -> Any:
@@ -87,14 +87,14 @@ class Settings:
         int, _count("max-body-bytes", "A request's body, also once decompressed.")
     ] = 8 << 30
     max_operations: Annotated[int, _count("max-operations", "Operations in a model.")] = (
-        DEFAULT_LIMITS.max_operations
+        ModelLimits().max_operations
     )
     max_nesting: Annotated[int, _count("max-nesting", "Bodies within bodies.", 0)] = (
-        DEFAULT_LIMITS.max_nesting
+        ModelLimits().max_nesting
     )
     max_tensor_bytes: Annotated[int, _count("max-tensor-bytes", "What one shape may imply.")] = (
         1 << 40
     )
     max_folded_bytes: Annotated[
         int, _count("max-folded-bytes", "What constant folding may compute.", 0)
-    ] = DEFAULT_LIMITS.max_folded_bytes
+    ] = ModelLimits().max_folded_bytes

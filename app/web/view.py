@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic import Field
 
-from partitioner.analysis.findings import Status, Verdict
-from partitioner.analysis.reasons import explain_in
-from partitioner.formats.limits import DEFAULT_LIMITS
-from partitioner.graph import Operand, format_shape
+from partitioner.analysis import explain_in
+from partitioner.formats import DEFAULT_LIMITS
+from partitioner.graph import format_shape
 from partitioner.plan import Record
-from partitioner.planning.context import PlanningContext
+from partitioner.planning import PlanningContext
 
 from .. import Graph, ModelLimits, Plan, System
-from ..results import HostGroup, OperationReason, PlanStep
+from ..types import HostGroup, Operand, OperationReason, PlanStep, Status, Verdict
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]

@@ -1,6 +1,6 @@
 """Model files in, sub-models out. Only a format's own folder knows its encoding and operators."""
 
-from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.limits import DEFAULT_LIMITS, MAX_RANK, ModelLimits
 from partitioner.formats.loading import load_model
 from partitioner.formats.lookup import format_of, registered_format
 from partitioner.formats.protocol import Format, ModelFile, Quantisation, Workload
@@ -9,6 +9,7 @@ from partitioner.formats.specialising import Shapes, fits, specialise
 
 __all__ = [
     "DEFAULT_LIMITS",
+    "MAX_RANK",
     "Format",
     "ModelFile",
     "ModelLimits",

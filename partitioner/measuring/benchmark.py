@@ -8,12 +8,20 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from partitioner.errors import InvalidInput
+from partitioner.measuring.each_device import DeviceResult, on_each_device
+from partitioner.measuring.operation_times import (
+    OperationTime,
+    TypeTotal,
+    operation_times,
+    totals_by_type,
+)
 from partitioner.plan import Plan
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel, Inputs
@@ -69,6 +77,13 @@ class Benchmark:
     items_per_run: int
     steps: list[StepTiming]
     fallbacks: list[Fallback]
+    # Only when asked for: each operation, the slowest first; each device, with the whole model.
+    operations: list[OperationTime] | None = None
+    devices: list[DeviceResult] | None = None
+
+    @property
+    def operation_types(self) -> list[TypeTotal]:
+        return totals_by_type(self.operations or ())
 
     @property
     def items_per_s(self) -> float:
@@ -80,9 +95,12 @@ class Benchmark:
         return sorted({step.device for step in self.steps if step.simulated})
 
     def to_dict(self) -> dict[str, Any]:
+        document = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.operations is not None:
+            document["operation_types"] = list(map(asdict, self.operation_types))
         return {
             "format_version": FORMAT_VERSION,
-            **asdict(self),
+            **document,
             "plan": self.plan.to_dict(),
             "items_per_s": self.items_per_s,
             "simulated": self.simulated,
@@ -96,10 +114,16 @@ def benchmark(
     runs: int = 50,
     warmup: int = 3,
     streams: int = 1,
+    per_op: bool = False,
+    each_device: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Benchmark:
     """Each stream is a thread that warms up `warmup` times. Then they share `runs` timed runs."""
     check_counts(runs, warmup, streams)
+    if per_op and streams > 1:
+        raise InvalidInput(
+            "per_op needs one stream: a step's time would include waiting for others"
+        )
     checked = Request(compiled.model, inputs).inputs
     warm = _repeat(compiled, checked, warmup * streams, streams, None)
     began = time.perf_counter()
@@ -109,7 +133,7 @@ def benchmark(
     leading = next(iter(batch_axes(compiled.model)), None)
     # A lone vector is one item, not a batch of numbers.
     is_batch = leading is not None and checked[leading].ndim > 1
-    return Benchmark(
+    result = Benchmark(
         plan=timed.last.plan,
         streams=streams,
         warmup_us=warm.wall_us,
@@ -122,6 +146,12 @@ def benchmark(
             for key, (step, us) in sorted(timed.steps.items())
         ],
         fallbacks=list(warm.fallbacks | timed.fallbacks),
+    )
+    time_alone = partial(benchmark, inputs=inputs, runs=runs, warmup=warmup, streams=streams)
+    return replace(
+        result,
+        operations=operation_times(compiled, inputs, result) if per_op else None,
+        devices=list(on_each_device(compiled, inputs, time_alone)) if each_device else None,
     )
 
 
@@ -173,9 +203,8 @@ def _repeat(
     with ThreadPoolExecutor(streams, "hetplan-bench") as threads:
         try:
             shares = (len(range(first, count, streams)) for first in range(streams))
-            for ended in wait([threads.submit(stream, n) for n in shares], None, FIRST_EXCEPTION)[
-                0
-            ]:
+            started = [threads.submit(stream, share) for share in shares]
+            for ended in wait(started, return_when=FIRST_EXCEPTION).done:
                 ended.result()
         finally:
             stopped.set()

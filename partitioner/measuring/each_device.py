@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from partitioner.errors import HetplanError, NoPlan
-from partitioner.measuring.benchmark import Timing, benchmark
 from partitioner.measuring.divergence import compare
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.planner import make_plan
 from partitioner.runtime.compiled import CompiledModel, Inputs, Outputs
 from partitioner.runtime.program import Program
 from partitioner.runtime.run_settings import RunSettings
+
+if TYPE_CHECKING:
+    from partitioner.measuring.benchmark import Benchmark, Timing
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,7 @@ class DeviceResult:
 
 
 def on_each_device(
-    compiled: CompiledModel, inputs: Inputs, *, runs: int, warmup: int, streams: int
+    compiled: CompiledModel, inputs: Inputs, time: Callable[[CompiledModel], Benchmark]
 ) -> Iterator[DeviceResult]:
     """The host first. Fallback is off, so that no device is credited with the host's work."""
     system = compiled.system
@@ -43,7 +46,7 @@ def on_each_device(
                 first = alone.execute(inputs)
                 result = replace(result, estimated_us=first.report.estimated_us)
                 if not driver.simulated:
-                    timed = benchmark(alone, inputs, runs=runs, warmup=warmup, streams=streams)
+                    timed = time(alone)
                     result = replace(result, measured=timed.measured, items_per_s=timed.items_per_s)
         except HetplanError as error:
             yield DeviceResult(driver.name, driver.simulated, str(error))

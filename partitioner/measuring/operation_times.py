@@ -6,17 +6,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Driver, PrepareOptions, Value
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
-from partitioner.measuring.benchmark import Benchmark
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel, Inputs
 from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
 from partitioner.runtime.devices.runtime import Runtime
+
+if TYPE_CHECKING:
+    from partitioner.measuring.benchmark import Benchmark
 
 _log = logging.getLogger("hetplan")
 _PROFILED_RUNS = 5

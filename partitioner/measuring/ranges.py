@@ -47,13 +47,12 @@ class RangeRecorder:
     threads.
     """
 
-    def __init__(self, compiled: CompiledModel, system: System | None = None) -> None:
-        """`system` stands in for the compiled model's, to keep these runs out of a trace."""
+    def __init__(self, compiled: CompiledModel) -> None:
         self._model = compiled.model
         # With its dimensions unbound, one set of segments serves inputs of every size.
         graph = compiled.context.at_shapes({}).graph
         placed = places(compiled.plan, compiled.graph)
-        self._probe = _Probe(graph, system or compiled.system, compiled.settings, placed)
+        self._probe = _Probe(graph, compiled.system, compiled.settings, placed)
         self._ranges: dict[str, Range] = {}
         self._lock = threading.Lock()
 

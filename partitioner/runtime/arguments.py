@@ -15,6 +15,7 @@ from partitioner.errors import InvalidInput, suggest
 from partitioner.formats import fits
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.graph.dtypes import Array, dtype_of, numpy_dtype, to_array
+from partitioner.graph.rewriting import with_inputs
 
 _TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -141,6 +142,11 @@ class Request:
                 f"{format_shape(shape)} needs {count * buffer.itemsize} ({count} elements)"
             )
         return buffer if buffer.shape == shape else buffer.reshape(-1)[:count].reshape(shape)
+
+
+def checked_inputs(model: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
+    """As a run would take them, for a model that is not compiled yet."""
+    return Request(with_inputs(model, inputs), inputs).inputs
 
 
 def checked_input(operand: Operand, value: Value) -> Value:

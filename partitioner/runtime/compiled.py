@@ -20,6 +20,7 @@ from partitioner.runtime.controller import Controller
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.program import Program
 from partitioner.runtime.report import Fallback, RunReport
+from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
 
@@ -112,6 +113,10 @@ class CompiledModel:
         """Begin an execution on a copy of the inputs, with nothing run yet."""
         request = self._own_request(inputs, **keywords)
         return Controller(self._begin(request), request)
+
+    def sample_inputs(self, seed: int = 0) -> dict[str, Value]:
+        """Random ones of the planned shapes, for a first try or a benchmark."""
+        return seeded_inputs(self.graph, seed)
 
     def close(self) -> None:
         """Let go of prepared steps and pools, once the runs in progress have ended."""

@@ -11,9 +11,9 @@ from partitioner.driver_lock import entered
 from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
 from partitioner.graph import Graph
-from partitioner.measuring.samples import seeded_inputs
 from partitioner.planning.problem import DeviceTerms
 from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.samples import seeded_inputs
 from partitioner.tuning.cost_file import Overhead
 from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready

@@ -13,15 +13,14 @@ from partitioner.driver import System, Value
 from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NoPlan, NotRunnable
 from partitioner.formats import Shapes
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import with_inputs
-from partitioner.measuring.samples import seeded_inputs
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions, during, share_of
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, survey
 from partitioner.planning.planner import solve, verified_plan
 from partitioner.planning.timed_plan import marked
-from partitioner.runtime.arguments import Request
+from partitioner.runtime.arguments import checked_inputs
+from partitioner.runtime.samples import seeded_inputs
 from partitioner.tuning.cost_file import (
     FORMAT_VERSION,
     Costs,
@@ -119,7 +118,7 @@ def tune(
     progress, options["progress"] = checked.progress, None
     if inputs is None:
         inputs = seeded_inputs(PlanningContext.new(model, system, shapes, hints).graph)
-    values = Request(with_inputs(model, inputs), inputs).inputs
+    values = checked_inputs(model, inputs)
     shapes = {name: getattr(value, "shape", None) for name, value in values.items()}
     context = PlanningContext.new(model, system, shapes, hints, **options)
 

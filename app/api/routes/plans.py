@@ -14,7 +14,6 @@ from partitioner.documents import validate
 
 from ... import Plan
 from ...errors import InvalidInput, NotFound
-from ...results import PlanStep
 from ...service.clients import current_client
 from ...service.examples import EXAMPLES
 from ...service.messages.records import PlanSummary
@@ -32,6 +31,7 @@ from ...service.store.layout import MODEL_FILE, PLAN_FILE, new_id
 from ...service.threads import in_thread
 from ...service.workers.rpc import task
 from ...service.workers.tasks.planning import split_request
+from ...types import PlanStep
 from ..bodies import MAX_DOCUMENT_BYTES, document, head_of
 from ..common import (
     JOB_RESPONSE,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
-from devices.systems.schema import SystemSpec
+from devices.systems import SystemSpec
 
 from ...errors import BadState, InvalidInput, NotFound
 from ...service.catalogue import SystemInfo

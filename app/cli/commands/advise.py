@@ -14,7 +14,7 @@ from partitioner.plan.options import figure_of, share_of
 from ... import Advice, Graph, Plan, System, load_model, load_plan, plan_model
 from ... import advise as advise_plans
 from ...errors import InvalidInput, UserError
-from ...results import Suggestion
+from ...types import Suggestion
 from ..options.planning_options import JsonFlag, PlanFlags
 from ..terminal import counted, format_cost, print_json, print_table, progress_bar, say
 from .explain import remedy_for, say_estimated

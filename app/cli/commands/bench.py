@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from partitioner.measuring.benchmark import check_counts
-from partitioner.measuring.each_device import on_each_device
-from partitioner.measuring.operation_times import operation_times, totals_by_type
-from partitioner.measuring.tracer import traced_runs
+from partitioner.measuring import check_counts, traced_runs
 
 from ... import benchmark
 from ...errors import InvalidInput
@@ -70,23 +66,22 @@ def bench(
     with compile_for(opened, given, planning, running) as compiled:
         values = made_up_inputs(compiled, running) if given is None else given
         with progress_bar("Timing") as progress:
-            result = benchmark(compiled, values, progress=progress, **counts)
-        operations = operation_times(compiled, values, result) if per_op else []
-        devices = list(on_each_device(compiled, values, **counts)) if each_device else []
+            result = benchmark(
+                compiled,
+                values,
+                per_op=per_op,
+                each_device=each_device,
+                progress=progress,
+                **counts,
+            )
         if trace:
             save_trace(trace, traced_runs(compiled, values, runs, streams))
     note_fallbacks(result.fallbacks)
     if as_json:
-        document = result.to_dict()
-        if per_op:
-            document["operations"] = list(map(asdict, operations))
-            document["operation_types"] = list(map(asdict, totals_by_type(operations)))
-        if each_device:
-            document["devices"] = list(map(asdict, devices))
-        print_json(document)
+        print_json(result.to_dict())
         return
     print_benchmark(result)
-    if operations:
-        print_operations(operations)
-    if devices:
-        print_devices(devices)
+    if result.operations:
+        print_operations(result.operations, result.operation_types)
+    if result.devices:
+        print_devices(result.devices)

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from devices.systems.system_files import DEFAULT_SYSTEM
-from partitioner.analysis.comparing import FRONTIER_POINTS
+from devices.systems import DEFAULT_SYSTEM
+from partitioner.analysis import FRONTIER_POINTS
 from partitioner.plan.options import STRATEGIES, figure_of
 
 from ... import Comparison, load_model
 from ... import compare as compare_plans
-from ...results import ComparisonRow, FrontierPoint
+from ...types import ComparisonRow, FrontierPoint
 from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags, _planning
 from ..terminal import format_cost, format_us, print_json, print_table, progress_bar, say
 from .explain import say_estimated

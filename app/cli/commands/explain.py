@@ -14,7 +14,7 @@ from partitioner.plan.options import figure_of
 from ... import Explanation, load_model, plan_model
 from ... import explain as explain_plan
 from ...errors import InvalidInput
-from ...results import OperationReason
+from ...types import OperationReason
 from ..options.compile_options import stored_plan
 from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags
 from ..terminal import counted, format_cost, format_us, print_json, print_table, progress_bar, say

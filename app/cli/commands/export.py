@@ -10,10 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from partitioner.analysis import drawings
-from partitioner.exporting.annotated_model import check_annotated, write_annotated
-from partitioner.exporting.bundle.writing import check_destination, write_bundle
-from partitioner.planning.context import PlanningContext
-from partitioner.planning.planner import make_plan
+from partitioner.exporting import check_annotated, check_destination, write_annotated, write_bundle
+from partitioner.planning import PlanningContext, make_plan
 
 from ... import Graph, Plan, load_model
 from ...errors import InvalidInput

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from devices.systems.local import LOCAL_SYSTEM, discover
+from devices.systems import LOCAL_SYSTEM, discover
 
 from ... import load_system
 from ...errors import InvalidInput

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from devices.systems.schema import DeviceSpec
-from devices.systems.system_files import DEFAULT_SYSTEM, read_system
+from devices.systems import DEFAULT_SYSTEM, DeviceSpec, read_system
 
 from ... import built_in_systems
 from ..options.planning_options import JsonFlag

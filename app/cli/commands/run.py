@@ -12,21 +12,13 @@ import typer
 from partitioner.documents import replacing
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
-from partitioner.runtime.scheduling.stacking import BatchItem, Stacker
+from partitioner.runtime import BatchItem, Stacker
 
 from ...errors import InvalidInput, TooLarge
 from ...files.input_files import InputReader
 from ...files.npz import write_npz
-from ...files.sources import (
-    STANDARD_INPUT,
-    Source,
-    check_output_folder,
-    listed,
-    streamed,
-    with_outputs,
-)
 from ...files.top_k import format_rows
-from ...results import RunResult
+from ...types import RunResult
 from ..options.compile_options import (
     check_flags,
     files_of,
@@ -40,6 +32,14 @@ from ..options.compile_options import (
 from ..options.input_options import InputFlags
 from ..options.planning_options import JsonFlag, PlanFlags, RunFlags
 from ..options.run_options import BatchFlags, ResultFlags, RunCommand
+from ..options.sources import (
+    STANDARD_INPUT,
+    Source,
+    check_output_folder,
+    listed,
+    streamed,
+    with_outputs,
+)
 from ..terminal import check_writable, counted, format_us, print_json, print_table, say
 from .run_many import run_many
 

@@ -18,18 +18,17 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from partitioner.documents import replacing
 from partitioner.errors import describe
 from partitioner.formats import specialise
-from partitioner.runtime.compiled import Inputs, Outputs
-from partitioner.runtime.scheduling.batch import BatchRunner, failed
+from partitioner.runtime import BatchRunner, failed
 
 from ... import CompiledModel, RunReport
 from ...errors import InvalidInput, UserError
 from ...files.input_files import InputReader
 from ...files.npz import write_npz
-from ...files.sources import Source
 from ...files.top_k import Choice, format_rows
-from ...results import Fallback, ItemResult
+from ...types import Fallback, Inputs, ItemResult, Outputs
 from ..options.compile_options import note_fallbacks, note_simulated
 from ..options.run_options import BatchFlags, RunCommand
+from ..options.sources import Source
 from ..terminal import console, counted, format_us, note, plain, print_json, say
 
 

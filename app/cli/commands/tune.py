@@ -8,16 +8,15 @@ from typing import Annotated
 
 import typer
 
-from devices.systems.local import LOCAL_SYSTEM
+from devices.systems import LOCAL_SYSTEM
 from partitioner.graph import format_shape
 from partitioner.plan.options import PlanOptions, figure_of
-from partitioner.tuning.cost_file import DeviceCosts
 from partitioner.tuning.tuner import DEFAULT_SECONDS, check_tunable
 
 from ... import load_model, load_system
 from ... import tune as tune_model
 from ...errors import InvalidInput
-from ...results import Finalist, Tuning
+from ...types import DeviceCosts, Finalist, Tuning
 from ..options.compile_options import read_inputs
 from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags, _planning
 from ..terminal import (

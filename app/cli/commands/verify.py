@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ... import verify as verify_plans
-from ...results import Sensitivity, TensorComparison, Verification
+from ...types import Sensitivity, TensorComparison, Verification
 from ..options.compile_options import (
     check_flags,
     compile_for,

@@ -6,17 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from devices.systems.system_files import build_system, read_system
-from partitioner.driver import Value
-from partitioner.exporting.bundle import manifest
-from partitioner.exporting.bundle.checksums import bundle_folder
-from partitioner.exporting.bundle.preparing import compile_bundle
-from partitioner.exporting.bundle.reading import Bundle, read_bundle
-from partitioner.graph import Dim
+from devices.systems import build_system, read_system
+from partitioner.exporting import Bundle, bundle_folder, compile_bundle, read_bundle
 from partitioner.graph.rewriting import with_inputs
-from partitioner.measuring.samples import seeded_inputs
-from partitioner.runtime.arguments import Request
-from partitioner.runtime.run_settings import RunSettings
+from partitioner.runtime import RunSettings, checked_inputs
 
 from ... import (
     CompiledModel,
@@ -30,7 +23,7 @@ from ... import (
 )
 from ...errors import InvalidInput, InvalidSystem, TooLarge
 from ...files.input_files import InputReader
-from ...results import Fallback
+from ...types import Dim, Fallback, Value
 from ..terminal import note, progress_bar, say
 from .planning_options import PlanFlags, RunFlags
 
@@ -74,7 +67,7 @@ def read_inputs(
         return None
     try:
         given = (reader or InputReader(model)).read(path)
-        return Request(with_inputs(model, given), given).inputs
+        return checked_inputs(model, given)
     except (InvalidInput, TooLarge) as cause:
         raise type(cause)(f"{path}: {cause}") from cause
 
@@ -131,7 +124,7 @@ def compile_for(
 
 def _own_system(bundle: Bundle) -> System:
     """A bundle may come from anywhere, and drivers can load libraries and call other machines."""
-    file = bundle.folder / manifest.SYSTEM
+    file = bundle.system_file
     try:
         spec = read_system(bundle.system_document)
     except InvalidSystem as cause:
@@ -149,7 +142,7 @@ def _own_system(bundle: Bundle) -> System:
 
 def made_up_inputs(compiled: CompiledModel, running: RunFlags) -> dict[str, Value]:
     note(f"No --inputs were given, so they are random, from seed {running.seed}.")
-    return seeded_inputs(compiled.graph, running.seed)
+    return compiled.sample_inputs(running.seed)
 
 
 def note_fallbacks(fallbacks: Sequence[Fallback], most: int = 10) -> None:

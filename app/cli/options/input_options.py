@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from partitioner.errors import suggest
-from partitioner.graph import Dim
 
 from ... import Graph
 from ...errors import InvalidInput
 from ...files.images import ImageOptions
 from ...files.input_files import InputReader
+from ...types import Dim
 
 _CHOICES = {
     "fit": ("stretch", "crop", "pad"),

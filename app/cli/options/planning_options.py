@@ -12,13 +12,13 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from devices.systems.local import LOCAL_SYSTEM
-from devices.systems.system_files import DEFAULT_SYSTEM
-from partitioner.plan.options import PlanKeywords, PlanOptions
+from devices.systems import DEFAULT_SYSTEM, LOCAL_SYSTEM
+from partitioner.plan.options import PlanOptions
 
 from ... import Costs, System, built_in_systems, load_costs, load_system, with_costs
 from ...assignments import parse_pins, parse_shapes
 from ...errors import InvalidInput
+from ...types import PlanKeywords
 
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file or a JSON description.")

@@ -9,15 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
-from partitioner.exporting.bundle.reading import Bundle
-from partitioner.measuring.ranges import RangeRecorder
-from partitioner.runtime.compiled import Inputs
-from partitioner.runtime.scheduling.batch import MAX_WORKERS
+from partitioner.exporting import Bundle
+from partitioner.measuring import RangeRecorder
+from partitioner.runtime import MAX_WORKERS
 
 from ... import CompiledModel, Graph, Tracer
 from ...errors import InvalidInput
 from ...files.top_k import TopK
-from ...results import RunResult
+from ...types import Inputs, RunResult
 from ..terminal import counted, note, write_text
 from .compile_options import compile_for, graph_of
 from .planning_options import PlanFlags, RunFlags

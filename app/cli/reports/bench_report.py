@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from partitioner.measuring.each_device import DeviceResult
-from partitioner.measuring.operation_times import OperationTime, totals_by_type
-
-from ...results import Benchmark, StepTiming, Timing
+from ...types import Benchmark, DeviceResult, OperationTime, StepTiming, Timing, TypeTotal
 from ..options.compile_options import note_simulated
 from ..terminal import counted, format_us, print_table, say
 
@@ -50,7 +47,7 @@ def _step_row(result: Benchmark, step: StepTiming) -> list[object]:
     return [step.index, step.planned_device, operations, *times, where]
 
 
-def print_operations(rows: Sequence[OperationTime]) -> None:
+def print_operations(rows: Sequence[OperationTime], totals: Sequence[TypeTotal]) -> None:
     total_us = sum(row.time_us for row in rows) or 1.0
 
     def figures(time_us: float, rate: float | None) -> list[str]:
@@ -73,7 +70,7 @@ def print_operations(rows: Sequence[OperationTime]) -> None:
     say()
     print_table(
         ["type", ">count", ">time", ">share", ">GFLOP/s"],
-        [[t.type, t.count, *figures(t.time_us, t.gflops_per_s)] for t in totals_by_type(rows)],
+        [[t.type, t.count, *figures(t.time_us, t.gflops_per_s)] for t in totals],
     )
     say("Each step's measured p50 is shared among its operations by its driver's profile.", "dim")
     if unprofiled := sorted({row.device for row in rows if row.share_from == "estimate"}):

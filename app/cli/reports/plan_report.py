@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...results import PlanStep
+from ...types import PlanStep
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24

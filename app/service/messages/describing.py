@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from partitioner.graph import Operand
-
 from ... import Graph, Plan
+from ...types import Operand
 from ..store.layout import RECORD_FILE
 from .records import ModelInfo, PlanSummary, TensorInfo
 

@@ -11,15 +11,15 @@ import numpy as np
 from pydantic import Field, Strict
 
 from partitioner.documents import Schema
-from partitioner.driver import Value
 from partitioner.errors import suggest
-from partitioner.formats.limits import MAX_RANK
+from partitioner.formats import MAX_RANK
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import Array, dtype_of, numpy_dtype
 from partitioner.plan import Record
 
 from ... import Graph
 from ...errors import InvalidInput
+from ...types import Value
 from .requests import Size
 from .results import json_bytes
 from .tensors import shaped, to_json

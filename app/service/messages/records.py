@@ -7,10 +7,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from partitioner.graph import Dim
 from partitioner.plan import Record
 
-from ...results import Estimate
+from ...types import Dim, Estimate
 
 
 def now() -> datetime:

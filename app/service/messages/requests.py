@@ -8,17 +8,11 @@ from typing import Annotated, Any, Self, TypeVar, cast
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
-from partitioner.plan.options import (
-    MAX_EFFORT,
-    OBJECTIVES,
-    PREFERENCES,
-    STRATEGIES,
-    PlanKeywords,
-    PlanOptions,
-)
+from partitioner.plan.options import MAX_EFFORT, OBJECTIVES, PREFERENCES, STRATEGIES, PlanOptions
 
 from ...assignments import parse_pins, parse_shapes
 from ...errors import InvalidInput
+from ...types import PlanKeywords
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 _NAME = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"

@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from partitioner.plan import Record
-from partitioner.runtime.controller import State
 
-from ...results import Fallback, StepReport
+from ...types import Fallback, State, StepReport
 from .tensors import TensorSummary
 
 _VALUES = 'Nested lists by name, with "NaN", "Infinity" and "-Infinity" as text.'

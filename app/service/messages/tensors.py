@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from partitioner.driver import Value
-from partitioner.graph import Operand
 from partitioner.graph.dtypes import Array, dtype_of, is_float, to_array
 from partitioner.plan import Record
 
 from ...errors import InvalidInput
+from ...types import Operand, Value
 
 _NOT_FINITE = re.compile("[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _INTEGER = re.compile("-?[0-9]{1,20}")

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from devices.systems.schema import SystemSpec
+from devices.systems import SystemSpec
 from partitioner.plan import Record
 
 from ..messages.records import Job, ModelInfo, PlanSummary

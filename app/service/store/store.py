@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from partitioner.formats.limits import DEFAULT_LIMITS
+from partitioner.formats import DEFAULT_LIMITS
 
 from ... import ModelLimits
 from ...errors import BadState, InvalidInput, NotFound

@@ -14,9 +14,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from partitioner.plan.options import Progress
-
 from ...errors import HetplanError, OutOfMemory
+from ...types import Progress
 from ..clients import Client, check_wanted, client_has_gone, current_client, while_wanted
 from ..service_errors import OUR_FAULT, Abandoned, Busy, Crashed, TimedOut, error_of
 from .memory_usage import resident_bytes

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-from devices.systems.system_files import build_system, read_system
+from devices.systems import build_system, read_system
 from partitioner.lru import LruCache
-from partitioner.plan.options import Progress
 
 from ... import (
     CompiledModel,
@@ -30,7 +29,7 @@ from ... import (
     load_plan,
 )
 from ...errors import InvalidModel, NotFound
-from ...results import StepReport
+from ...types import Progress, StepReport
 from ..catalogue import check_harmless, digest
 from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, DataDirectory
 from .memory_usage import resident_bytes

@@ -28,6 +28,10 @@ class Bundle:
     # The system file that it was planned for. Reading a bundle starts none of its drivers.
     system_document: Mapping[str, Any]
 
+    @property
+    def system_file(self) -> Path:
+        return self.folder / names.SYSTEM
+
 
 def read_bundle(path: str | os.PathLike[str], limits: ModelLimits = DEFAULT_LIMITS) -> Bundle:
     folder = bundle_folder(path)

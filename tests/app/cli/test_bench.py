@@ -6,7 +6,6 @@ import pytest
 
 from partitioner import Observer, Tracer, benchmark, compile_model
 from partitioner.measuring.benchmark import Timing
-from partitioner.measuring.each_device import on_each_device
 from partitioner.measuring.operation_times import operation_times, totals_by_type
 from partitioner.runtime.devices.profiling import DriverEvent
 from tests.support import HOST, device, hetplan, loaded, noise, parse_onnx, system_of
@@ -66,14 +65,14 @@ def test_a_share_that_is_not_from_a_profiler_says_so(monkeypatch):
     system = system_of(NPU)
     monkeypatch.delattr(type(system.driver("npu")), "profile")
     compiled = compiled_on(system)
-    rows = operation_times(compiled, INPUTS, benchmark(compiled, INPUTS, runs=1))
+    rows = benchmark(compiled, INPUTS, runs=1, per_op=True).operations
     assert {row.name for row in rows if row.share_from == "estimate"} == {"first", "act"}
 
 
 def test_each_device_never_shows_a_simulation_s_time_or_a_fallback_s():
     second = HOST | {"name": "cpu2"}
     system = system_of(NPU, device("gpu"), device("broken", fail="execute"), second)
-    results = on_each_device(compiled_on(system), INPUTS, runs=2, warmup=0, streams=1)
+    results = benchmark(compiled_on(system), INPUTS, runs=2, warmup=0, each_device=True).devices
     cpu, npu, gpu, broken, cpu2 = results
     assert (cpu.measured.runs, cpu2.measured.runs, cpu2.difference) == (2, 2, "none")
     assert (gpu.measured, gpu.items_per_s, gpu.difference) == (None, None, "none")

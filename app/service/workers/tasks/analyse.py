@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from partitioner.analysis.comparing import FRONTIER_POINTS
+from partitioner.analysis import FRONTIER_POINTS
 
 from .... import advise as advise_plans
 from .... import compare as compare_plans

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import parse_json, validate
-from partitioner.graph import Operand
-from partitioner.planning.context import PlanningContext
-from partitioner.planning.planner import make_plan
+from partitioner.planning import PlanningContext, make_plan
 
 from .... import Graph
 from ....errors import InvalidModel, TooLarge
+from ....types import Operand
 from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
 from ...messages.requests import PlanChoices, PlanRequest, request_error
 from ...service_errors import writing

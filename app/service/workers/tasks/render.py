@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from devices.systems.system_files import read_system
+from devices.systems import read_system
 
 from .... import System
 from ....errors import InvalidSystem

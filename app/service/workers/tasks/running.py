@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from partitioner.driver import Value
 from partitioner.formats import format_of
-from partitioner.measuring.samples import seeded_inputs
-from partitioner.measuring.trace import chrome_trace
+from partitioner.measuring import chrome_trace
 
 from .... import CompiledModel, Graph
 from ....errors import BadState, HetplanError, NotFound, NotRunnable
 from ....files.npz import read_npz, write_npz
+from ....types import Value
 from ...messages.requests import ExecutionRequest, RunRequest, read_request
 from ...messages.results import ExecutionState, RunResponse, TemporaryValue, json_bytes
 from ...messages.tensors import from_json, summary, to_json
@@ -147,7 +146,7 @@ def _inputs(
         raise NotRunnable(f"the model can be planned but not run: {reason}")
     if is_npz(content):
         return dict(read_npz(io.BytesIO(content), "the body", max_bytes))
-    made_up = {} if request.seed is None else seeded_inputs(compiled.graph, request.seed)
+    made_up = {} if request.seed is None else compiled.sample_inputs(request.seed)
     return made_up | _decoded(compiled.model, request.inputs or {})
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cli.terminal import counted, note
-from ..errors import InvalidInput
-from .input_files import SUFFIXES
+from ...errors import InvalidInput
+from ...files.input_files import SUFFIXES
+from ..terminal import counted, note
 
 STANDARD_INPUT = Path("-")
 # File systems allow 255, and a file is first written under a longer name.

@@ -1,42 +1,71 @@
-"""The types of what the library returns, and of its parts, for annotations."""
+"""For annotations: the other types that the library takes and gives."""
 
 from partitioner.analysis.findings import (
     ComparisonRow,
     FrontierPoint,
     HostGroup,
     OperationReason,
+    Status,
     Suggestion,
+    Verdict,
 )
+from partitioner.driver import Value
+from partitioner.formats import Shapes
+from partitioner.graph import Dim, Operand
 from partitioner.measuring.benchmark import Benchmark, StepTiming, Timing
 from partitioner.measuring.divergence import Verification
+from partitioner.measuring.each_device import DeviceResult
+from partitioner.measuring.operation_times import OperationTime, TypeTotal
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
 from partitioner.plan import Estimate, PlanStep
-from partitioner.runtime.compiled import PendingRun, RunResult
+from partitioner.plan.options import PlanKeywords, Progress
+from partitioner.runtime.arguments import RunKeywords
+from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
+from partitioner.runtime.controller import State
+from partitioner.runtime.devices.cache import CacheStats
 from partitioner.runtime.report import Fallback, StepReport
 from partitioner.runtime.scheduling.batch import ItemResult
+from partitioner.tuning.cost_file import DeviceCosts
 from partitioner.tuning.finalists import Finalist
 from partitioner.tuning.tuner import Tuning
 
 __all__ = [
     "Benchmark",
+    "CacheStats",
     "ComparisonRow",
+    "DeviceCosts",
+    "DeviceResult",
+    "Dim",
     "Estimate",
     "Fallback",
     "Finalist",
     "FrontierPoint",
     "HostGroup",
+    "Inputs",
     "ItemResult",
+    "Operand",
     "OperationReason",
+    "OperationTime",
+    "Outputs",
     "PendingRun",
+    "PlanKeywords",
     "PlanStep",
+    "Progress",
+    "RunKeywords",
     "RunResult",
     "Sensitivity",
+    "Shapes",
+    "State",
+    "Status",
     "StepReport",
     "StepTiming",
     "Suggestion",
     "TensorComparison",
     "Timing",
     "Tuning",
+    "TypeTotal",
+    "Value",
+    "Verdict",
     "Verification",
 ]
