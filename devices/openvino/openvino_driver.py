@@ -22,7 +22,7 @@ from devices.systems.schema import DeviceSpec
 from partitioner.costs.roofline import host_time_us
 from partitioner.driver import Prepared, PrepareOptions, Value
 from partitioner.errors import DeviceFailed, HetplanError, InvalidSystem, suggest
-from partitioner.formats.onnx.whole import write_whole_onnx
+from partitioner.formats.onnx.writer import write_whole_onnx
 from partitioner.graph import Graph
 from partitioner.runtime.devices.profiling import scaled_to
 

@@ -11,9 +11,9 @@ from onnx import helper, numpy_helper
 
 from partitioner.documents import digest_of, validate
 from partitioner.errors import InvalidModel, suggest
-from partitioner.formats.description.attributes import make_attribute, shaped_array
 from partitioner.formats.description.specs import BodySpec, Description, OperandSpec, OperationSpec
 from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx.attributes import make_attribute, shaped_array
 from partitioner.formats.onnx.initializers import TensorReader
 from partitioner.formats.onnx.operators import (
     default_opsets,

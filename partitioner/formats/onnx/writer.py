@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 import onnx
 from onnx import helper, numpy_helper
 
-from partitioner.errors import NotRunnable
-from partitioner.formats.description.attributes import make_attribute
+from partitioner.errors import NotRunnable, TooLarge
+from partitioner.formats.onnx.attributes import make_attribute
 from partitioner.formats.onnx.operators import find_schema, split_type
 from partitioner.formats.onnx.type_protos import ELEMENT_TYPES, type_of
 from partitioner.formats.weights import LARGE_BYTES, stored_content
 from partitioner.graph import Graph, Operand, Operation, Weights
+
+# Protobuf's limit, less room for the graph itself.
+_MAX_WEIGHT_BYTES = 2**31 - 2**25
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,17 @@ class OnnxModel:
 def write_onnx(graph: Graph, *, with_shapes: bool = True) -> OnnxModel:
     model, external = model_proto(graph, with_shapes=with_shapes)
     return OnnxModel(model.SerializeToString(), external)
+
+
+def write_whole_onnx(graph: Graph) -> bytes:
+    """As one message, for a runtime that cannot be handed weights apart."""
+    model, external = model_proto(graph)
+    size = sum(graph.operands[name].estimated_bytes for name in external)
+    if size > _MAX_WEIGHT_BYTES:
+        raise TooLarge(f"one ONNX message holds at most 2 GiB, and the weights are {size:,} bytes")
+    embed(model, external)
+    content: bytes = model.SerializeToString()
+    return content
 
 
 def model_proto(

@@ -13,7 +13,7 @@ from devices.probing import Prober
 from partitioner import compile_model
 from partitioner.driver import PrepareOptions
 from partitioner.errors import DeviceFailed, InvalidSystem, NoPlan
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from tests.support import FAST, chain, loaded, noise, parse_onnx, system_of
 
 INSTALLED = onnxruntime.get_available_providers()

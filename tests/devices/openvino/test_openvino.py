@@ -9,7 +9,7 @@ from devices.conformance import check_driver
 from partitioner import compile_model
 from partitioner.driver import PrepareOptions
 from partitioner.errors import InvalidSystem
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from tests.support import FAST, assert_same, loaded, noise, parse_onnx, system_of, unsplit
 
 pytest.importorskip("openvino")

@@ -8,7 +8,7 @@ from devices.openvino.table import FORMS
 from partitioner import compile_model, plan_model
 from partitioner.driver import PrepareOptions
 from partitioner.errors import DeviceFailed
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from tests.devices.openvino.differential.trial import CHAIN, SUBJECTS
 from tests.devices.openvino.differential.worker import verdicts
 from tests.devices.openvino.test_openvino import types_on_the_host, with_openvino

@@ -6,8 +6,8 @@ import pytest
 from benchmarks.small_files import CASES
 from partitioner import compile_model, load_model
 from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats import specialise
 from partitioner.formats.onnx.passes import folding_budget as budget
-from partitioner.formats.onnx.passes.specialise import specialise
 from tests.support import assert_same, loaded, noise, parse_onnx, system_of, unsplit
 
 

@@ -10,7 +10,7 @@ from onnx import helper
 
 from partitioner import compile_model, export_bundle, load_bundle, load_model, plan_model
 from partitioner.errors import InvalidInput
-from partitioner.formats.onnx.passes.specialise import specialise
+from partitioner.formats import specialise
 from tests.support import (
     assert_same,
     device,

@@ -7,9 +7,10 @@ from onnx import helper, numpy_helper
 
 from partitioner import compile_model, export_bundle, load_bundle, load_model, plan_model
 from partitioner.errors import InvalidModel, TooLarge
+from partitioner.formats import specialise
 from partitioner.formats.limits import ModelLimits
-from partitioner.formats.onnx.passes.specialise import specialise
 from partitioner.formats.onnx.writer import write_onnx
+from partitioner.formats.onnx_whole import write_whole_onnx
 from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
 
 PRODUCT = "g (float[1, {0}] x) => (float[1, {0}] y) {{ t = MatMul(x, w) y = Relu(t) }}"
@@ -284,3 +285,9 @@ def test_a_body_keeps_the_names_that_its_kernel_looks_for(case, tmp_path):
         result = compiled.execute(inputs)
         assert result.outputs["y"].tolist() == [[3, 0, 1, 2, 3]]
         assert not result.report.fallbacks
+
+
+def test_a_step_as_one_message_holds_its_large_weights():
+    model = parse_onnx("g (float[128] x) => (float[128] y) { y = MatMul(x, w) }", w=noise(128, 128))
+    whole = onnx.load_from_string(write_whole_onnx(specialise(loaded(model))))
+    assert_same(unsplit(whole, {"x": noise(128)}), unsplit(model, {"x": noise(128)}))
