@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from partitioner.graph import Graph, Operand
+from partitioner.graph.rewriting import nested_graphs, nested_operations
 
 # 1 believed every inferred shape. 2 believes only those that are known to match the kernel.
 REVISION = 2
@@ -20,6 +21,19 @@ class Recorded:
     folded: frozenset[str] = frozenset()
     # The crossing tensors whose size was not known, each with the hinted shape of its slot, if any.
     unsized: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
+    # The crossing tensors whose size was known.
+    sized: frozenset[str] = frozenset()
+
+    def left_unfolded(self, graph: Graph) -> set[str]:
+        return {op.name for op in nested_operations(graph) if op.name in self.folded}
+
+    def knew_more_than(self, graph: Graph) -> bool:
+        """Whether the plan rests on a value or a size that this graph lacks."""
+        return bool(self.left_unfolded(graph)) or any(
+            inner.operands[name].static_shape is None
+            for inner in nested_graphs(graph)
+            for name in self.sized.intersection(inner.producers)
+        )
 
     def with_sizes(self, graph: Graph) -> Graph:
         """Forget what is known now of a tensor, where the pool was laid out without it."""

@@ -16,13 +16,16 @@ from partitioner.formats.onnx.passes.quantised import with_quantised_groups
 from partitioner.formats.protocol import Hints
 from partitioner.formats.recorded import Recorded
 from partitioner.graph import Graph, Operand
-from partitioner.graph.rewriting import nested_graphs
 
 
 def run_passes(graph: Graph, hints: Hints, limits: ModelLimits, recorded: Recorded) -> Graph:
     evaluator = Evaluator(graph, limits)
     if not graph.priced:
-        graph = with_quantised_groups(_folded(graph, evaluator, limits, recorded))
+        folded = _folded(graph, evaluator, limits, recorded)
+        if recorded.knew_more_than(folded):
+            # The plan was made with a budget that paid for shape trials which today's does not.
+            folded = _folded(graph, Evaluator(graph, limits, generous=True), limits, recorded)
+        graph = with_quantised_groups(folded)
     return with_assumed_shapes(graph, hints, evaluator, limits)
 
 
@@ -34,7 +37,7 @@ def _folded(model: Graph, evaluator: Evaluator, limits: ModelLimits, recorded: R
     stored = [evaluator.folder.intern(operand) for operand in large(model.operands.values())]
     held = large(graph.operands.values())
     unfolded = second_layouts(propagation.derivations, stored, held) - recorded.folded
-    forced = {name for inner in nested_graphs(graph) for name in inner.by_name} & recorded.folded
+    forced = recorded.left_unfolded(graph)
     if unfolded or forced:
         propagation = new_pass(unfolded=unfolded | recorded.placed, forced=forced)
         graph = propagation.run(model, _inputs(model))

@@ -5,6 +5,8 @@ Work is counted and never timed, so that every machine arrives at the same graph
 
 from __future__ import annotations
 
+import sys
+
 from partitioner.errors import TooLarge
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.kernel_cost import KernelCost
@@ -24,7 +26,9 @@ _NEGLIGIBLE_WORK = 100_000
 
 
 class FoldingBudget:
-    def __init__(self, model: Graph, limits: ModelLimits) -> None:
+    def __init__(self, model: Graph, limits: ModelLimits, *, generous: bool = False) -> None:
+        """A generous one grants any work, and as many bytes as the caller's limit allows."""
+
         def allowance(terms: tuple[int, int], size: int) -> int:
             return terms[0] + terms[1] * size
 
@@ -35,6 +39,9 @@ class FoldingBudget:
         self._peak_bytes = allowance(_PEAK_BYTES, stored)
         self._result_bytes = allowance(_RESULT_BYTES, stored)
         self._limit_bytes = limits.max_folded_bytes
+        if generous:
+            self._work = sys.maxsize
+            self._result_bytes = self._peak_bytes = max(self._peak_bytes, self._limit_bytes)
         self._visits = self._allowed_visits = allowance(_VISITS, operations)
 
     def visit(self, count: int = 1) -> None:

@@ -26,8 +26,8 @@ from partitioner.graph.rewriting import as_body, body_constants, with_bodies, wi
 class Evaluator:
     """What all the passes over one model share: a budget, and the results that it paid for."""
 
-    def __init__(self, model: Graph, limits: ModelLimits) -> None:
-        self.budget = FoldingBudget(model, limits)
+    def __init__(self, model: Graph, limits: ModelLimits, *, generous: bool = False) -> None:
+        self.budget = FoldingBudget(model, limits, generous=generous)
         self.folder, self.trials = ConstantFolder(self.budget), ShapeTrials(self.budget)
         self.functions = by_key(model.native.functions)
         self.calls: dict[object, list[Operand]] = {}
