@@ -53,7 +53,7 @@ class OrtPrepared:
         return self.bind()(inputs, outputs)
 
     def bind(self) -> Run:
-        return _Binding(self).run if self._bindable else self._run_unbound
+        return _IoBinding(self).run if self._bindable else self._run_unbound
 
     def close(self) -> None:
         self.session, self.shared = None, {}
@@ -82,7 +82,7 @@ def _nothing() -> None:
     return None
 
 
-class _Binding:
+class _IoBinding:
     """Binding costs more than a small step takes to run, so what is bound stays bound."""
 
     def __init__(self, prepared: OrtPrepared) -> None:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
 from devices.engines import CpuOptions, Engines
 from devices.onnxruntime.io_binding import OrtPrepared
-from devices.onnxruntime.profiler import Recording, profile_operations
+from devices.onnxruntime.profiler import ProfiledSession, profile_operations
 from devices.onnxruntime.provider import Provider, installed_provider, other_providers, short_name
 from devices.onnxruntime.session import CPU_PROVIDER, open_session
 from devices.systems.schema import DeviceSpec
@@ -78,7 +78,7 @@ class OnnxRuntimeDriver(BaseDriver):
     def prepare_traced(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         if self._hands_over(sub_model):
             return self._engines.prepare(sub_model)
-        return Recording(self.open, sub_model)
+        return ProfiledSession(self.open, sub_model)
 
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int

@@ -41,7 +41,7 @@ def profile_operations(
     aliased = _with_plain_names(sub_model)
     nodes = sum(len(graph.operations) for graph in nested_graphs(sub_model))
     runs = max(1, min(runs, _MAX_EVENTS // max(1, nodes)))
-    recording = Recording(opener, aliased, fused=False)
+    recording = ProfiledSession(opener, aliased, fused=False)
     try:
         run = recording.bind()
         for _ in range(runs + 1):
@@ -60,7 +60,7 @@ def profile_operations(
     return {name: float(min(times)) for name, times in samples.items() if times}
 
 
-class Recording:
+class ProfiledSession:
     """A prepared sub-model with the profiler on, until its events are first asked for."""
 
     def __init__(self, opener: Opener, sub_model: Graph, *, fused: bool = True) -> None:

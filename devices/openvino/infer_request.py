@@ -104,7 +104,7 @@ class BoundStep:
     def __init__(self, prepared: OpenVinoPrepared) -> None:
         self._step, self._sources = prepared.step, prepared.sources
         self._prepared = prepared
-        self.request: InferRequest | None = None
+        self.request: OpenVinoRequest | None = None
         graph = self._step.graph
         # By output of the request, the first output of the step that it gives.
         first = {source: at for at, source in reversed(list(enumerate(self._sources)))}
@@ -140,7 +140,7 @@ class BoundStep:
             try:
                 compiled = self._prepared.current()
                 if self.request is None or self.request.compiled is not compiled:
-                    self.request = InferRequest(compiled)
+                    self.request = OpenVinoRequest(compiled)
                 return self.request.run(inputs, outputs)
             except RuntimeError as error:
                 # Its later runs would give wrong values, or crash, so it is compiled anew.
@@ -148,7 +148,7 @@ class BoundStep:
                 raise DeviceFailed(openvino_message(error)) from error
 
 
-class InferRequest:
+class OpenVinoRequest:
     """Binding costs ten times what a small step takes to run, so what is bound stays bound."""
 
     def __init__(self, compiled: Any) -> None:

@@ -135,7 +135,7 @@ class OpenVinoDriver(BaseDriver):
             # Its 8-bit kernels saturate their sums on a processor without VNNI.
             properties[_INTEGER_KERNELS] = False
         if self._options.threads == 1:
-            # It then runs on the caller's thread, and raises its errors: see `InferRequest`.
+            # It then runs on the caller's thread, and raises its errors: see `OpenVinoRequest`.
             properties["NUM_STREAMS"] = 0
         elif self._options.threads:
             properties["INFERENCE_NUM_THREADS"] = self._options.threads

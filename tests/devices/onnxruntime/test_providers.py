@@ -112,9 +112,9 @@ def test_a_provider_is_handed_its_inputs_anew_at_each_run(listed_cuda, monkeypat
     monkeypatch.setattr(
         onnxruntime.InferenceSession, "get_providers", lambda _: ["CUDAExecutionProvider"]
     )
-    bound, bind_input = [], ort_prepared._Binding._bind_input
+    bound, bind_input = [], ort_prepared._IoBinding._bind_input
     monkeypatch.setattr(
-        ort_prepared._Binding, "_bind_input", lambda *given: bound.append(bind_input(*given))
+        ort_prepared._IoBinding, "_bind_input", lambda *given: bound.append(bind_input(*given))
     )
     driver = with_provider(provider="cuda").driver("ep")
     run = driver.prepare(specialise(loaded(chain(["Neg"]))), PrepareOptions()).bind()
