@@ -43,7 +43,3 @@ def control_flow_assumptions(graph: Graph) -> list[str]:
         for op in graph.operations
         if op.bodies and op.cost_us is None and (assumption := trip_count(op, graph)[1])
     ]
-
-
-def count_flops(op: Operation, graph: Graph) -> int:
-    return format_of(graph).work(op, graph).flops

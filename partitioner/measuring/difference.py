@@ -63,10 +63,6 @@ def largest_difference(actual: Value, expected: Value) -> tuple[float | None, st
     )
 
 
-def operation_types(graph: Graph) -> set[str]:
-    return {op.type for inner in nested_graphs(graph) for op in inner.operations}
-
-
 class Precision(NamedTuple):
     """A tensor is no more precise than the coarsest part of the model that it may come from."""
 

@@ -6,6 +6,7 @@ import pytest
 
 from devices import load_system
 from partitioner import compile_model, load_model, load_plan, plan_model
+from partitioner.formats import Recorded, specialise
 from partitioner.formats.onnx.passes import constants, folding_budget, kernel_cost
 from tests.support import ROOT, assert_same, device, noise, parse_onnx, system_of, unsplit
 
@@ -131,3 +132,11 @@ def test_the_changed_rules_do_fold_otherwise(monkeypatch, rules, name, folds_mor
     rules(monkeypatch)
     after = set(plan_model(load_model(proto), system, strategy="host").folded)
     assert after > before if folds_more else after < before
+
+
+def test_a_size_that_the_pool_rests_on_is_found_again_without_a_budget(monkeypatch):
+    model = load_model(case("pooled")[0])
+    no_budget(monkeypatch)
+    assert specialise(model).operands["r"].static_shape is None
+    replayed = specialise(model, recorded=Recorded(sized=frozenset("r")))
+    assert replayed.operands["r"].static_shape == (1, 1, 7, 7)
