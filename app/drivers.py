@@ -3,7 +3,7 @@
 from devices import BaseDriver, DeviceSpec
 from devices.conformance import Case, Conformance, check_driver
 from partitioner.driver import Driver, Performance, Prepared, PrepareOptions, Ratio, Refusal, Value
-from partitioner.formats.onnx.whole import write_whole_onnx
+from partitioner.formats.onnx.writer import write_whole_onnx
 from partitioner.graph import Operand, Operation
 from partitioner.runtime.devices.profiling import DriverEvent
 
