@@ -9,7 +9,6 @@ from pathlib import Path
 from partitioner.analysis.drawings import node_notes
 from partitioner.documents import replacing
 from partitioner.errors import InvalidInput
-from partitioner.formats.onnx.annotated import annotated_model, needs_external_data
 from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph
 from partitioner.plan import Plan
@@ -17,6 +16,8 @@ from partitioner.plan import Plan
 
 def write_annotated(model: Graph, graph: Graph, plan: Plan, path: Path) -> None:
     """`graph` is `model` as specialised for the plan."""
+    from partitioner.formats.onnx.annotated import annotated_model
+
     data_file = check_annotated(model, path)
     about = {"hetplan.system": plan.system.name, "hetplan.objective": plan.objective}
     with ExitStack() as stack:
@@ -28,6 +29,9 @@ def write_annotated(model: Graph, graph: Graph, plan: Plan, path: Path) -> None:
 
 def check_annotated(model: Graph, path: Path) -> Path | None:
     """Raises what can be told before planning. Gives the weights' file, if they need one."""
+    # Not at the top: importing the library imports no format.
+    from partitioner.formats.onnx.annotated import needs_external_data
+
     if model.format != "onnx":
         raise InvalidInput(f"only an ONNX model can be annotated, and this one is {model.format}")
     if not needs_external_data(model):
