@@ -16,6 +16,7 @@ from partitioner.planning.search.incumbent import Incumbent, as_good_as
 from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.label_setting import WORK_PER_LABEL, LabelSetting
 from partitioner.planning.search.latency.lattice import LatticeBlock, whole_lattice, windows
+from partitioner.planning.search.latency.multipliers import MultiplierSearch
 from partitioner.planning.search.latency.recombination import Recombiner
 from partitioner.planning.search.latency.resource_extension import ResourceExtension
 from partitioner.planning.search.latency.resources import (
@@ -118,9 +119,6 @@ class _LimitedSearch:
 
     def _relax_limits(self, steps: Schedule, work: Work) -> Schedule:
         """Lagrangian relaxation. Returns its cheapest schedule, which may overdraw a little."""
-        # Imported here because most graphs never need the solver, which is slow to load.
-        from partitioner.planning.search.latency.multipliers import MultiplierSearch
-
         problem, resources = self._problem, self._resources
         self._recombiner = Recombiner(problem, self._cost_fn, resources)
         dual = MultiplierSearch(problem, self._cost_fn, resources, self._offer)

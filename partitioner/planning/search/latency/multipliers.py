@@ -1,20 +1,19 @@
-"""Finds prices for the limits at which the cheapest schedule only just keeps them."""
+"""Finds Lagrange multipliers at which the cheapest schedule only just keeps the limits."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import mul
 
 from partitioner.planning.pricing import Priced, price, schedule_of
 from partitioner.planning.problem import Problem
 from partitioner.planning.search import orders
+from partitioner.planning.search.cutting_planes import Box, MasterProblem, Plane, model_value
 from partitioner.planning.search.latency.chain import cut_order, splice
 from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.forest import forest_bound, main_path
 from partitioner.planning.search.latency.resources import Resource, lagrangian, violations
-from partitioner.planning.search.linear_program import LinearProgram
 from partitioner.planning.search.work import Work
 
 # In multiples of the first guess.
@@ -24,10 +23,7 @@ _MOST_ORDERS = 3
 
 
 class MultiplierSearch:
-    """Lagrange multipliers, by cutting planes.
-
-    Any prices give a sound bound, so nothing rests on these being the best.
-    """
+    """Cutting planes within a trust region (the boxstep method), on a heuristic subproblem."""
 
     def __init__(
         self,
@@ -39,21 +35,19 @@ class MultiplierSearch:
         self._problem, self._cost_fn, self._resources = problem, cost_fn, resources
         self._offer = offer
         self._wide = 5 * len(main_path(problem, cost_fn)) < problem.unit_count
-        # The cost of each schedule met, and how far it overdraws each resource.
-        self._met: list[tuple[float, list[float]]] = []
+        self._planes: list[Plane] = []
         self._orders: list[list[int]] = []
         self._tried: list[list[float]] = []
-        # How far a price may move from the best so far, as a factor.
+        # How far a multiplier may move from the best so far, as a factor.
         self._box_size = 1.5
 
     def learn_from(self, priced: Priced) -> None:
         """Later rounds cut this schedule's order too."""
-        self._meet(priced)
+        self._add_plane(priced)
         self._orders = [*self._orders[1 - _MOST_ORDERS :], orders.order_of(schedule_of(priced))]
 
     def value(self, multipliers: Sequence[float]) -> float:
-        """The bound that the prices would give, if no schedule beat those met so far."""
-        return min(cost + sum(map(mul, multipliers, over)) for cost, over in self._met)
+        return model_value(self._planes, multipliers)
 
     def maximise(self, work: Work) -> list[float]:
         if len(self._resources) > 1 and not self._tried:
@@ -61,7 +55,7 @@ class MultiplierSearch:
         for turn in range(_MOST_ROUNDS):
             best = max(self._tried, key=self.value, default=None)
             box = self._box(best)
-            multipliers = _most_promising(self._met, box)
+            multipliers = MasterProblem(self._planes, box).solve()
             promised = self.value(multipliers)
             self._try(multipliers, work)
             if self.value(multipliers) >= promised * (1 - 1e-4):
@@ -73,13 +67,15 @@ class MultiplierSearch:
         return max(self._tried, key=self.value)
 
     def restore_feasibility(self, multipliers: list[float], work: Work) -> None:
-        """Raises the prices of what is overdrawn, ever faster, until a schedule keeps the limits.
+        """Raises the multipliers of broken limits, ever faster, until a schedule keeps them.
 
-        At the best prices a schedule is as likely to break a limit as to keep it.
+        At the best multipliers a schedule is as likely to break a limit as to keep it.
         """
         rises, floors = [0.02] * len(multipliers), [guess / 100 for guess in self._guesses()]
         for turn in range(_MOST_ROUNDS // 3):
-            overdrawn = [index for index, over in enumerate(self._met[-1][1]) if over > 0]
+            overdrawn = [
+                index for index, over in enumerate(self._planes[-1].subgradient) if over > 0
+            ]
             if not overdrawn or (turn >= _FEWEST_ROUNDS and work.left <= 0):
                 return
             multipliers = multipliers.copy()
@@ -89,7 +85,7 @@ class MultiplierSearch:
             self._try(multipliers, work)
 
     def _follow_subgradient_signs(self, work: Work) -> None:
-        """Each price rises while its resource is overdrawn, in steps that shrink as it turns.
+        """Each multiplier rises while its limit is broken, in steps that shrink as it turns.
 
         Cutting planes need about a round for each resource before they are of any use.
         """
@@ -97,7 +93,7 @@ class MultiplierSearch:
         was_over: list[bool] = []
         for turn in range(_MOST_ROUNDS // 3):
             self._try(multipliers, work)
-            is_over = [over > 0 for over in self._met[-1][1]]
+            is_over = [over > 0 for over in self._planes[-1].subgradient]
             if turn >= _FEWEST_ROUNDS and work.left <= 0:
                 return
             for index, before in enumerate(was_over):
@@ -111,15 +107,15 @@ class MultiplierSearch:
             was_over = is_over
 
     def _guesses(self) -> list[float]:
-        """One price for each kind of resource, which adds half to the first schedule's cost."""
-        cost, overs = self._met[0]
+        """For each kind of resource, the multiplier that adds half to the first schedule's cost."""
+        cost, overs = self._planes[0]
         used: dict[str, float] = defaultdict(float)
         for resource, over in zip(self._resources, overs, strict=True):
             used[resource.kind] += resource.capacity + max(over, 0)
         return [(cost or 1.0) / 2 / (used[resource.kind] or 1.0) for resource in self._resources]
 
-    def _box(self, best: Sequence[float] | None) -> list[tuple[float, float]]:
-        """The range of each price: near the best so far, since the planes mislead further off."""
+    def _box(self, best: Sequence[float] | None) -> Box:
+        """The trust region: near the best so far, since the planes mislead further off."""
         guesses = self._guesses()
         if best is None or len(guesses) == 1:
             return [
@@ -133,7 +129,7 @@ class MultiplierSearch:
             for each, guess in zip(best, guesses, strict=True)
         ]
 
-    def _at_edge(self, multipliers: Sequence[float], box: Sequence[tuple[float, float]]) -> bool:
+    def _at_edge(self, multipliers: Sequence[float], box: Box) -> bool:
         return self._box_size < _HIGHEST_MULTIPLIER and any(
             each > 0.99 * high or each < 1.01 * low
             for each, (low, high) in zip(multipliers, box, strict=True)
@@ -153,28 +149,9 @@ class MultiplierSearch:
         merged = orders.grouped_by_device(problem, placement, guide, len(self._tried) % 2 == 0)
         cut = splice(cut, cut_order(problem, cost_fn, merged, work))
         work.spend(problem.unit_count * (10 + len(self._resources)) + 1000)
-        self._meet(price(problem, cut.steps))
+        self._add_plane(price(problem, cut.steps))
 
-    def _meet(self, priced: Priced) -> None:
+    def _add_plane(self, priced: Priced) -> None:
         self._offer(priced)
         over = violations(self._problem, self._resources, priced)
-        self._met.append((self._cost_fn.cost_of(self._problem, priced), over))
-
-
-def _most_promising(
-    met: Sequence[tuple[float, list[float]]], box: Sequence[tuple[float, float]]
-) -> list[float]:
-    """The prices at which the cheapest schedule met so far is dearest."""
-    scale, lows = met[0][0] or 1.0, [low for low, _ in box]
-    spans = [high - low for low, high in box]
-    # The value is shifted so that it cannot be negative.
-    at_lows = [cost + sum(map(mul, lows, over)) for cost, over in met]
-    program = LinearProgram()
-    # The slight cost keeps a price down when nothing is gained by it.
-    columns = [program.column(1e-6) for _ in box]
-    value = program.column(-1.0, 1e12)
-    for base, (_, over) in zip(at_lows, met, strict=True):
-        terms = {column: -over[column] * spans[column] / scale for column in columns}
-        program.at_most({**terms, value: 1.0}, (base - min(at_lows)) / scale)
-    values = program.solve(Work(1e5))[1] or [0.0] * value
-    return [lows[column] + max(values[column], 0.0) * spans[column] for column in columns]
+        self._planes.append(Plane(self._cost_fn.cost_of(self._problem, priced), over))
