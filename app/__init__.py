@@ -98,7 +98,10 @@ if TYPE_CHECKING:
     from partitioner.runtime.report import RunReport
     from partitioner.tuning import Costs, load_costs, tune, with_costs
 
-    from . import drivers, errors, memory, types
+    from . import drivers as drivers
+    from . import errors as errors
+    from . import memory as memory
+    from . import types as types
 else:  # a type checker that saw `__getattr__` would pass any misspelt name
 
     def __getattr__(name: str) -> object:

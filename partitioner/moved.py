@@ -16,7 +16,6 @@ _MOVED = {
     "partitioner.dtypes": "partitioner.graph.dtypes",
     "partitioner.formats.documents": "partitioner.documents",
     "partitioner.formats.onnx_whole": "partitioner.formats.onnx.writer",
-    "partitioner.formats.specialise": "partitioner.formats.specialising",
     "partitioner.planning.explaining": "partitioner.analysis",
     "partitioner.planning.explaining.advising": "partitioner.analysis.advising",
     "partitioner.planning.explaining.comparing": "partitioner.analysis.comparing",
@@ -36,6 +35,14 @@ _MOVED = {
     "partitioner.runtime.tracer": "partitioner.measuring.tracer",
     "partitioner.tuning.costs": "partitioner.tuning.cost_file",
 }
+# By module above: the classes that it had under another name.
+_RENAMED = {
+    "partitioner.planning.explaining.records": {
+        "Contender": "ComparisonRow",
+        "Footing": "UnchangedCost",
+    },
+    "partitioner.runtime.divergence": {"Comparison": "TensorComparison"},
+}
 
 
 class MovedModules(Loader):
@@ -47,3 +54,5 @@ class MovedModules(Loader):
     def exec_module(self, module: ModuleType) -> None:
         names = vars(import_module(_MOVED[module.__name__]))
         vars(module).update({name: names[name] for name in names if not name.startswith("_")})
+        for old, new in _RENAMED.get(module.__name__, {}).items():
+            setattr(module, old, names[new])

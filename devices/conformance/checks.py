@@ -35,6 +35,10 @@ class CaseResult:
     detail: str = ""
 
 
+# Its released name.
+Outcome = CaseResult
+
+
 @dataclass(frozen=True)
 class Conformance:
     device: str

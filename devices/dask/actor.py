@@ -22,7 +22,7 @@ from partitioner.graph.dtypes import Array
 
 
 @dataclass
-class _Step:
+class _HeldStep:
     weights: dict[str, Weights] = field(default_factory=dict)
     # The driver keeps its own copy of a weight, so ours waits in a file for the next step.
     spill: ScratchWeights = field(default_factory=ScratchWeights)
@@ -41,7 +41,7 @@ class DeviceActor:
             )
         self._spec, self._closing_s = DeviceSpec.model_validate(spec), closing_s
         self._lane = lane_of(self._spec.model_dump_json())
-        self._steps: dict[int, _Step] = {}
+        self._steps: dict[int, _HeldStep] = {}
         self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
 
     # Dask runs a coroutine on the worker's event loop, and not on the thread that all actors share.
@@ -82,7 +82,7 @@ class DeviceActor:
     def _begin(self, number: int, keys: Sequence[str]) -> list[str]:
         """Gives the keys of the weights that are not here yet."""
         here = {key: weights for key in keys if (weights := self._held.get(key))}
-        self._steps[number] = _Step(here)
+        self._steps[number] = _HeldStep(here)
         return [key for key in keys if key not in here]
 
     def _receive(self, number: int, arrays: Mapping[str, Array]) -> None:
@@ -106,7 +106,7 @@ class DeviceActor:
             step.prepared.close()
 
 
-def _close_all(steps: Mapping[int, _Step]) -> None:
+def _close_all(steps: Mapping[int, _HeldStep]) -> None:
     for step in steps.values():
         if step.prepared:
             step.prepared.close()

@@ -29,7 +29,7 @@ def no_answer(timeout_s: float) -> str:
 
 
 @dataclass
-class _Job:
+class _QueuedCall:
     work: Callable[[], Any]
     timeout_s: float
     outcome: Future[Any] = field(default_factory=Future)
@@ -51,7 +51,7 @@ class Lane:
     """Does one thing at a time, in order. While that one is overdue it refuses all calls."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[_Job | None] = SimpleQueue()
+        self._queue: SimpleQueue[_QueuedCall | None] = SimpleQueue()
         self._clock = _Clock()
         # A daemon, because a step that never ends must not keep the worker alive.
         threading.Thread(
@@ -61,14 +61,14 @@ class Lane:
 
     def post(self, work: Callable[[], object], timeout_s: float) -> None:
         """To be done in its turn, however late. The garbage collector may call this."""
-        self._queue.put(_Job(work, timeout_s))
+        self._queue.put(_QueuedCall(work, timeout_s))
 
     async def call(self, work: Callable[[], Any], timeout_s: float) -> Any:
         """Raises DeviceFailed if the work is not done in time. If it has not begun, it never is."""
         # By this call's limit too, or every run would wait out its own behind a stuck `prepare`.
         if self._clock.is_overdue(timeout_s):
             raise StillBusy(STILL_BUSY)
-        job, deadline = _Job(work, timeout_s), time.monotonic() + timeout_s
+        job, deadline = _QueuedCall(work, timeout_s), time.monotonic() + timeout_s
         self._queue.put(job)
         outcome = asyncio.wrap_future(job.outcome)
         while (left_s := deadline - time.monotonic()) > 0:
@@ -81,7 +81,7 @@ class Lane:
         raise DeviceFailed(no_answer(timeout_s))
 
 
-def _serve(queue: SimpleQueue[_Job | None], clock: _Clock) -> None:
+def _serve(queue: SimpleQueue[_QueuedCall | None], clock: _Clock) -> None:
     while job := queue.get():
         if job.outcome.set_running_or_notify_cancel():
             clock.current = time.monotonic(), job.timeout_s

@@ -1,6 +1,6 @@
 """Every revision that a built-in system has had, so that what was stored for one finds it.
 
-After changing a built-in system, add it with: python -m devices.systems
+After changing a built-in system, add it with: python -m devices.systems.archive_revisions
 """
 
 from __future__ import annotations

@@ -35,11 +35,3 @@ def host_time_us(op: Operation, graph: Graph, host: str) -> float:
 def trip_count(op: Operation, graph: Graph) -> tuple[int, str | None]:
     """How often the operation runs a body, and the assumption behind that, if there is one."""
     return format_of(graph).trip_count(op, graph)
-
-
-def control_flow_assumptions(graph: Graph) -> list[str]:
-    return [
-        assumption
-        for op in graph.operations
-        if op.bodies and op.cost_us is None and (assumption := trip_count(op, graph)[1])
-    ]

@@ -129,12 +129,6 @@ class Graph:
     # Operator set versions by domain; "" is ONNX's own.
     opsets: Mapping[str, int] = field(default_factory=dict)
     sha256: str = ""
-    # The model's own keys and values, such as a recogniser's characters.
-    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # The constants that the file lists as inputs too, each as it is declared there.
-    overridable: Mapping[str, Operand] = field(default_factory=dict, repr=False)
-    # For those that were made inputs: the value to take when the caller gives none.
-    defaults: Mapping[str, Weights] = field(default_factory=dict, repr=False)
     # Of a body: the last of its inputs, which come from the enclosing graph by name.
     captured: tuple[str, ...] = ()
     # Of a sub-model: the constants that the rest of the model reads too.
@@ -149,6 +143,12 @@ class Graph:
     hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict, repr=False)
     # What else the format needs to write a part of this graph back.
     native: Any = field(default=None, compare=False, repr=False)
+    # The model's own keys and values, such as a recogniser's characters.
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The constants that the file lists as inputs too, each as it is declared there.
+    overridable: Mapping[str, Operand] = field(default_factory=dict, repr=False)
+    # For those that were made inputs: the value to take when the caller gives none.
+    defaults: Mapping[str, Weights] = field(default_factory=dict, repr=False)
     # Whose operators these are.
     format: str = "onnx"
 

@@ -15,7 +15,7 @@ from partitioner.measuring.reference import Host, Reference, TensorComparison
 from partitioner.measuring.sensitivity import Values
 from partitioner.plan import PlanStep
 from partitioner.runtime.arguments import Request
-from partitioner.runtime.compiled import CompiledModel
+from partitioner.runtime.compiled import CompiledModel, program_for
 from partitioner.runtime.report import Fallback
 
 
@@ -70,7 +70,7 @@ def verify(
     ran: list[tuple[PlanStep, str]] = []
     with compiled.controller(checked) as controller:
         steps = controller.plan.steps
-        graph = compiled.program_for(checked).graph
+        graph = program_for(compiled, checked).graph
         while not controller.done:
             report = controller.next()
             ran.append((steps[report.index], report.device))

@@ -13,9 +13,9 @@ from partitioner.driver import Driver, PrepareOptions, Value
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 from partitioner.runtime.arguments import Request
-from partitioner.runtime.compiled import CompiledModel, Inputs
+from partitioner.runtime.compiled import CompiledModel, Inputs, program_for
 from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
-from partitioner.runtime.devices.runtime import Runtime
+from partitioner.runtime.devices.runtime import Runtime, device_of
 
 if TYPE_CHECKING:
     from partitioner.measuring.benchmark import Benchmark
@@ -54,7 +54,7 @@ def operation_times(
 ) -> list[OperationTime]:
     """The slowest first. `measured` is the benchmark of these inputs."""
     values = Request(compiled.model, inputs).inputs
-    program = compiled.program_for(values)
+    program = program_for(compiled, values)
     plan, system, graph = program.plan, program.system, program.graph
     if any(fallback.scope == "model" and not fallback.within for fallback in measured.fallbacks):
         return []  # the steps did not run, so there is no time to share
@@ -110,7 +110,7 @@ def _profiled(
     if not isinstance(driver, ProfilesOperations):
         return None
     try:
-        with runtime.device(driver).profiling(part):
+        with device_of(runtime, driver).profiling(part):
             times = driver.profile(part, options, arguments, _PROFILED_RUNS)
     except Exception as error:  # a provider may take a sub-model only when it is fused
         _log.warning("%s could not profile a step: %s", driver.name, error)

@@ -132,6 +132,13 @@ class Baseline(Record):
     estimate: Estimate | None = None
 
 
+class WholeBodies(Record):
+    """What is in the bodies that have no plan of their own, so that folding can be replayed."""
+
+    operations: list[str]
+    folded: list[str]
+
+
 class Plan(Record):
     format_version: Annotated[int, only_version(FORMAT_VERSION)] = FORMAT_VERSION
     kind: Literal["empty", "simple", "compound"]
@@ -156,6 +163,7 @@ class Plan(Record):
     copies: list[str] = Field(
         default=[], description="Copies of shared DequantizeLinear operations."
     )
+    whole_bodies: WholeBodies | None = None
     assumptions: list[str] = []
     warnings: list[str] | None = Field(
         default=None, description="Likely slips in the system file, if there are any."

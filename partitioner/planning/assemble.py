@@ -16,6 +16,7 @@ from partitioner.plan import (
     Pool,
     StepEstimate,
     Temporary,
+    WholeBodies,
 )
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.pool_layout import ALIGNMENT, smaller_pool_order
@@ -72,12 +73,24 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "folded": graph.folded,
         "dropped": graph.dropped,
         "copies": graph.copies,
+        "whole_bodies": _whole_bodies(graph, steps),
         "assumptions": list(dict.fromkeys([*graph.assumptions, *assumed])),
         "warnings": (_warnings(graph, system) or None) if graph is context.graph else None,
         "runnable": obstacle is None,
         "not_runnable_reason": obstacle,
     }
     return Plan(**fields)
+
+
+def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None:
+    whole = (graph.by_name[name] for step in steps if not step.bodies for name in step.operations)
+    inner = [each for op in whole for body in op.bodies.values() for each in nested_graphs(body)]
+    if not inner:
+        return None
+    return WholeBodies(
+        operations=[name for each in inner for name in each.by_name],
+        folded=[name for each in inner for name in each.folded],
+    )
 
 
 def _warnings(graph: Graph, system: System) -> list[str]:

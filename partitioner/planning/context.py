@@ -84,10 +84,10 @@ class PlanningContext:
             system.at_revision(plan.system.sha256),
         )
         verify_origin(plan, model, system)
-        placement = plan.placement
-        recorded = _recorded(plan, frozenset(placement))
-        graph = specialise(model, plan.model.shapes, plan.model.hints, limits, recorded)
-        context = cls(model, graph, system, plan.planned_with, limits, stored_placement=placement)
+        graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
+        context = cls(
+            model, graph, system, plan.planned_with, limits, stored_placement=plan.placement
+        )
         try:
             verify_structure(plan, graph, context.costs, context.refusals)
         except BrokenPlan as cause:
@@ -157,10 +157,19 @@ def _check_loaded(model: object, system: object) -> None:
         raise InvalidInput(f"expected what load_system gives, not {system!r:.60}")
 
 
-def _recorded(plan: Plan, placed: frozenset[str]) -> Recorded:
+def _recorded(plan: Plan) -> Recorded:
+    placed, folded, sized = set(plan.placement), set[str](), set[str]()
     unsized: dict[str, tuple[int, ...] | None] = {}
-    for pool in (each.pool for each in plan.with_nested()):
-        unsized |= dict.fromkeys(pool.outside)
-        unsized |= {slot.name: tuple(slot.shape) for slot in pool.temporaries if slot.hinted}
-    folded = frozenset(name for each in plan.with_nested() for name in each.folded)
-    return Recorded(plan.model.revision or 1, placed, folded - placed, unsized)
+    for each in plan.with_nested():
+        folded.update(each.folded)
+        if each.whole_bodies:
+            placed.update(each.whole_bodies.operations)
+            folded.update(each.whole_bodies.folded)
+        slots = each.pool.temporaries
+        sized.update(slot.name for slot in slots if not slot.hinted)
+        unsized |= dict.fromkeys(each.pool.outside)
+        unsized |= {slot.name: tuple(slot.shape) for slot in slots if slot.hinted}
+    revision = plan.model.revision or 1
+    return Recorded(
+        revision, frozenset(placed), frozenset(folded - placed), unsized, frozenset(sized)
+    )

@@ -17,6 +17,7 @@ from partitioner.lru import LruCache
 from partitioner.planning.refitting import refit
 from partitioner.runtime.arguments import Request, RunKeywords
 from partitioner.runtime.controller import Controller
+from partitioner.runtime.devices.runtime import make_room_for_variant
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.program import Program
 from partitioner.runtime.report import Fallback, RunReport
@@ -156,7 +157,7 @@ class CompiledModel:
         return outputs, execution
 
     def _begin(self, request: Request) -> Execution:
-        program = self.program_for(request.inputs)
+        program = self._program_for(request.inputs)
         if not program.plan.runnable:
             raise NotRunnable(
                 f"the model can be planned but not run: {program.plan.not_runnable_reason}"
@@ -170,8 +171,7 @@ class CompiledModel:
             raise BadState("the compiled model is closed")
         return program
 
-    def program_for(self, inputs: Inputs) -> Program:
-        """The plan and the graph for these inputs, which have been checked."""
+    def _program_for(self, inputs: Inputs) -> Program:
         planned = self._planned_program()
         if all(fits(shape, inputs[name].shape) for name, shape in self._narrowed):
             return planned
@@ -194,5 +194,10 @@ class CompiledModel:
         with self._lock:
             if raced := self._variants.get(key):
                 return raced
-            self.settings.runtime.make_room_for_variant(self._variants, variant.size_bytes)
+            make_room_for_variant(self.settings.runtime, self._variants, variant.size_bytes)
             return self._variants.put(key, variant, variant.size_bytes)
+
+
+def program_for(compiled: CompiledModel, inputs: Inputs) -> Program:
+    """The plan and the graph that these inputs, which have been checked, would run on."""
+    return compiled._program_for(inputs)

@@ -15,7 +15,7 @@ from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
 from partitioner.runtime.devices.device import StepSource
-from partitioner.runtime.devices.runtime import Runtime
+from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.run_settings import RunSettings
 from partitioner.runtime.target import Target
@@ -62,7 +62,7 @@ class _LateSupport:
         context, graph, device = self._context, self._graph, step.device
         if device not in self._refused:
             driver = context.system.driver(device)
-            with self._runtime.device(driver).entered():
+            with device_of(self._runtime, driver).entered():
                 answer = driver.refusals(graph, context.prepare_options)
             unpriced = context.costs.models[device].refusals(graph)
             self._refused[device] = {**{name: [rule] for name, rule in unpriced.items()}, **answer}

@@ -10,6 +10,7 @@ from partitioner.errors import DeviceFailed, describe
 from partitioner.formats import format_of
 from partitioner.runtime.devices.cache import Lease
 from partitioner.runtime.devices.device import DeviceStep, StepSource
+from partitioner.runtime.devices.runtime import device_of
 from partitioner.runtime.run_settings import RunSettings
 
 
@@ -21,7 +22,7 @@ class Target:
     ) -> None:
         """`check` raises DeviceFailed if the device must not be given the sub-model."""
         self.driver, self.sub_model = source.driver, source.sub_model
-        self.device = settings.runtime.device(source.driver)
+        self.device = device_of(settings.runtime, source.driver)
         self._source, self._check = source, check
         self._cache = settings.cache or settings.runtime.cache
         self._lock = threading.Lock()

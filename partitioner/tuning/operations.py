@@ -24,7 +24,7 @@ from partitioner.plan.options import Progress, share_of
 from partitioner.planning.control_flow.scope import Scope
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
-from partitioner.runtime.devices.runtime import Runtime
+from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.tuning.cost_file import DeviceCosts, Overhead
 from partitioner.tuning.overheads import measure_overhead, overhead_us, with_cost_of_cuts
 from partitioner.tuning.segments import Units, loads, operations_of, slice_numbers
@@ -103,7 +103,7 @@ def _spread_of_work(
         driver, model = segment.driver, segment.model
         if isinstance(driver, ProfilesOperations):
             # Timing the segment will report the cause.
-            with suppress(Exception), Runtime.default().device(driver).profiling(model):
+            with suppress(Exception), device_of(Runtime.default(), driver).profiling(model):
                 inputs = [values[name] for name in model.inputs]
                 profiles[driver.name] |= driver.profile(model, options, inputs, _PROFILED_RUNS)
     opinions = [

@@ -32,6 +32,10 @@ class TurnTiming:
     noise: float
 
 
+# Its released name.
+Timing = TurnTiming
+
+
 def time_in_turns(
     jobs: Mapping[Key, Callable[[], object]],
     seconds: float,

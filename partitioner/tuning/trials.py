@@ -15,7 +15,7 @@ from partitioner.graph import Graph
 from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.plan import Plan
 from partitioner.runtime.devices.device import StepSource
-from partitioner.runtime.devices.runtime import Runtime
+from partitioner.runtime.devices.runtime import Runtime, device_of
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def ready(source: StepSource, values: Mapping[str, Value]) -> Iterator[partial[A
         else None
         for operand in map(sub_model.operands.__getitem__, sub_model.outputs)
     ]
-    with closing(Runtime.default().device(source.driver).prepare(source)) as step:
+    with closing(device_of(Runtime.default(), source.driver).prepare(source)) as step:
         yield partial(step.bind(source), inputs, outputs)
 
 

@@ -110,8 +110,8 @@ def _print_summary(result: Explanation) -> None:
     )
     if places:
         say("Operations: " + ", ".join(f"{n:,} {place}" for place, n in places.items()) + ".")
-    holders = [each for each in result.operations if each.type in ("If", "Loop") and each.device]
-    for each in [each for each in holders if not each.within][:_MAX_MOVES_SHOWN]:
+    outermost = {each.within[0].operation for each in result.operations if each.within}
+    for each in [each for each in result.operations if each.name in outermost][:_MAX_MOVES_SHOWN]:
         say(f"{each.name} ({each.type}): {each.reason}")
     if groups := result.on_host:
         devices = list(groups[0].reasons)

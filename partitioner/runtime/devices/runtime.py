@@ -37,22 +37,24 @@ class Runtime:
         """The one that is used where none is given."""
         return _DEFAULT
 
-    def device(self, driver: Driver) -> Device:
-        """Systems that describe one device, with the same memory, share it."""
-        key = (driver.name, driver.identity, driver.thread_safe, driver.performance.memory_bytes)
-        with self._lock:
-            return self._devices.get(key) or self._devices.setdefault(key, Device(driver))
-
-    def make_room_for_variant(self, among: LruCache[Any], size_bytes: int) -> None:
-        """Drop the least recently used variants, of any model, before a new one is prepared."""
-        with self._lock:
-            self._variants.add(among)
-            caches = list(self._variants)
-        while (
-            any(caches) and sum(c.size_bytes for c in caches) > self.max_variant_bytes - size_bytes
-        ):
-            oldest = min(caches, key=lambda cache: cache.oldest_use)
-            oldest.keep_newest(len(oldest) - 1)
-
 
 _DEFAULT = Runtime()
+
+
+def device_of(runtime: Runtime, driver: Driver) -> Device:
+    """Systems that describe one device, with the same memory, share it."""
+    key = (driver.name, driver.identity, driver.thread_safe, driver.performance.memory_bytes)
+    with runtime._lock:
+        return runtime._devices.get(key) or runtime._devices.setdefault(key, Device(driver))
+
+
+def make_room_for_variant(runtime: Runtime, among: LruCache[Any], size_bytes: int) -> None:
+    """Drop the least recently used variants, of any model, before a new one is prepared."""
+    with runtime._lock:
+        runtime._variants.add(among)
+        caches = list(runtime._variants)
+    while (
+        any(caches) and sum(c.size_bytes for c in caches) > runtime.max_variant_bytes - size_bytes
+    ):
+        oldest = min(caches, key=lambda cache: cache.oldest_use)
+        oldest.keep_newest(len(oldest) - 1)

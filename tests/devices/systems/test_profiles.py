@@ -7,8 +7,8 @@ from devices import built_in_systems, load_system
 from partitioner import plan_model
 from partitioner.driver import PrepareOptions
 from partitioner.errors import InvalidSystem
+from partitioner.formats import specialise
 from partitioner.formats.onnx.operators import known_types
-from partitioner.formats.onnx.passes.specialise import specialise
 from tests.support import HOST, chain, device, loaded, noise, parse_onnx, system_of
 
 CONV = specialise(

@@ -34,6 +34,21 @@ BRANCHING = """branching (float[2] x) => (float[2] y) {
         else_branch = no () => (b) { [cos] b = Cos(x) }>
     [relu] y = Relu(t)
 }"""
+# The outer If runs whole, and reads `t` only if the inner one is not resolved.
+NESTED = """nested (float[2] x) => (float[2] y) {
+    [relu] t = Relu(x)
+    [peak] top = ReduceMax<keepdims = 0>(x)
+    [sign] positive = Cast<to = 9>(top)
+    [outer] y = If(positive)<
+        then_branch = yes () => (a) {
+            [sum] total = ReduceSum<keepdims = 0>(one)
+            [test] flag = Cast<to = 9>(total)
+            [inner] a = If(flag)<
+                then_branch = near () => (c) { [sin] c = Sin(x) },
+                else_branch = far () => (d) { [cos] d = Cos(t) }>
+        },
+        else_branch = no () => (b) { [neg] b = Neg(x) }>
+}"""
 
 
 def no_budget(patch):
@@ -78,9 +93,9 @@ def case(name):
     if name == "mixed-group":
         x = np.random.default_rng(0).integers(0, 256, (1, 8, 64, 64), np.uint8)
         return onnx.load(STORED / f"{name}.onnx"), load_system("phone"), {"x": x}
-    text = {"resizing": RESIZING, "pooled": POOLED, "branching": BRANCHING}[name]
+    text = {"resizing": RESIZING, "pooled": POOLED, "branching": BRANCHING, "nested": NESTED}[name]
     model = parse_onnx(text, one=np.float32([1]), factors=np.float32([1, 1, 0.7, 0.7]))
-    x = noise(2) if name == "branching" else noise(1, 1, 10, 10)
+    x = noise(2) if name in ("branching", "nested") else noise(1, 1, 10, 10)
     return model, system_of(device(ops=["Relu"])), {"x": x}
 
 
@@ -106,7 +121,9 @@ def test_a_released_plan_outlives_a_change_of_rules(monkeypatch, name, rules):
     ("then", "now"),
     [*((as_released, rules) for rules in RULES), *((rules, as_released) for rules in RULES)],
 )
-@pytest.mark.parametrize("name", ["folding", "mixed-group", "resizing", "branching"])
+@pytest.mark.parametrize(
+    "name", ["folding", "mixed-group", "resizing", "pooled", "branching", "nested"]
+)
 def test_a_fresh_plan_outlives_a_change_of_rules(monkeypatch, name, then, now):
     proto, system, inputs = case(name)
     model = load_model(proto)

@@ -14,8 +14,8 @@ from devices.onnxruntime.session import open_session
 from devices.openvino.table import OPSETS
 from partitioner.driver import PrepareOptions, bind
 from partitioner.errors import DeviceFailed, HetplanError
+from partitioner.formats import specialise
 from partitioner.formats.onnx.operators import known_types
-from partitioner.formats.onnx.passes.specialise import specialise
 from tests.devices.openvino.differential import arithmetic, layers, movement, patterns  # noqa: F401
 from tests.devices.openvino.differential.builder import AWKWARD, Builder, Invalid
 from tests.devices.openvino.differential.recipe import RECIPES
