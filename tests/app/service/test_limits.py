@@ -14,10 +14,12 @@ from tests.app.service.serving import (
     TINY_INPUTS,
     TINY_OUTPUTS,
     Server,
+    board,
     counting_loop,
     eventually,
     identity,
     long_chain,
+    npz,
     ok,
     refused,
 )
@@ -146,3 +148,20 @@ def test_a_job_that_hangs_can_be_cancelled(strict, tiny):
             worker.resume()
     assert strict.plan(TINY)["steps"] == tiny["steps"]
     refused(strict.get(f"/plans/{job['id']}"), 404, "not_found")
+
+
+def test_new_batch_sizes_do_not_exhaust_a_worker(tmp_path):
+    weights = np.full((5000, 5000), 0.5, np.float32)
+    model = parse_onnx("g (float[n, 5000] x) => (float[n, 5000] y) {y = MatMul(x, w)}", w=weights)
+    flags = ("--planners", 1, "--runners", 1, "--worker-memory-bytes", 800_000_000)
+    with Server(tmp_path, *flags) as server:
+        plan = server.plan(model, system=board(), shape="x=1,5000")
+        for rows in (1, 2, 3, 4, 5, 6, 7, 8, 2):
+            body = npz(x=np.ones((rows, 5000), np.float32))
+            response = server.post(f"/plans/{plan['id']}/run", content=body)
+            assert response.status_code == 200, (rows, response.text)
+            assert np.array_equal(
+                np.load(io.BytesIO(response.content))["y"], [[2500] * 5000] * rows
+            )
+            # The host would hide a device that could not prepare.
+            assert server.metric('fallbacks_total{device="npu"}') == 0
