@@ -9,8 +9,7 @@ board, `dask worker ADDRESS --name left`, and give that address instead.
 
 import numpy as np
 
-from devices import load_system
-from partitioner import compile_model, load_model
+from hetplan import compile_model, load_model, load_system
 
 LAYERS, WIDTH = 8, 256
 LAYER_BYTES = WIDTH * WIDTH * 4

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import hetplan
 from tests.app.service.serving import Server
 from tests.support import ROOT
 
@@ -43,6 +44,12 @@ def test_the_readme(tmp_path):
     assert '"y":[[7.0,10.0]]' in answers
     assert "3 steps" in shell(command, tmp_path)
     assert "['npu', 'cpu', 'npu']" in printed([sys.executable, "-c", library], tmp_path)
+
+
+def test_the_library_page():
+    [(_, code)] = blocks(page := ROOT / "docs/library.md")
+    assert "'act': 'cpu'" in printed([sys.executable, "-c", code], ROOT)
+    assert [name for name in hetplan.__all__ if f"`{name}`" not in page.read_text()] == []
 
 
 def test_the_tutorial(tmp_path):

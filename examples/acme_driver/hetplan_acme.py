@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from devices import BaseDriver
+from hetplan.drivers import BaseDriver
 
 KERNELS = {
     "Add": np.add,

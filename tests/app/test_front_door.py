@@ -5,11 +5,11 @@ import typing
 from dataclasses import fields
 from importlib.metadata import version
 
-import hetplan
 import pytest
+
+import hetplan
 from hetplan.cli.options.planning_options import PlanFlags
 from hetplan.service.messages.requests import PlanChoices
-
 from partitioner.plan import OptionsRecord
 from partitioner.plan.options import PlanKeywords, PlanOptions
 from tests.compat.surface import OURS

@@ -4,6 +4,9 @@ import json
 import shutil
 
 import pytest
+
+from devices.systems import system_files
+from devices.systems.revisions import revisions
 from hetplan import (
     Tracer,
     advise,
@@ -20,9 +23,6 @@ from hetplan import (
     with_costs,
 )
 from hetplan.errors import InvalidInput
-
-from devices.systems import system_files
-from devices.systems.revisions import revisions
 from tests.support import ROOT, hetplan
 
 STORED = ROOT / "tests/fixtures/plans-v1"

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import onnx
 import pytest
-from hetplan import backend
 from onnx import helper
 
+from hetplan import backend
 from partitioner import compile_model, export_bundle, load_bundle, load_model, plan_model
 from partitioner.errors import InvalidInput
 from partitioner.formats import specialise

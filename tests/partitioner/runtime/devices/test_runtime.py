@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from hetplan import PreparedCache, Runtime, Tracer, benchmark, compile_model, plan_model, tune
 from hetplan.errors import DeviceFailed, InvalidInput
-
 from partitioner.runtime.devices.runtime import device_of
 from tests.partitioner.runtime.drivers import Scripted, scripted_system
 from tests.support import assert_same, loaded, noise, parse_onnx, unsplit
