@@ -52,13 +52,17 @@ def is_valid(cases: Path, model: Source, system: Source, plan: Plan) -> bool:
     return checked.returncode == 0
 
 
+def problem_of(model: Source, system: Source) -> Problem:
+    graph, loaded = specialise(load_model(model), None, None), load_system(system)
+    return survey(PlanningContext(graph, graph, loaded, PlanOptions())).problem
+
+
 def heft_us(model: Source, system: Source) -> float:
     """HEFT (Topcuoglu, Hariri and Wu, 2002), priced by the plan's cost model.
 
     HEFT knows no steps, so its schedule gets the best of three ways to form them.
     """
-    graph, loaded = specialise(load_model(model), None, None), load_system(system)
-    problem = survey(PlanningContext(graph, graph, loaded, PlanOptions())).problem
+    problem = problem_of(model, system)
     makespans = []
     for pays_launches in (True, False):
         order, placement = heft(problem, pays_launches)

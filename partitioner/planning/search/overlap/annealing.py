@@ -1,7 +1,7 @@
-"""Simulated annealing of the period, over runs of a line. A device may get any number of runs.
+"""Simulated annealing of the period, over interval mappings. A device may get many intervals.
 
-A move hands a run, or part of one, to another device. That usually overloads the receiver, so up
-to a few more hand-overs follow, each of about the excess, before the whole is judged.
+A move is an ejection chain. It transfers an interval, or part of one, to another device. That
+usually overloads the receiver, so a few more transfers may follow, each of about the excess.
 """
 
 from __future__ import annotations
@@ -40,35 +40,52 @@ def anneal(
     if not 0 < max(state[2]) < math.inf:
         return mapping
     excess = limits.excess(state)
-    best, record = state, (excess, max(state[2]), len(state[1]))
+    best, record = mapping, (excess, max(state[2]), len(mapping.devices))
     for stage in range(_STAGES):
         done = stage / (_STAGES - 1)
         # A norm of the loads rewards relief that the maximum alone would not yet show.
         power = _FIRST_POWER * (_LAST_POWER / _FIRST_POWER) ** done
         temperature = initial_temperature * _COOLING**done
+        # Summed afresh, so that rounding does not build up.
         state = neighbourhood.state_of(IntervalMapping(*state[:2]))
         norm = _norm(state[2], power)
         for _ in range(moves // _STAGES):
+            # The Metropolis rule, drawn beforehand as a threshold.
             allowed = norm * (1 - temperature * math.log(1 - rng.random()))
-            trial: _State | None = state
-            giver = -1
-            for _ in range(_LONGEST_EJECTION_CHAIN):
-                assert trial is not None
-                trial = neighbourhood.transfer(trial, giver, max(state[2]))
-                if trial is None:
-                    break
-                top = max(trial[2])
-                if top <= allowed or excess:
-                    trial_norm = _norm(trial[2], power)
-                    if trial_norm <= allowed or excess:
-                        over = limits.excess(trial)
-                        if over < excess or (over == excess and trial_norm <= allowed):
-                            state, norm, excess = trial, trial_norm, over
-                            if (excess, top, len(state[1])) < record:
-                                best, record = state, (excess, top, len(state[1]))
-                            break
-                giver = trial[2].index(top)
-    return IntervalMapping(*best[:2])
+            if moved := _ejection_chain(neighbourhood, limits, state, excess, power, allowed):
+                state, norm, excess = moved
+                cuts, devices, loads = state
+                if (rank := (excess, max(loads), len(devices))) < record:
+                    best, record = IntervalMapping(cuts, devices), rank
+    return best
+
+
+def _ejection_chain(
+    neighbourhood: _Neighbourhood,
+    limits: _LimitExcess,
+    state: _State,
+    excess: float,
+    power: float,
+    allowed: float,
+) -> tuple[_State, float, float] | None:
+    """The first state that is nearer the limits, or as near and within the allowed norm.
+
+    With its norm and excess.
+    """
+    period, giver = max(state[2]), -1
+    for _ in range(_LONGEST_EJECTION_CHAIN):
+        if (trial := neighbourhood.transfer(state, giver, period)) is None:
+            break
+        state, loads = trial, trial[2]
+        top = max(loads)
+        # The cheap tests come first: a norm is at least the top load.
+        norm = _norm(loads, power) if top <= allowed or excess else math.inf
+        if norm <= allowed or excess:
+            over = limits.excess(state)
+            if over < excess or (over == excess and norm <= allowed):
+                return state, norm, over
+        giver = loads.index(top)
+    return None
 
 
 def _norm(loads: list[float], power: float) -> float:
@@ -121,7 +138,7 @@ class _Neighbourhood:
         begin, end = cuts[interval], cuts[interval + 1]
         elapsed = self._elapsed[giver]
         slide = self._slides[int(draw() * len(_REACHES))]
-        # The run's tail, its head, some of its middle, or all of it.
+        # The interval's tail, its head, some of its middle, or all of it.
         shape = draw()
         neighbour = interval + 1 if shape < 0.35 or shape > 0.9 else interval - 1
         if shape < 0.35:
@@ -133,7 +150,7 @@ class _Neighbourhood:
                 neighbour = -1
             cut = slide[min(self._pieces, bisect_left(elapsed, elapsed[begin] + amount))]
             end = min(end, max(cut, begin + 1))
-        # To the run next to it, to the idlest device, or to any.
+        # To the interval next to it, to the idlest device, or to any.
         choice = draw()
         if choice < 0.5 and 0 <= neighbour < len(devices):
             taker = devices[neighbour]
@@ -151,6 +168,7 @@ class _Neighbourhood:
         cuts, devices, loads = state
         giver, low, high = devices[interval], cuts[interval], cuts[interval + 1]
         giving, taking = self._times[giver], self._times[taker]
+        # The intervals from `first` up to `until` are replaced. The taker's next to them merge.
         first, until = interval, interval + 1
         new_cuts, new_devices = [], []
         given, taken = -giving[low, high], 0.0

@@ -1,4 +1,4 @@
-"""The order that each turn sweeps. Fresh orders alternate with orders of the best schedule."""
+"""The order of each turn's beam search. Fresh ones alternate with the best schedule's."""
 
 from __future__ import annotations
 

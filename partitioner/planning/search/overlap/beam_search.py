@@ -1,8 +1,6 @@
-"""A beam search along a linear order, in which every device has a step that may still grow.
+"""A beam search along one order of the units: scores the children, and keeps the best.
 
-A unit joins its device's open step or opens a new one, and a step closes when another reads from
-it. So steps never form a cycle, and every partial schedule is priced exactly. The beam is held in
-arrays whose last axis is the state; while a unit is placed, the axis before it is the choice.
+Children with the same signature, a hash of all that bears on their futures, count as one.
 """
 
 from __future__ import annotations
@@ -11,31 +9,25 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from partitioner.planning.pricing import Step
-from partitioner.planning.search.overlap.dual import MEMORY, STEPS
+from partitioner.planning.search.incumbent import ROUNDING
+from partitioner.planning.search.overlap.beam import Beam, Children, Placements
+from partitioner.planning.search.overlap.limit_penalties import DeviceLimitPenalty, PoolPenalty
+from partitioner.planning.search.overlap.list_scheduling import OpenSteps
 from partitioner.planning.search.overlap.operand_slots import SlottedOrder, UnitOperands
-from partitioner.planning.search.overlap.pool_penalty import PoolPenalty
 from partitioner.planning.search.overlap.scores import Scorer
 from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 
-# A tensor's mark has a bit for each device whose open step holds it, then one for the device
-# whose open step wrote it, then the number of the device that wrote it.
-MOST_DEVICES = 28
-_WRITER, _HOME = MOST_DEVICES, 2 * MOST_DEVICES
-_DEVICE_BITS = (1 << MOST_DEVICES) - 1
-_MEMORY_GRADES = 8
 # The work of placing a unit: a fixed part, and a part for each cell of the arrays.
 WORK_PER_UNIT = 150
 _CELL_WORK = 0.015
 _CELLS_TO_SORT = 12
-_PULL = 0.5
-_FAR = 1e300
-_POOL_SALT = 0x2545F4914F6CDD1D
+_RELATIVE_SHARE = 0.5
+_ALWAYS_KEPT = -1e300
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,37 +39,6 @@ class BeamSettings:
     # a like one that scores better, always stays in the beam.
     guide: Sequence[tuple[int, bool]] = ()
     pool_penalty: PoolPenalty | None = None
-
-
-class _Placements(NamedTuple):
-    devices: Ints
-    bits: Ints
-    # The bit again where the choice is to join the device's open step if there is one.
-    joining: Ints
-    launch: Floats
-    per_byte: Floats
-    # By device, then choice.
-    chosen: NDArray[np.bool_]
-    previous: Ints | None
-
-
-@dataclass(slots=True)
-class _Beam:
-    # By device: when it ends if its open step closes now, and when that step starts.
-    ends: Floats
-    starts: Floats
-    counts: Ints
-    memory: Floats
-    # By slot.
-    marks: Ints
-    ready: Floats
-    weights: Ints
-    # One a state. `charge` is what the limits that it has used are worth.
-    opened: Ints
-    last: Ints
-    last_cut: Ints
-    work: Floats
-    charge: Floats
 
 
 def work_per_state(tables: Tables, slotted: SlottedOrder, scorer: Scorer) -> float:
@@ -103,126 +64,89 @@ def beam_search(
     for links in reversed(trail):
         state, device, joins = links[:, state].tolist()
         decisions.append((device, joins))
-    return _replay(tables, slotted, decisions[::-1])
+    steps = OpenSteps(tables.problem)
+    for operands, (device, joins) in zip(slotted.units, reversed(decisions), strict=True):
+        steps.place(operands.unit, device, joins)
+    return steps.schedule()
 
 
 class _BeamSearch:
     def __init__(self, tables: Tables, slotted: SlottedOrder, settings: BeamSettings) -> None:
         self._tables, self._settings = tables, settings
-        self._waits = settings.scorer.waits
+        self._beam = Beam.empty(tables, slotted, settings.scorer.waits)
         devices, slots = len(tables.launch), slotted.tensor_slots
-        self._beam = _Beam(
-            ends=np.zeros((devices, 1)),
-            starts=np.zeros((devices, 1)),
-            counts=np.zeros((devices, 1), np.int64),
-            memory=np.zeros((devices, 1)),
-            marks=np.zeros((slots, 1), np.int64),
-            ready=np.zeros((slots, 1)),
-            weights=np.zeros((slotted.weight_slots, 1), np.int64),
-            opened=np.zeros(1, np.int64),
-            last=np.zeros(1, np.int64),
-            last_cut=np.zeros(1, np.int64),
-            work=np.zeros(1),
-            charge=np.zeros(1),
-        )
+        # By slot: the least time from the tensor to the end of the model.
         self._tails = np.zeros((slots, 1, 1))
         rng = random.Random(0)
         salts = np.array([rng.getrandbits(62) | 1 for _ in range(slots + devices)], np.int64)
         self._slot_salts, self._device_salts = salts[:slots, None, None], salts[slots:, None, None]
-        self._counts_memory = bool(np.isfinite(tables.memory).any())
-        self._counts_steps = bool(np.isfinite(tables.max_steps).any())
-        self._limited = self._counts_memory or self._counts_steps
-        self._known_choices: dict[bytes, _Placements] = {}
+        self._limits = None
+        if np.isfinite(tables.memory).any() or np.isfinite(tables.max_steps).any():
+            self._limits = DeviceLimitPenalty(
+                tables, slotted, settings.penalties, self._device_salts
+            )
+        # By state: the penalties for the limits that it has used.
+        self._penalty: Floats = np.zeros(1)
+        # The state that follows the guide.
         self._guided = 0 if settings.guide else None
         self._takes = np.isfinite(tables.time)
+        self._known_choices: dict[bytes, Placements] = {}
 
     def winner(self) -> int:
-        beam = self._beam
+        """By pool overflows, then cost, then steps, then work."""
+        beam, pool = self._beam, self._settings.pool_penalty
         cost = beam.ends.max(axis=0)
-        cost = np.maximum(cost, cost.min() * (1 + 1e-12))
-        pool_penalty = self._settings.pool_penalty
-        overflows = beam.charge // (pool_penalty.penalty if pool_penalty else math.inf)
+        cost = np.maximum(cost, cost.min() * (1 + ROUNDING))
+        overflows = self._penalty // (pool.per_overflow if pool else math.inf)
         return int(np.lexsort((beam.work, beam.counts.sum(axis=0), cost, overflows))[0])
 
     def place(self, position: int, operands: UnitOperands) -> NDArray[np.int32]:
-        """Advance the beam. Returns each new state's parent, device and whether it joined."""
-        beam, settings = self._beam, self._settings
+        """Advances the beam. Returns each new state's parent, device and whether it joined."""
+        beam, limits, pool = self._beam, self._limits, self._settings.pool_penalty
         choices = self._choices(operands.unit)
-        devices, bits = choices.devices, choices.bits
-        kept = beam.opened & choices.joining
-        fresh = kept == 0
-        free = beam.ends[devices]
-        start = undelayed = np.where(fresh, free, beam.starts[devices]) if self._waits else free
-        closing: Any = bits
-        moved: Any = float(operands.written_bytes)
-        for read in operands.reads:
-            mark = beam.marks[read.slot]
-            absent = (mark & kept) == 0
-            writer = mark >> _WRITER
-            closing = closing | writer
-            moved = moved + absent * float(read.size)
-            if read.spared:
-                moved = moved - ((writer & kept) != 0) * float(read.spared)
-            if self._waits:
-                start = np.maximum(start, beam.ready[read.slot] * absent)
-        closing = closing & (_DEVICE_BITS ^ kept)
-        compute = self._tables.time[operands.unit, devices, None]
-        spent = moved * choices.per_byte + fresh * choices.launch + compute
-        end = free + spent + (start - undelayed) if self._waits else free + spent
-        ends = np.where(choices.chosen, end, beam.ends[:, None])
-        marks, ready = self._tensors_after(operands, choices, closing, end)
-        work = beam.work + spent
-        score = settings.scorer.score(position, ends, ready + self._tails, work)
-        signature = (marks * self._slot_salts).sum(axis=0)
-        signature += settings.scorer.signature(ends, self._device_salts)
+        children = beam.children(self._tables, operands, choices)
+        score, signature = self._scored(position, operands, children)
 
-        charge = beam.charge + np.zeros(score.shape)
-        last_cut = None
-        if (pool_penalty := settings.pool_penalty) is not None:
-            cuts = fresh | (beam.last != devices[:, None])
-            last_cut = np.where(cuts, position, beam.last_cut)
-            charge = charge + pool_penalty.penalty * (
-                cuts & pool_penalty.overflows(position, beam.last_cut)
-            )
-            signature += pool_penalty.live[last_cut] * _POOL_SALT
-        if choices.previous is not None:
-            score[(beam.counts[choices.previous] == 0) & (choices.previous != devices)[:, None]] = (
-                math.inf
-            )
-        if self._limited:
-            added = self._weights_added(operands, bits) + np.zeros(score.shape)
-            charge = charge + self._charge(choices, added, fresh, score, signature)
+        penalty = self._penalty + np.zeros(score.shape)
+        if pool is not None:
+            penalty += pool.of(position, children, signature)
+        if limits is not None:
+            penalty += limits.of(operands, beam, children, signature)
         # Results that the next units consume in place are never written back.
-        score += charge - operands.written_bytes * choices.per_byte * settings.scorer.rate(devices)
+        rate = self._settings.scorer.rate(choices.devices)
+        score += penalty - operands.written_bytes * choices.per_byte * rate
 
-        picks = self._survivors(position, devices, score, signature)
+        picks = self._survivors(position, choices.devices, score, signature)
         choice, parent = np.divmod(picks, score.shape[1])
-        cell = (devices[choice], np.arange(len(picks)))
-        is_fresh, bit = fresh.take(picks), bits.take(choice)
-        self._beam = after = _Beam(
-            ends=_pick(ends, picks),
-            starts=beam.starts.take(parent, axis=1),
-            counts=beam.counts.take(parent, axis=1),
-            memory=beam.memory.take(parent, axis=1) if self._limited else beam.memory,
-            marks=_pick(marks, picks),
-            ready=_pick(ready, picks) if self._waits else beam.ready,
-            weights=beam.weights.take(parent, axis=1) if self._limited else beam.weights,
-            opened=beam.opened[parent] & ~closing.take(picks) | bit,
-            last=cell[0],
-            last_cut=beam.last_cut if last_cut is None else last_cut.take(picks),
-            work=work.take(picks),
-            charge=charge[choice, parent],
-        )
-        after.starts[cell] = start.take(picks)
-        after.counts[cell] += is_fresh
-        if self._limited:
-            after.memory[cell] += added.take(picks)
-            for read in operands.shared_weights:
-                after.weights[read.slot] = 0 if read.is_last else after.weights[read.slot] | bit
-        return np.array([parent, cell[0], ~is_fresh], dtype=np.int32)
+        devices = choices.devices[choice]
+        beam.advance(children, picks, choice, parent)
+        self._penalty = penalty.take(picks)
+        if pool is not None:
+            pool.advance(picks, devices)
+        if limits is not None:
+            limits.advance(operands, picks, devices, parent)
+        return np.array([parent, devices, ~children.opens_step.take(picks)], dtype=np.int32)
+
+    def _scored(
+        self, position: int, operands: UnitOperands, children: Children
+    ) -> tuple[Floats, Ints]:
+        """Each child's score and signature, limits aside."""
+        scorer, choices = self._settings.scorer, children.choices
+        for read in operands.reads:
+            self._tails[read.slot] = read.tail
+        for slot, tail in operands.writes:
+            self._tails[slot] = tail
+        score = scorer.score(position, children.ends, children.ready + self._tails, children.work)
+        if choices.previous is not None:
+            # Symmetry breaking: identical devices come into use in their listed order.
+            has_previous = (choices.previous != choices.devices)[:, None]
+            score[(self._beam.counts[choices.previous] == 0) & has_previous] = math.inf
+        signature = (children.marks * self._slot_salts).sum(axis=0)
+        signature += scorer.signature(children.ends, self._device_salts)
+        return score, signature
 
     def _survivors(self, position: int, devices: Ints, score: Floats, signature: Ints) -> Ints:
-        picks = _best_of_the_alike(score, signature)
+        picks = _best_by_signature(score, signature)
         leader = None
         if self._guided is not None:
             device, begins = self._settings.guide[position]
@@ -235,87 +159,21 @@ class _BeamSearch:
         # A hop looks bad until it has paid off, so a state is in part measured against the best
         # of its own choice, and that best always stays.
         own, best = score.take(picks), score.min(axis=1)[picks // score.shape[1]]
-        merit = np.where(own == best, -_FAR, own - _PULL * best)
+        merit = np.where(own == best, _ALWAYS_KEPT, own - _RELATIVE_SHARE * best)
         if leader is not None:
             merit[leader], self._guided = -math.inf, 0
         return picks[merit.argsort(kind="stable")[: self._settings.width]]
 
-    def _tensors_after(
-        self, operands: UnitOperands, choices: _Placements, closing: Ints, end: Floats
-    ) -> tuple[Ints, Floats]:
-        beam, bits = self._beam, choices.bits
-        marks = beam.marks[:, None] & ~(closing * (1 + (1 << _WRITER)))
-        for read in operands.reads:
-            self._tails[read.slot] = read.tail
-            if read.is_last:
-                marks[read.slot] = 0
-            else:
-                marks[read.slot] |= bits
-        writing = bits << _WRITER
-        for slot, tail in operands.writes:
-            self._tails[slot] = tail
-            marks[slot] = bits | writing | choices.devices[:, None] << _HOME
-        if not self._waits:
-            return marks, beam.ready[:, None]
-        ready = np.where(marks & writing, end, beam.ready[:, None])
-        for read in operands.reads:
-            if read.is_last and all(read.slot != slot for slot, _ in operands.writes):
-                # The slot may next go to a model input, which is there from the start.
-                ready[read.slot] = 0
-        return marks, ready
-
-    def _weights_added(self, operands: UnitOperands, bits: Ints) -> Any:
-        added: Any = float(operands.own_weight_bytes)
-        for read in operands.shared_weights:
-            added = added + ((self._beam.weights[read.slot] & bits) == 0) * float(read.size)
-        return added
-
-    def _charge(
-        self, choices: _Placements, added: Floats, fresh: Any, score: Floats, signature: Ints
-    ) -> Floats:
-        """The price of the limits used. Also bars what breaks one, and tells uses apart."""
-        tables, beam, devices = self._tables, self._beam, choices.devices
-        if self._counts_memory:
-            memory = beam.memory[:, None] + choices.chosen * added
-            score[beam.memory[devices] + added > tables.memory[devices, None]] = math.inf
-            grades = memory * _MEMORY_GRADES / (tables.memory[:, None, None] + 1)
-            signature += (grades.astype(np.int64) * (self._device_salts >> 1)).sum(axis=0)
-        if self._counts_steps:
-            counts = beam.counts[:, None] + choices.chosen * fresh
-            score[beam.counts[devices] + fresh > tables.max_steps[devices, None]] = math.inf
-            salts = (self._device_salts >> 2) * np.isfinite(tables.max_steps)[:, None, None]
-            signature += (counts * salts).sum(axis=0)
-        penalties = self._settings.penalties[:, devices, None]
-        charge: Floats = added * penalties[MEMORY] + fresh * penalties[STEPS]
-        return charge
-
-    def _choices(self, unit: int) -> _Placements:
+    def _choices(self, unit: int) -> Placements:
         key = self._takes[unit].tobytes()
         if key not in self._known_choices:
-            tables = self._tables
             takers = np.flatnonzero(self._takes[unit])
-            # Only where steps wait for each other can it pay to split a device's work in two.
-            devices = np.tile(takers, 1 + self._waits)
-            bits = (1 << devices)[:, None]
-            previous = np.array([tables.previous_identical.get(d, d) for d in devices.tolist()])
-            self._known_choices[key] = _Placements(
-                devices=devices,
-                bits=bits,
-                joining=bits * (np.arange(len(devices)) < len(takers))[:, None],
-                launch=tables.launch[devices, None],
-                per_byte=tables.per_byte[devices, None],
-                chosen=(np.arange(len(tables.launch))[:, None] == devices)[:, :, None],
-                previous=previous if (previous != devices).any() else None,
-            )
+            self._known_choices[key] = Placements.of(self._tables, takers, self._beam.waits)
         return self._known_choices[key]
 
 
-def _pick(candidates: NDArray[Any], picks: Ints) -> NDArray[Any]:
-    return candidates.reshape(len(candidates), -1).take(picks, axis=1)
-
-
-def _best_of_the_alike(score: Floats, signature: Ints) -> Ints:
-    """Flat indices, best first."""
+def _best_by_signature(score: Floats, signature: Ints) -> Ints:
+    """The flat index of the best child with each signature, best first."""
     ranked = score.argsort(axis=None, kind="stable")[: np.count_nonzero(score < math.inf)]
     alike = signature.take(ranked)
     grouped = alike.argsort(kind="stable")
@@ -323,21 +181,3 @@ def _best_of_the_alike(score: Floats, signature: Ints) -> Ints:
     leads = np.ones(len(alike), dtype=bool)
     leads[1:] = alike[1:] != alike[:-1]
     return ranked[np.sort(grouped[leads])]
-
-
-def _replay(tables: Tables, slotted: SlottedOrder, decisions: list[tuple[int, int]]) -> list[Step]:
-    """Steps in the order in which they close, which is runnable."""
-    predecessors = tables.problem.predecessors
-    growing: dict[int, list[int]] = {}
-    step_of: dict[int, Step] = {}
-    closed = []
-    for operands, (device, joins) in zip(slotted.units, decisions, strict=True):
-        units = growing[device] if joins else []
-        sources = [step_of[other] for other in predecessors[operands.unit]]
-        for step in (*sources, Step(device, growing.get(device, units))):
-            if step.units is not units and growing.get(step.device) is step.units:
-                closed.append(Step(step.device, growing.pop(step.device)))
-        units.append(operands.unit)
-        growing[device] = units
-        step_of[operands.unit] = Step(device, units)
-    return closed + [Step(device, units) for device, units in growing.items()]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.feasibility import live_pool_bytes
-from partitioner.planning.pricing import Step, price
+from partitioner.planning.pricing import Step, price, step_cost
 from partitioner.planning.search.incumbent import Incumbent
 from partitioner.planning.search.overlap.tables import Tables
 
@@ -114,6 +114,7 @@ class _BranchAndBound:
         held: tuple[frozenset[int], ...],
     ) -> tuple[frozenset[int], ...] | None:
         """The weights that the devices then hold, if this one may take the step."""
+        # Symmetry breaking: identical devices come into use in their listed order.
         previous = self._tables.previous_identical.get(device)
         if counts[device] >= self._max_steps[device] or (
             previous is not None and not counts[previous]
@@ -188,10 +189,7 @@ class _BranchAndBound:
             if problem.is_output[tensor] or any(~mask >> u & 1 for u in problem.consumers[tensor])
         )
         size = sum(problem.tensor_bytes[tensor] for tensor in crossing)
-        times = [
-            terms.launch_us + terms.us_per_byte * size + sum(problem.time[u][d] for u in units)
-            for d, terms in enumerate(problem.devices)
-        ]
+        times = [step_cost(problem, d, units, size).time for d in range(len(problem.devices))]
         if sum(self._tables.pool_bytes[tensor] for tensor in crossing) > self._tables.pool_limit:
             times = []
         outside = {other for unit in units for other in problem.predecessors[unit]} - set(units)

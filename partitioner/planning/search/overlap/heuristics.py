@@ -1,4 +1,4 @@
-"""The heuristic passes of each objective, and how the work is shared among them."""
+"""The heuristics of each objective, and how the work is shared among them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from partitioner.planning.search.orders import (
     random_depth_first,
 )
 from partitioner.planning.search.overlap.annealing import anneal
+from partitioner.planning.search.overlap.beam import MOST_DEVICES
 from partitioner.planning.search.overlap.beam_orders import BeamOrder, BeamOrders
 from partitioner.planning.search.overlap.beam_search import (
-    MOST_DEVICES,
     WORK_PER_UNIT,
     BeamSettings,
     beam_search,
@@ -32,13 +32,13 @@ from partitioner.planning.search.overlap.intervals import (
     best_pipeline,
     most_pieces,
 )
+from partitioner.planning.search.overlap.limit_penalties import PoolPenalty
 from partitioner.planning.search.overlap.list_scheduling import (
     clustered_steps,
     heft_steps,
     merged_steps,
 )
 from partitioner.planning.search.overlap.operand_slots import assign_slots
-from partitioner.planning.search.overlap.pool_penalty import PoolPenalty
 from partitioner.planning.search.overlap.scores import MakespanScorer, PeriodScorer, Scorer
 from partitioner.planning.search.overlap.tables import Floats, Tables
 from partitioner.planning.search.work import Work
@@ -53,7 +53,7 @@ _WORK_PER_UNIT_OF_A_TURN = 30
 _LEAST_WIDTH = 6
 _MOST_WIDTH = 2000
 _CLOSE_ENOUGH = 1e-9
-# The shares of a pool limit that a sweep aims for, until its result fits.
+# The shares of a pool limit that the beam search aims for, until its result fits.
 _POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
 _MAKESPAN_SCORERS = (MakespanScorer(0.5, 0.08), MakespanScorer(0.2, 0.3), MakespanScorer(0.8, 0.02))
 _SOFTNESS = (1.0, 1.0, 2.0, 3.0)
@@ -119,7 +119,7 @@ class Heuristics:
         order, guide = proposal = self._orders.for_period(turn, best.priced)
         like = best.priced if guide else None
         period = (best.cost if turn and best.priced else min(best.cost, bound * _USUAL_GAP)) or 1.0
-        # A long order has many chances to even out the loads, and rougher prices to go by.
+        # A long order has many chances to even out the loads, and rougher penalties to go by.
         firmness = min(max(1, len(order) / _SOFT_UNITS), _MOST_FIRMNESS)
         softness = _SOFTNESS[turn % len(_SOFTNESS)] / firmness
         scorer = PeriodScorer(self._tables, order, penalties[TIME], period, softness, like)
@@ -159,7 +159,7 @@ class Heuristics:
     def _anneal(
         self, steps: Schedule, order: list[int], temperature: float, share: float, work: Work
     ) -> None:
-        """The steps are runs of `order`."""
+        """The steps are intervals of `order`."""
         if len(steps) > most_pieces(self._tables) // 2 or len(self._tables.launch) < 2:
             return
         bounds = [0, *itertools.accumulate(len(step.units) for step in steps)]

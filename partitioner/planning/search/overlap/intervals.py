@@ -1,4 +1,4 @@
-"""A linear order cut into pieces, with the exact time of any run of pieces on any device."""
+"""A linear order cut into pieces, with the exact time of any interval of them on any device."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 
 _MATRIX_ENTRIES = 2_000_000
 _MOST_PIECES = 800
-# Matrix entries that the search for one run a device may visit.
+# Matrix entries that the search for a pipeline may visit.
 _PIPELINE_ENTRIES = 60_000_000
 
 
@@ -78,8 +78,11 @@ class IntervalTable:
 def best_pipeline(table: IntervalTable) -> IntervalMapping | None:
     """The least period when no device has more than one step.
 
-    A state is how many devices of each kind are spent. With too many kinds for that, the devices
-    come in their listed order.
+    With s the number of devices of each kind that are spent, and j a cut:
+
+        period[s][j] = min over kinds k and cuts i ≤ j of max(period[s − k][i], time[k][i, j])
+
+    With too many kinds for that, the devices come in their listed order.
     """
     kinds = table.tables.kinds
     entries = math.prod(len(kind) + 1 for kind in kinds) * len(kinds) * table.pieces**2

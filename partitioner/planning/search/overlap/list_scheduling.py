@@ -1,4 +1,4 @@
-"""List schedules: one quick greedy pass, which copes with any width and any number of devices."""
+"""List scheduling: one quick greedy pass, which copes with any width and number of devices."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from partitioner.planning.pricing import Priced, Step
-from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.pricing import Priced, Step, step_cost
+from partitioner.planning.problem import Problem
 from partitioner.planning.search.orders import longest_tail_first
 from partitioner.planning.search.overlap.tables import Tables
 
@@ -64,8 +64,8 @@ def heft_steps(tables: Tables) -> list[Step] | None:
         ready = max([ends[other] for other in problem.predecessors[unit]], default=0.0)
         moved = _moved_bytes(problem, unit)
         choices = []
-        for device, terms in enumerate(problem.devices):
-            time = terms.launch_us + terms.us_per_byte * moved + problem.time[unit][device]
+        for device in range(len(problem.devices)):
+            time = step_cost(problem, device, [unit], moved).time
             if time < math.inf and room.steps[device] > 0 and room.fits(unit, device):
                 start, index = _first_gap(busy[device], ready, time)
                 choices.append((start + time, device, start, index))
@@ -90,27 +90,45 @@ def _first_gap(busy: list[tuple[float, float]], ready: float, time: float) -> tu
 
 
 @dataclass(slots=True, eq=False)
-class _OpenStep:
+class GrowingStep:
     device: int
-    start: float
-    end: float
+    start: float = 0.0
+    end: float = 0.0
     units: list[int] = field(default_factory=list)
     tensors: set[int] = field(default_factory=set)
 
 
+class OpenSteps:
+    """A step may grow until another reads from it, or its device opens another."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._predecessors = problem.predecessors
+        self._closed: list[GrowingStep] = []
+        self.by_device: dict[int, GrowingStep] = {}
+        self.by_unit: dict[int, GrowingStep] = {}
+
+    def place(self, unit: int, device: int, joins: bool) -> GrowingStep:
+        growing = self.by_device
+        step = growing[device] if joins else GrowingStep(device)
+        for other in (*(self.by_unit[u] for u in self._predecessors[unit]), growing.get(device)):
+            if other is not None and other is not step and growing.get(other.device) is other:
+                self._closed.append(growing.pop(other.device))
+        growing[device] = self.by_unit[unit] = step
+        step.units.append(unit)
+        return step
+
+    def schedule(self) -> list[Step]:
+        """In the order in which they close, which is runnable."""
+        return [Step(step.device, step.units) for step in (*self._closed, *self.by_device.values())]
+
+
 def clustered_steps(tables: Tables, order: Sequence[int], makespan: bool) -> list[Step] | None:
-    """Each unit goes where it ends first, and may join a step that no other has read from."""
-    problem, room = tables.problem, _Room(tables)
-    size, producer = problem.tensor_bytes, problem.producer
+    """Each unit goes where it ends first, in a new step or an open one."""
+    problem, room, steps = tables.problem, _Room(tables), OpenSteps(tables.problem)
     unread = [len(readers) for readers in problem.consumers]
-    growing: dict[int, _OpenStep] = {}
     free = [0.0] * len(problem.devices)
-    step_of: dict[int, _OpenStep] = {}
-    closed = []
     for unit in order:
-        reads = problem.reads[unit]
-        sources = [step_of[other] for other in problem.predecessors[unit]]
-        waits = sources if makespan else []
+        waits = [steps.by_unit[other] for other in problem.predecessors[unit]] if makespan else []
         ready = max([source.end for source in waits], default=0.0)
         moved = _moved_bytes(problem, unit)
         choices = []
@@ -118,15 +136,10 @@ def clustered_steps(tables: Tables, order: Sequence[int], makespan: bool) -> lis
             time = problem.time[unit][device]
             if time == math.inf or not room.fits(unit, device):
                 continue
-            if (step := growing.get(device)) is not None:
+            if (step := steps.by_device.get(device)) is not None:
                 start = max([step.start, *(each.end for each in waits if each is not step)])
-                saved = 0
-                for tensor in reads:
-                    if tensor in step.tensors:
-                        stays = unread[tensor] == 1 and not problem.is_output[tensor]
-                        own = producer[tensor] != MODEL_INPUT and step_of[producer[tensor]] is step
-                        saved += size[tensor] * (1 + (stays and own))
-                end = step.end + start - step.start + time + terms.us_per_byte * (moved - saved)
+                crossing = moved - _bytes_saved(problem, unit, step, steps, unread)
+                end = step.end + start - step.start + time + terms.us_per_byte * crossing
                 choices.append((end, False, device, start))
             if room.steps[device] > 0:
                 start = max(ready, free[device])
@@ -136,17 +149,25 @@ def clustered_steps(tables: Tables, order: Sequence[int], makespan: bool) -> lis
             return None
         end, is_new, device, start = min(choices)
         room.take(unit, device, is_new)
-        step = _OpenStep(device, start, end) if is_new else growing[device]
-        for other in (*sources, growing.get(device)):
-            if other is not None and other is not step and growing.get(other.device) is other:
-                closed.append(growing.pop(other.device))
-        growing[device] = step_of[unit] = step
+        step = steps.place(unit, device, joins=not is_new)
         step.start, step.end, free[device] = start, end, end
-        step.units.append(unit)
-        step.tensors.update(reads, problem.writes[unit])
-        for tensor in reads:
+        step.tensors.update(problem.reads[unit], problem.writes[unit])
+        for tensor in problem.reads[unit]:
             unread[tensor] -= 1
-    return [Step(step.device, step.units) for step in (*closed, *growing.values())]
+    return steps.schedule()
+
+
+def _bytes_saved(
+    problem: Problem, unit: int, step: GrowingStep, steps: OpenSteps, unread: list[int]
+) -> int:
+    """By joining the step: what it holds is not fetched, and what dies in it is not written."""
+    saved = 0
+    for tensor in problem.reads[unit]:
+        if tensor in step.tensors:
+            dies = unread[tensor] == 1 and not problem.is_output[tensor]
+            own = steps.by_unit.get(problem.producer[tensor]) is step
+            saved += problem.tensor_bytes[tensor] * (1 + (dies and own))
+    return saved
 
 
 @dataclass(slots=True)

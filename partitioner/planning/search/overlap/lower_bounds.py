@@ -1,4 +1,4 @@
-"""Lower bounds, and the prices on time, memory and steps that come with them."""
+"""Lower bounds, and the penalties on time, memory and steps that come with them."""
 
 from __future__ import annotations
 
@@ -74,9 +74,9 @@ def path_bound(
     rounds: int,
     start: Floats | None = None,
 ) -> DualBound:
-    """The spine is the longest path by `lengths`. `known` is some valid schedule's cost.
+    """The path is the longest by `lengths`. `known` is some valid schedule's cost.
 
-    The steps on the spine run one after another, which bounds the makespan. For the period they
+    The steps on the path run one after another, which bounds the makespan. For the period they
     are the steps whose launches and transfers are counted.
     """
     relaxation, dual = PathRelaxation(tables, lengths, makespan), Dual(tables, serial=makespan)
@@ -114,13 +114,13 @@ def path_bound(
 def weighted_latency_bound(
     tables: Tables, start: Floats, known: float, work: Work, found: Callable[[list[Step]], object]
 ) -> DualBound:
-    """A bound on the period that counts every transfer: a priced sum of loads is a latency."""
+    """A bound on the period that counts every transfer: a weighted sum of loads is a latency."""
     dual = Dual(tables, serial=False)
     latest: list[list[Step]] = []
 
     def oracle(by_kind: Floats) -> Subproblem:
         penalties = by_kind[:, tables.kind_of]
-        # A price of zero must leave a refusal infinite.
+        # A penalty of zero must leave a refusal infinite.
         rates = np.maximum(penalties[TIME], 1e-200)
         cost_fn = CostFunction(
             (tables.time * rates + tables.weight_share[:, None] * penalties[MEMORY]).tolist(),

@@ -1,6 +1,6 @@
-"""A relaxation that looks at one path through the graph, the spine.
+"""A relaxation that looks at one critical path through the graph.
 
-No path leaves a step and comes back to it, so every schedule cuts the spine into stretches: one a
+No path leaves a step and comes back to it, so every schedule cuts the path into intervals: one a
 step, each with all that lies between its ends. The cheapest such cut is a shortest path.
 """
 
@@ -15,7 +15,7 @@ from partitioner.planning.search.overlap.dual import MEMORY, STEPS, TIME, Subpro
 from partitioner.planning.search.overlap.spans import Spans
 from partitioner.planning.search.overlap.tables import Floats, Tables
 
-# A long spine is bounded in sections.
+# A long path is bounded in sections.
 _SECTION_ENTRIES = 600_000
 _SECTION_PLACES = 400
 _LONG_SECTION_PLACES = 150
@@ -35,7 +35,7 @@ def cheapest_use(
 
 
 class PathSection:
-    """Some units and their part of the spine. Units that no stretch holds run where cheapest."""
+    """Some units and their part of the path. Units that no interval holds run where cheapest."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class PathSection:
         self.unit_count = len(units)
         self._spans, self._open_start = spans, open_ends[0]
         self._barred = np.where(np.isinf(time), math.inf, 0.0)
-        # Off the spine's steps, a unit adds to its device's load but not to the spine's length.
+        # Off the path's steps, a unit adds to its device's load but not to the path's length.
         self._time = np.where(np.isinf(time) | makespan, 0.0, time)
         self._bytes = tables.weight_share[units]
         if spans is not None:
@@ -65,10 +65,10 @@ class PathSection:
         used = np.zeros_like(penalties)
         loose = np.ones(self.unit_count, dtype=bool)
         if (spans := self._spans) is not None:
-            stretches = self._stretches(spans, alone.min(axis=1), penalties, cap)
-            if stretches is None:
+            intervals = self._cheapest_intervals(spans, alone.min(axis=1), penalties, cap)
+            if intervals is None:
                 return None
-            for begin, end, kind in stretches:
+            for begin, end, kind in intervals:
                 held = (spans.begins >= begin) & (spans.ends <= end)
                 loose &= ~held
                 used[TIME, kind] += self._step_times[kind, begin, end]
@@ -80,10 +80,11 @@ class PathSection:
         used[MEMORY] += np.bincount(kinds, self._bytes[units], penalties.shape[1])
         return used
 
-    def _stretches(
+    def _cheapest_intervals(
         self, spans: Spans, alone: Floats, penalties: Floats, cap: float
     ) -> list[tuple[int, int, int]] | None:
-        # A price of zero must leave a refusal infinite.
+        """to_go[i] = min over j > i and kinds of cost[kind, i, j] − alone[i, j] + to_go[j]."""
+        # A penalty of zero must leave a refusal infinite.
         costs = self._step_times * np.maximum(penalties[TIME], 1e-200)[:, None, None]
         if cap < math.inf:
             costs[self._step_times > cap] = math.inf
@@ -101,11 +102,11 @@ class PathSection:
             to_go[begin] = totals[end]
         if to_go[0] == math.inf:
             return None
-        stretches, begin = [], 0
+        intervals, begin = [], 0
         while begin < spans.cuts - 1:
-            stretches.append((begin, ends[begin], int(costs[:, begin, ends[begin]].argmin())))
+            intervals.append((begin, ends[begin], int(costs[:, begin, ends[begin]].argmin())))
             begin = ends[begin]
-        return stretches
+        return intervals
 
 
 class PathRelaxation:

@@ -1,4 +1,4 @@
-"""How a sweep judges partial schedules. Each score is a guess, in µs, at the final cost."""
+"""How the beam search judges partial schedules. Each score is a guess, in µs, at the final cost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from partitioner.planning.search.overlap.tables import Floats, Ints, Tables
 _GRAIN = 0.05
 # A hopeless device's load can be more grains than an integer holds.
 _MOST_GRAINS = 1e18
-# No device's time and no unit is quite free, or a sweep would squander it.
+# No device's time and no unit is quite free, or the search would squander it.
 _LEAST_RATE = 0.02
 _LEAST_WORTH = 0.1
 _LEAST_LEFT = 0.002
@@ -58,7 +58,7 @@ class MakespanScorer:
 
 
 class PeriodScorer:
-    """A soft maximum of the loads to expect: a priced sum at first, the largest at the end."""
+    """A soft maximum of the loads to expect: a weighted sum at first, the largest at the end."""
 
     waits: ClassVar[bool] = False
 

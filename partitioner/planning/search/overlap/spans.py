@@ -1,8 +1,8 @@
-"""What a step must cost if it covers a stretch of a line, for all stretches at once.
+"""What a step must cost if it covers an interval of places, for all intervals at once.
 
-The line is a row of places that steps cover in order: the pieces of a linear order, or the units
-of a path. Each unit runs no earlier than place `first[unit]` and no later than `last[unit]`, so a
-step that covers both must hold it. Entry [i, j] of a matrix is about places i to j - 1.
+Steps cover the places in order. They are the pieces of a linear order, or the units of a path.
+Each unit runs no earlier than place `first[unit]` and no later than `last[unit]`, so a step that
+covers both must hold it. Entry [i, j] of a matrix is about places i to j - 1.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from partitioner.planning.problem import MODEL_INPUT
 from partitioner.planning.search.overlap.tables import Floats, Tables
 
 # Rows from, rows until, columns from, columns until, and the amount to add there.
-_Box = tuple[int, int, int, int, int]
+_Rectangle = tuple[int, int, int, int, int]
 
 
 class Spans:
@@ -79,7 +79,7 @@ class Spans:
                 born = self._first[problem.producer[tensor]] + 1
                 dead = max([self._first[reader] for reader in problem.consumers[tensor]]) + 1
                 boxes += [(born, dead, 0, self.cuts, size), (0, born, born, dead, size)]
-        return self._paint(boxes)
+        return self._sum_of_boxes(boxes)
 
     def _crossing_bytes(self, sizes: Sequence[int]) -> Floats:
         problem, first, last = self._tables.problem, self._first, self._last
@@ -96,14 +96,14 @@ class Spans:
                 rows, column = first[unit] + 1 - start, last[unit] + 1 - start
                 if column < until:
                     boxes.append((0, rows, column, until, sizes[tensor]))
-        return self._paint(boxes)
+        return self._sum_of_boxes(boxes)
 
     def _weight_bytes(self) -> Floats:
         problem = self._tables.problem
         boxes = []
         for weight, readers in self._readers(problem.weights).items():
             boxes += self._holding_any(readers, 0, problem.weight_bytes[weight])
-        return self._paint(boxes)
+        return self._sum_of_boxes(boxes)
 
     def _readers(self, read_by: Sequence[Sequence[int]]) -> dict[int, list[int]]:
         readers: dict[int, list[int]] = {}
@@ -112,7 +112,7 @@ class Spans:
                 readers.setdefault(operand, []).append(unit)
         return readers
 
-    def _holding_any(self, units: list[int], from_row: int, amount: int) -> list[_Box]:
+    def _holding_any(self, units: list[int], from_row: int, amount: int) -> list[_Rectangle]:
         """The steps that begin at `from_row` or later and hold one of the units, each once."""
         start = self._places.start
         boxes, until = [], self.cuts
@@ -123,8 +123,8 @@ class Spans:
                 until = column
         return boxes
 
-    def _paint(self, boxes: list[_Box]) -> Floats:
-        # Whole numbers, so that the differences cancel exactly.
+    def _sum_of_boxes(self, boxes: list[_Rectangle]) -> Floats:
+        # A two-dimensional difference array. Whole numbers, so that the differences cancel exactly.
         corners = np.zeros((self.cuts + 1, self.cuts + 1), dtype=float)
         if boxes:
             top, bottom, left, right = np.array([box[:4] for box in boxes]).T

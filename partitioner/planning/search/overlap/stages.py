@@ -100,7 +100,7 @@ def _search_widely(tables: Tables, options: PlanOptions, best: Incumbent) -> flo
     heuristics.improve(relaxed.penalties, bound, work)
     absorb_steps(tables.problem, best, work.share(0, _ABSORBING_SHARE * work.budget))
     if _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
-        # Another spine, and a lower cap on a step's time now that the best cost is known.
+        # Another path, and a lower cap on a step's time now that the best cost is known.
         lengths = mean_times(tables)
         last = path_bound(tables, makespan, lengths, best.cost, rounds // 2, relaxed.multipliers)
         bound = max(bound, last.bound)

@@ -88,7 +88,7 @@ class Tables:
 
     @cached_property
     def previous_identical(self) -> dict[int, int]:
-        """Devices of a kind are taken into use in order, which leaves out mirror images."""
+        """For symmetry breaking: the device of the same kind that is listed just before each."""
         return {b: a for kind in self.kinds for a, b in itertools.pairwise(kind)}
 
     @cached_property

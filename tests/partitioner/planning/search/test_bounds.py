@@ -29,7 +29,7 @@ def ample():
 
 @functools.cache
 def solved():
-    """Graphs beyond brute force, with the optimum that the exact sweep gives."""
+    """Graphs beyond brute force, with the optimum that the exact dynamic program gives."""
     cases = []
     for seed in range(60):
         problem = random_problem(seed, units=6 + seed % 9, devices=2 + seed % 2)

@@ -56,7 +56,7 @@ def test_small_graphs_get_the_optimum_in_the_fewest_steps(objective):
 
 
 @pytest.mark.parametrize(("section_places", "sampled"), [(400, 4), (2, 4), (1, 1)])
-def test_bounds_are_sound_and_the_spine_tightens_them(
+def test_bounds_are_sound_and_the_path_tightens_them(
     objective, section_places, sampled, monkeypatch
 ):
     monkeypatch.setattr(path_relaxation, "_SECTION_PLACES", section_places)

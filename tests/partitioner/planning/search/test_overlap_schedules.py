@@ -202,7 +202,7 @@ def test_the_hash_seed_changes_nothing():
     assert elsewhere.strip() == str([searched(branchy(), o) for o in ("makespan", "throughput")])
 
 
-def test_a_line_prices_and_pools_its_runs_as_the_cost_model_does():
+def test_an_interval_table_prices_and_pools_its_steps_as_the_cost_model_does():
     for seed in range(40):
         problem, rng = random_problem(seed, units=12, devices=2), random.Random(seed)
         problem = replace(problem, time=[(1.0, 2.0)] * 12)
@@ -223,7 +223,7 @@ def test_a_line_prices_and_pools_its_runs_as_the_cost_model_does():
         assert barred == (live_pool_bytes(problem, priced) > 1100)
 
 
-def test_one_run_each_is_the_best_of_its_kind():
+def test_the_pipeline_is_the_best_of_its_kind():
     for seed in range(20):
         table = IntervalTable(Tables(random_problem(seed, units=7, devices=3)), range(7))
         least = min(

@@ -173,7 +173,7 @@ def test_a_thousand_branches_share_their_launches():
     assert outcome.lower_bound > 0.99 * outcome.priced.latency_us
 
 
-def test_free_steps_are_merged_in_a_graph_too_wide_to_sweep():
+def test_free_steps_are_merged_in_a_graph_too_wide_to_solve_exactly():
     problem = branches_of(40, size=0)
     problem = replace(problem, devices=[DeviceTerms("cpu"), DeviceTerms("npu")])
     assert devices_of(search(problem, PlanOptions()).priced) == [1, 0, 1]
@@ -247,7 +247,7 @@ def test_the_deadline_that_an_error_offers_can_be_met():
     assert search(problem, PlanOptions(deadline_us=offered)).priced.latency_us <= offered
 
 
-def test_too_few_steps_are_proved_so_in_a_graph_too_wide_to_sweep():
+def test_too_few_steps_are_proved_so_in_a_graph_too_wide_to_solve_exactly():
     problem = branches_of(30, max_steps=1)
     pinned = [(NEVER, row[1]) if row[1] < NEVER else row for row in problem.time]
     with pytest.raises(NoPlan, match=r"no plan exists.*max_steps of npu from 1 to 2$"):
