@@ -12,10 +12,11 @@ from partitioner.analysis.findings import (
 from partitioner.driver import Value
 from partitioner.formats import Shapes
 from partitioner.graph import Dim, Operand
-from partitioner.measuring.benchmark import Benchmark, StepTiming, Timing
+from partitioner.measuring.benchmark import Benchmark, StepTiming
 from partitioner.measuring.divergence import Verification
 from partitioner.measuring.each_device import DeviceResult
 from partitioner.measuring.operation_times import OperationTime, TypeTotal
+from partitioner.measuring.percentiles import Timing
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
 from partitioner.plan import Estimate, PlanStep

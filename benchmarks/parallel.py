@@ -25,7 +25,7 @@ from partitioner import Plan, load_model, plan_model
 from partitioner.formats import specialise
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.control_flow.scope import survey
+from partitioner.planning.control_flow.scope import build_scope
 from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import Problem
 from partitioner.planning.tracker import form_steps
@@ -54,7 +54,7 @@ def is_valid(cases: Path, model: Source, system: Source, plan: Plan) -> bool:
 
 def problem_of(model: Source, system: Source) -> Problem:
     graph, loaded = specialise(load_model(model), None, None), load_system(system)
-    return survey(PlanningContext(graph, graph, loaded, PlanOptions())).problem
+    return build_scope(PlanningContext(graph, graph, loaded, PlanOptions())).problem
 
 
 def heft_us(model: Source, system: Source) -> float:

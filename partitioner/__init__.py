@@ -1,5 +1,6 @@
 """Split a neural network across devices, and run the plan."""
 
+import importlib
 import os
 import sys
 
@@ -26,6 +27,8 @@ from partitioner.runtime.report import Observer
 from partitioner.runtime.scheduling.batch import run_batch
 
 sys.meta_path.append(MovedModules())
+# Released as an attribute, which `import partitioner` alone gave.
+importlib.import_module("partitioner.runtime.profiling")
 
 __all__ = [
     "Advice",

@@ -13,23 +13,31 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from partitioner.driver import Driver
+from partitioner.errors import DeviceFailed
 
-_WAIT_S = 0.02
+POLL_S = 0.02
+# For callers that have no host to fall back on.
+_PATIENCE_S = 5.0
 
 
 class DeferringLock:
     """A lock that can also be left work by a thread that must not wait for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, abandoned: set[object] | None = None) -> None:
+        # The steps that have timed out and are still going. One may hold the lock for ever.
+        self.abandoned = set() if abandoned is None else abandoned
         self._lock = threading.Lock()
-        self._deferred: deque[Callable[[], None]] = deque()
+        self._deferred: deque[Callable[[], object]] = deque()
+
+    def check_not_stuck(self) -> None:
+        if self.abandoned:
+            raise DeviceFailed("the device is still busy with a step that timed out")
 
     @contextmanager
-    def held(self, while_waiting: Callable[[], None] | None = None) -> Iterator[None]:
-        """All that was deferred is done first. `while_waiting` may raise, to give up."""
-        while not self._lock.acquire(timeout=_WAIT_S if while_waiting else -1):
-            if while_waiting:
-                while_waiting()
+    def held(self, patience_s: float = POLL_S) -> Iterator[None]:
+        """All that was deferred is done first. Behind a step that timed out, it gives up."""
+        while not self._lock.acquire(timeout=patience_s):
+            self.check_not_stuck()
         try:
             self._work()
             yield
@@ -37,7 +45,7 @@ class DeferringLock:
             self._lock.release()
             self._work_if_free()
 
-    def defer(self, work: Callable[[], None]) -> None:
+    def defer(self, work: Callable[[], object]) -> None:
         """For the garbage collector, which may run in the very thread that holds the lock."""
         self._deferred.append(work)
         self._work_if_free()
@@ -66,7 +74,12 @@ def lock_of(driver: Driver) -> DeferringLock | None:
         return _locks.setdefault(driver.identity, DeferringLock())
 
 
+def defer(lock: DeferringLock | None, work: Callable[[], object]) -> None:
+    """Do it now if the driver is free, and otherwise before anything else enters it."""
+    lock.defer(work) if lock else work()
+
+
 def entered(driver: Driver) -> AbstractContextManager[None]:
-    """Every call into a driver is made within this, or within its Device's equivalent."""
+    """Every call into a driver is made within this, unless its Device makes it."""
     lock = lock_of(driver)
-    return lock.held() if lock else nullcontext()
+    return lock.held(_PATIENCE_S) if lock else nullcontext()

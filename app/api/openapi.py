@@ -16,15 +16,15 @@ from ..service.messages.requests import (
     AdviceRequest,
     ComparisonRequest,
     ExecutionRequest,
-    Naming,
     PlanRequest,
+    RenameRequest,
     RunRequest,
 )
 
 BINARY = {"type": "string", "format": "binary"}
 _TEMPLATE = "#/components/schemas/{model}"
 _BODIES = (
-    *(PlanRequest, Naming, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
+    *(PlanRequest, RenameRequest, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
     *(Description, SystemSpec, InferRequest),
 )
 

@@ -17,11 +17,12 @@ from devices.conformance.cases import standard_cases
 from devices.onnxruntime.session import open_session
 from partitioner.costs.ratios import RatioCosts
 from partitioner.driver import Driver, Prepared, PrepareOptions, Refusal, Run, Value, bind
+from partitioner.driver_lock import entered
 from partitioner.errors import DeviceFailed, HetplanError, InvalidInput, describe
 from partitioner.formats import specialise
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
-from partitioner.measuring.divergence import compare
+from partitioner.measuring.divergence import how_they_differ
 
 _OPTIONS = PrepareOptions()
 _THREADS, _RUNS_PER_THREAD = 4, 4
@@ -59,7 +60,7 @@ class Conformance:
 def check_driver(driver: Driver, cases: Iterable[Case] = ()) -> Conformance:
     """Try the standard cases, and then these."""
     # Nothing is closed before the end, so that steps that disturb each other are caught.
-    with ExitStack() as stack:
+    with entered(driver), ExitStack() as stack:
         outcomes = [_outcome(driver, case, stack) for case in (*standard_cases(), *cases)]
     return Conformance(driver.name, outcomes)
 
@@ -109,7 +110,7 @@ class _Trial:
             if buffer is not None and result is not buffer:
                 raise DeviceFailed("it did not return the array that it was given to write into")
         for given, original in zip(inputs, sample.inputs, strict=True):
-            if compare(given, original, 0.0):
+            if how_they_differ(given, original, 0.0):
                 raise DeviceFailed("it wrote to an input")
             if any(_overlap(given, result) for result in results):
                 raise DeviceFailed("an output shares memory with an input")
@@ -125,7 +126,7 @@ class _Trial:
                 got = np.asarray(got)
                 if dtype_of(got) != dtype_of(wanted):
                     raise DeviceFailed(f"{name!r} is {dtype_of(got)}, not {dtype_of(wanted)}")
-            if fault := compare(got, wanted):
+            if fault := how_they_differ(got, wanted):
                 raise DeviceFailed(f"{name!r} is wrong: {fault}")
 
 
@@ -252,7 +253,7 @@ def _on_other_inputs(trial: _Trial) -> None:
             raise DeviceFailed("it gave outputs for inputs that the model cannot take")
         trial.check(results, sample)
         held += zip([*inputs, *results], [*sample.inputs, *copy.deepcopy(results)], strict=True)
-    if any(compare(array, original, 0.0) for array, original in held):
+    if any(how_they_differ(array, original, 0.0) for array, original in held):
         raise DeviceFailed("it wrote to an input or an output of an earlier run")
 
 

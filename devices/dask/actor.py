@@ -10,7 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from devices.dask.device_thread import lane_of
+from devices.dask.device_thread import thread_of
 from devices.dask.payload import unpack
 from devices.registry import create_driver
 from devices.systems.schema import DeviceSpec
@@ -31,7 +31,7 @@ class _HeldStep:
 
 
 class DeviceActor:
-    """The driver is only ever entered from its lane's thread, so it need not be thread-safe."""
+    """The driver is only ever entered from its own thread, so it need not be thread-safe."""
 
     def __init__(self, spec: Mapping[str, Any], client_version: str, closing_s: float) -> None:
         """A device that takes longer than `closing_s` to close steps counts as stuck."""
@@ -40,20 +40,22 @@ class DeviceActor:
                 f"the worker has hetplan {version('hetplan')}, not {client_version} like its client"
             )
         self._spec, self._closing_s = DeviceSpec.model_validate(spec), closing_s
-        self._lane = lane_of(self._spec.model_dump_json())
+        self._device_thread = thread_of(self._spec.model_dump_json())
         self._steps: dict[int, _HeldStep] = {}
         self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
 
     # Dask runs a coroutine on the worker's event loop, and not on the thread that all actors share.
     async def call(self, request: bytes, timeout_s: float) -> bytes:
         try:
-            answer: bytes = await self._lane.call(partial(self._answer, request), timeout_s)
+            answer: bytes = await self._device_thread.call(
+                partial(self._answer, request), timeout_s
+            )
         except DeviceFailed as error:
             return pickle.dumps(error)
         return answer
 
     async def tell(self, request: bytes) -> None:
-        self._lane.post(partial(self._answer, request), self._closing_s)
+        self._device_thread.post(partial(self._answer, request), self._closing_s)
 
     def _answer(self, request: bytes) -> bytes:
         """Pickled by us, since Dask would turn tuples into lists and rebuild arrays by its rules.
@@ -65,16 +67,16 @@ class DeviceActor:
             return pickle.dumps(getattr(self, f"_{method}")(*arguments), pickle.HIGHEST_PROTOCOL)
         except HetplanError as error:
             return pickle.dumps(error)
-        except BaseException as error:  # a driver's `sys.exit` must not end the lane
+        except BaseException as error:  # a driver's `sys.exit` must not end the thread
             return pickle.dumps(DeviceFailed(describe(error)))
 
     def _start(self) -> None:
         self._driver = create_driver(self._spec)
         if not self._driver.thread_safe:
             # System files that differ in other fields may still describe this one device.
-            self._lane = lane_of(self._driver.identity)
+            self._device_thread = thread_of(self._driver.identity)
         closing = partial(_close_all, self._steps)
-        weakref.finalize(self, self._lane.post, closing, self._closing_s).atexit = False
+        weakref.finalize(self, self._device_thread.post, closing, self._closing_s).atexit = False
 
     def _refusals(self, graph: bytes, options: PrepareOptions) -> dict[str, Sequence[Refusal]]:
         return dict(self._driver.refusals(unpack(graph, {}), options))

@@ -37,7 +37,7 @@ class _QueuedCall:
 
 @dataclass
 class _Clock:
-    """Apart from the lane, which its thread must not keep alive."""
+    """Apart from the thread, which its thread must not keep alive."""
 
     # When the job under way began, and its time-out.
     current: tuple[float, float] | None = None
@@ -47,7 +47,7 @@ class _Clock:
         return current is not None and time.monotonic() - current[0] > min(current[1], limit_s)
 
 
-class Lane:
+class DeviceThread:
     """Does one thing at a time, in order. While that one is overdue it refuses all calls."""
 
     def __init__(self) -> None:
@@ -94,14 +94,14 @@ def _serve(queue: SimpleQueue[_QueuedCall | None], clock: _Clock) -> None:
         del job
 
 
-_lanes: weakref.WeakValueDictionary[str, Lane] = weakref.WeakValueDictionary()
-_lanes_lock = threading.Lock()
+_threads: weakref.WeakValueDictionary[str, DeviceThread] = weakref.WeakValueDictionary()
+_threads_lock = threading.Lock()
 
 
-def lane_of(device: str) -> Lane:
+def thread_of(device: str) -> DeviceThread:
     """Every client's actor for a device shares its lane, and so learns at once that it is stuck."""
-    with _lanes_lock:
-        lane = _lanes.get(device)
-        if lane is None:
-            _lanes[device] = lane = Lane()
-        return lane
+    with _threads_lock:
+        thread = _threads.get(device)
+        if thread is None:
+            _threads[device] = thread = DeviceThread()
+        return thread

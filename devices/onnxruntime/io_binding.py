@@ -63,7 +63,7 @@ class OrtPrepared:
     ) -> Sequence[Value]:
         """Strings, sequences, maps and optionals cannot be bound by address."""
         feeds = {
-            name: to_ort_value(value).value if _is_exotic(value) else value
+            name: to_ort_value(value).value if _is_extension_dtype(value) else value
             for name, value in zip(self.inputs, inputs, strict=True)
         }
         feeds |= {name: view.value for name, view in self.shared.items()}
@@ -154,7 +154,7 @@ def _view_of(value: Any) -> Array:
     return from_bytes(memoryview(memory), DTYPES[value.element_type()], tuple(value.shape()))
 
 
-def _is_exotic(value: Value) -> bool:
+def _is_extension_dtype(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2
 
 

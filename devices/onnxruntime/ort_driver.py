@@ -71,19 +71,19 @@ class OnnxRuntimeDriver(BaseDriver):
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         if self._provider:
             return self._provider.open(sub_model, options.relaxed)
-        if self._hands_over(sub_model):
+        if self._delegates(sub_model):
             return self._engines.prepare(sub_model)
         return open_session(sub_model, self._options.threads)
 
     def prepare_traced(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        if self._hands_over(sub_model):
+        if self._delegates(sub_model):
             return self._engines.prepare(sub_model)
         return ProfiledSession(self.open, sub_model)
 
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
     ) -> Mapping[str, float]:
-        if self._hands_over(sub_model):
+        if self._delegates(sub_model):
             return self._engines.profile(sub_model, inputs, runs)
         return profile_operations(self.open, sub_model, inputs, runs)
 
@@ -93,6 +93,6 @@ class OnnxRuntimeDriver(BaseDriver):
             return self._provider.open(sub_model, False, configure)
         return open_session(sub_model, self._options.threads, configure=configure)
 
-    def _hands_over(self, sub_model: Graph) -> bool:
+    def _delegates(self, sub_model: Graph) -> bool:
         """The processor takes every format, so that one system file serves them all."""
         return not self._provider and format_of(sub_model).engine != "onnxruntime"

@@ -13,7 +13,7 @@ import onnxruntime
 from devices.engines import refused_unless_onnx
 from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.session import CPU_PROVIDER, open_session
-from devices.openvino.element_types import unfaithful
+from devices.openvino.element_types import dtype_refusals
 from devices.openvino.repairs import in_need_of_repair
 from devices.openvino.supported import unproven
 from devices.probing import Prober
@@ -91,7 +91,9 @@ class Provider:
             return refused
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        refused = self._unproven(graph) | (unfaithful(graph, False) if self._is_openvino else {})
+        refused = self._unproven(graph) | (
+            dtype_refusals(graph, False) if self._is_openvino else {}
+        )
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._probers[relaxed].refused(graph, rest)}
 

@@ -40,7 +40,7 @@ _QUANTISED = {
 }
 
 
-def unfaithful(graph: Graph, int64_fits: bool) -> dict[str, str]:
+def dtype_refusals(graph: Graph, int64_fits: bool) -> dict[str, str]:
     """By operation: why its result could be wrong. `int64_fits` vouches for 32 bits."""
     magnitudes: dict[str, float] = {}
     reasons = {}
@@ -70,7 +70,7 @@ def _faults(
         if operand.shape is None:
             yield f"needs to know the rank of {operand.name!r}"
     for body in op.bodies.values():
-        yield from unfaithful(body, int64_fits).values()
+        yield from dtype_refusals(body, int64_fits).values()
     if op.bodies or op.type in _QUANTISED:
         return
     # These may validly lie far beyond the tensor, and only a constant is narrowed with care.

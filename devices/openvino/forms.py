@@ -1,4 +1,4 @@
-"""The terms in which `ov_table` says which forms of an operator OpenVINO takes."""
+"""The terms in which `table` says which forms of an operator OpenVINO takes."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ import openvino
 
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
 from devices.engines import CpuOptions, refused_unless_onnx
-from devices.openvino.element_types import unfaithful
+from devices.openvino.element_types import dtype_refusals
 from devices.openvino.guards import guarded
 from devices.openvino.infer_request import BoundStep, OpenVinoPrepared, openvino_message
 from devices.openvino.supported import unproven, with_folded_weights_as_inputs
@@ -72,7 +72,7 @@ class OpenVinoDriver(BaseDriver):
         if "FP32" not in self._precisions and not options.relaxed:
             reason = f"OpenVINO's {self._device} has no float32; allow float16 with `relaxed`"
             return dict.fromkeys(graph.by_name, reason)
-        refused = unproven(graph) | unfaithful(graph, self._options.int64_fits_32_bits)
+        refused = unproven(graph) | dtype_refusals(graph, self._options.int64_fits_32_bits)
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._prober.refused(graph, rest)}
 

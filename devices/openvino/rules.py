@@ -1,4 +1,4 @@
-"""The conditions in `ov_table` that take more than a list of values."""
+"""The conditions in `table` that take more than a list of values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What OpenVINO may be given: the forms in `ov_table`, in the dtypes that it keeps."""
+"""What OpenVINO may be given: the forms in `table`, in the dtypes that it keeps."""
 
 from __future__ import annotations
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from partitioner.analysis.enclosing_plans import EnclosingPlans
 from partitioner.analysis.findings import Alternative, Rule, Verdict
 from partitioner.analysis.move_limits import MoveLimits
 from partitioner.analysis.moves import Move, Moves
-from partitioner.analysis.surroundings import EnclosingPlans
 from partitioner.plan.options import figure_of
 from partitioner.planning.pricing import Priced, price
 from partitioner.planning.search.dispatch import best_schedule
@@ -51,7 +51,7 @@ class Alternatives:
                 if rules := self._rules(unit, device):
                     found[unit][device] = _refused(terms.name, rules, self._core(unit))
                 else:
-                    moves.append(sorted(self._moves.of(unit, device), key=self._merit))
+                    moves.append(sorted(self._moves.of(unit, device), key=self._sort_key))
         # The most promising have the first call on the work of pricing again.
         for ways in sorted(moves, key=lambda ways: self._compute(ways[0], False) + _hop(ways[0])):
             found[ways[0].unit][ways[0].device] = self._judged(ways)
@@ -81,7 +81,7 @@ class Alternatives:
         costs = self._problem.energy if energy else self._problem.time
         return costs[move.unit][move.device] - self._present(move.unit, energy)
 
-    def _merit(self, move: Move) -> tuple[bool, float, float]:
+    def _sort_key(self, move: Move) -> tuple[bool, float, float]:
         period = self._period_change(move) if self._options.objective == "throughput" else 0.0
         return self._broken_limit(move) is not None, period, _hop(move)
 

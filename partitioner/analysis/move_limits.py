@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 
-from partitioner.analysis.surroundings import EnclosingPlans, over_the_pool_limit
+from partitioner.analysis.enclosing_plans import EnclosingPlans, over_the_pool_limit
 from partitioner.planning.feasibility import DEADLINE_SLACK, live_pool_bytes, pool_bytes, pool_of
 from partitioner.planning.pricing import Priced, crossings
 from partitioner.planning.solution import Solution

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from partitioner.analysis.alternatives import Alternatives, amount
+from partitioner.analysis.enclosing_plans import EnclosingPlans, last_off_the_host, split_on_host
 from partitioner.analysis.findings import (
     Alternative,
     Body,
@@ -13,7 +14,6 @@ from partitioner.analysis.findings import (
     OperationReason,
     Status,
 )
-from partitioner.analysis.surroundings import EnclosingPlans, last_off_the_host, split_on_host
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, suggest
 from partitioner.formats import format_of

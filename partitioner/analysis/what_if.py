@@ -11,7 +11,7 @@ from partitioner.analysis.changes import Change, Waiver, with_change
 from partitioner.analysis.findings import Gain, UnchangedCost
 from partitioner.errors import UserError
 from partitioner.plan.options import MAX_EFFORT, Progress
-from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import solve
 from partitioner.planning.solution import Solution
 
@@ -134,7 +134,7 @@ class WhatIf:
             shapes = {name: graph.operands[name].shape for name in graph.inputs} | fixed
             hints = {name: shape for name, shape in graph.hints.items() if name not in fixed}
             context = context.at_shapes(shapes, hints)
-        return survey(with_change(context, change))
+        return build_scope(with_change(context, change))
 
     def _solve(
         self, scope: Scope, changed: Mapping[str, object], starts: Iterable[Solution], effort: float

@@ -156,6 +156,10 @@ class Graph:
     def parameters(self) -> tuple[str, ...]:
         return self.inputs[: len(self.inputs) - len(self.captured)]
 
+    @property
+    def constant_bytes(self) -> int:
+        return sum(o.estimated_bytes for o in self.operands.values() if o.constant)
+
     @cached_property
     def by_name(self) -> Mapping[str, Operation]:
         return {op.name: op for op in self.operations}

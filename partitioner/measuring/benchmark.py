@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from partitioner.errors import InvalidInput
 from partitioner.measuring.each_device import DeviceResult, on_each_device
@@ -22,6 +19,7 @@ from partitioner.measuring.operation_times import (
     operation_times,
     totals_by_type,
 )
+from partitioner.measuring.percentiles import Timing
 from partitioner.plan import Plan
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.compiled import CompiledModel, Inputs
@@ -30,24 +28,6 @@ from partitioner.runtime.scheduling.stacking import batch_axes
 
 FORMAT_VERSION = 1
 MAX_STREAMS = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Timing:
-    """Of measured times."""
-
-    runs: int
-    best_us: float
-    mean_us: float
-    p50_us: float
-    # The least time that 99% of the runs kept to: the worst, when there are fewer than 100.
-    p99_us: float
-
-    @classmethod
-    def of(cls, samples: Sequence[float]) -> Timing:
-        p99 = float(np.percentile(samples, 99, method="inverted_cdf"))
-        middle = statistics.median(samples)
-        return cls(len(samples), min(samples), statistics.fmean(samples), middle, p99)
 
 
 @dataclass(frozen=True, slots=True)

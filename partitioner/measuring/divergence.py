@@ -110,7 +110,7 @@ def verify(
     return Verification(comparisons, list(host.random), fallbacks)
 
 
-def compare(actual: Value, expected: Value, tolerance: float | None = None) -> str | None:
+def how_they_differ(actual: Value, expected: Value, tolerance: float | None = None) -> str | None:
     """How two values differ, if by more than the tolerance, which by default goes by dtype."""
     allowed = Precision().tolerance(expected) if tolerance is None else tolerance
     error, note = largest_difference(actual, expected)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from partitioner.errors import HetplanError, NoPlan
-from partitioner.measuring.divergence import compare
+from partitioner.measuring.divergence import how_they_differ
+from partitioner.measuring.percentiles import Timing
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.planner import make_plan
 from partitioner.runtime.compiled import CompiledModel, Inputs, Outputs
@@ -15,7 +16,7 @@ from partitioner.runtime.program import Program
 from partitioner.runtime.run_settings import RunSettings
 
 if TYPE_CHECKING:
-    from partitioner.measuring.benchmark import Benchmark, Timing
+    from partitioner.measuring.benchmark import Benchmark
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,9 @@ def on_each_device(
         if driver.name == system.host:
             expected = first.outputs
         elif expected is not None:
-            found = compare(list(first.outputs.values()), list(expected.values()), tolerance=0)
+            found = how_they_differ(
+                list(first.outputs.values()), list(expected.values()), tolerance=0
+            )
             result = replace(result, difference=found or "none")
         yield result
 

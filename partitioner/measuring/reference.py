@@ -59,7 +59,9 @@ class Host:
 
     def prepare(self, graph: Graph) -> Callable[[Values], Values]:
         system, settings = self._compiled.system, self._compiled.settings
-        target = Target(StepSource(system.driver(system.host), graph, PrepareOptions()), settings)
+        # The reference is no part of the plan, whose limit on the host it would break.
+        source = StepSource(system.driver(system.host), graph, PrepareOptions(), owner=None)
+        target = Target(source, settings)
         try:
             target.prepare()
         except DeviceFailed as cause:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from partitioner.driver import Driver, Prepared, PrepareOptions, System
-from partitioner.driver_lock import entered
+from partitioner.driver_lock import defer, entered, lock_of
+from partitioner.errors import DeviceFailed
 from partitioner.graph import Graph
 from partitioner.measuring.benchmark import benchmark
 from partitioner.measuring.trace import chrome_trace
@@ -36,7 +38,8 @@ class Tracer(Observer):
         self._reports: list[RunReport] = []
         self._steps = 0
         self._traced_steps: list[_TracedStep] = []
-        self._lock = threading.Lock()
+        # A dropped controller may be collected, and so report, in a thread that holds this.
+        self._lock = threading.RLock()
 
     def watch(self, system: System) -> System:
         """The same system, whose steps are prepared afresh and asked for their events."""
@@ -51,15 +54,16 @@ class Tracer(Observer):
             self._reports.append(report)
             enough = len(self._reports) == _RUNS_WITH_DRIVER_EVENTS
         for traced in list(self._traced_steps) if enough else ():
-            traced.collect()
+            defer(lock_of(traced.driver), traced.take_events)
 
     def to_dict(self) -> dict[str, Any]:
         """A Chrome trace of the runs so far."""
         events: dict[str, list[DriverEvent]] = defaultdict(list)
         for traced in list(self._traced_steps):
-            events[traced.driver.name] += traced.collect()
-        with self._lock:
-            return chrome_trace(self._reports, events)
+            # A device that is stuck in a step has no events to give.
+            with suppress(DeviceFailed), entered(traced.driver):
+                events[traced.driver.name] += traced.take_events()
+        return chrome_trace(list(self._reports), events)
 
 
 def traced_runs(compiled: CompiledModel, inputs: Inputs, runs: int, streams: int) -> Tracer:
@@ -83,17 +87,13 @@ class _TracedStep:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._prepared, name)
 
-    def collect(self) -> list[DriverEvent]:
-        with entered(self.driver):
-            return self._take_events()
-
     def close(self) -> None:
         """Its device calls this, from within the driver's lock."""
-        self._take_events()
+        self.take_events()
         self._prepared.close()
         self._prepared = None
 
-    def _take_events(self) -> list[DriverEvent]:
+    def take_events(self) -> list[DriverEvent]:
         if self._events is None:
             self._events = []
             try:

@@ -44,7 +44,9 @@ def baseline_steps(problem: Problem, strategy: str, objective: str) -> list[Step
         figure = "energy" if objective == "energy" else "time"
         return form_steps(problem, [_lowest_ratio(problem, unit, figure) for unit in units])
     if strategy == "priority":
-        return form_steps(problem, [(_takers(problem, u) or [problem.host])[0] for u in units])
+        return form_steps(
+            problem, [(_supporting_devices(problem, u) or [problem.host])[0] for u in units]
+        )
     for unit in units:
         if problem.time[unit][problem.host] == math.inf:
             raise NoPlan(
@@ -54,14 +56,16 @@ def baseline_steps(problem: Problem, strategy: str, objective: str) -> list[Step
     return form_steps(problem, [problem.host] * problem.unit_count)
 
 
-def _takers(problem: Problem, unit: int) -> list[int]:
+def _supporting_devices(problem: Problem, unit: int) -> list[int]:
     """The devices besides the host that take the unit, in listed order."""
     return [d for d, time in enumerate(problem.time[unit]) if time < math.inf and d != problem.host]
 
 
 def _lowest_ratio(problem: Problem, unit: int, figure: str) -> int:
     ratios = problem.ratios[unit]
-    best = min(_takers(problem, unit), key=lambda d: getattr(ratios[d], figure), default=None)
+    best = min(
+        _supporting_devices(problem, unit), key=lambda d: getattr(ratios[d], figure), default=None
+    )
     host_takes_it = problem.time[unit][problem.host] < math.inf
     if best is None or (host_takes_it and getattr(ratios[best], figure) >= 1):
         return problem.host

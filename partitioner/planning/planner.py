@@ -16,8 +16,8 @@ from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
 from partitioner.planning.baselines import baselines_of
 from partitioner.planning.context import Hints, PlanningContext
-from partitioner.planning.control_flow.nested import with_controller
-from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.control_flow.nested import with_virtual_device
+from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.control_flow.splitting import NestedSearch
 from partitioner.planning.pricing import price
 from partitioner.planning.problem import DeviceTerms
@@ -43,7 +43,7 @@ def plan_model(
 
 def make_plan(context: PlanningContext) -> Plan:
     """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
-    scope = survey(context)
+    scope = build_scope(context)
     solution = solve(scope, context.options)
     return verified_plan(as_timed(solution))
 
@@ -63,7 +63,7 @@ def solve(
                 f"the {options.strategy} strategy gives no valid plan: "
                 f"{baselines[options.strategy].reason}. Try the search strategy"
             )
-        bound = lower_bound(with_controller(problem, scope.nested_bounds), options)
+        bound = lower_bound(with_virtual_device(problem, scope.nested_bounds), options)
         return Solution(scope, options, schedules[options.strategy], bound, baselines)
 
     starts = list(schedules.values())

@@ -26,7 +26,7 @@ def refit(plan: Plan, planned: Graph, context: PlanningContext) -> Plan:
 def _same_steps(
     plan: Plan, planned: Graph, graph: Graph, context: PlanningContext
 ) -> Solution | None:
-    if _wiring(planned) != _wiring(graph):
+    if _topology(planned) != _topology(graph):
         return None
     problem = build_problem(graph, context.costs, [{} for _ in context.system.drivers])
     scope = Scope(context, graph, problem, bodies={}, nested_bounds={}, obstacles={}, stranded=None)
@@ -47,7 +47,7 @@ def _same_steps(
     return Solution(scope, options, priced, 0.0, {}, bodies)
 
 
-def _wiring(graph: Graph) -> dict[str, object]:
+def _topology(graph: Graph) -> dict[str, object]:
     return {
         op.name: ({name for name in op.reads if not graph.operands[name].constant}, op.group)
         for op in graph.operations

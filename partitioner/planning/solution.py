@@ -15,7 +15,7 @@ from partitioner.planning.control_flow.nested import (
 )
 from partitioner.planning.control_flow.scope import (
     Scope,
-    survey,
+    build_scope,
 )
 from partitioner.planning.pricing import Cost, Priced, Step, price
 from partitioner.planning.problem import Problem
@@ -82,7 +82,7 @@ def stored_solution(plan: Plan, context: PlanningContext) -> Solution:
     """A reopened plan in the planner's own terms, priced afresh."""
     if plan.costs and context.system.measurements is None:
         raise InvalidInput("the plan rests on measured costs; give them too, with --costs")
-    return _solution_of(plan, survey(context), context.options)
+    return _solution_of(plan, build_scope(context), context.options)
 
 
 def _solution_of(plan: Plan, scope: Scope, options: PlanOptions) -> Solution:

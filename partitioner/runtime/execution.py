@@ -97,7 +97,7 @@ class Execution:
                 if results is not call.outputs:
                     self._keep(stage, outputs, results)
             else:
-                self._run_unusually(stage, call)
+                self._run_slow_path(stage, call)
         except Exception as error:
             self._step_stopped(index, (start, perf_counter_ns(), None), error)
             self._recover(stage, error)
@@ -188,7 +188,7 @@ class Execution:
         if error is None or isinstance(error, Exception):
             self.program.return_frame(self._frame)
 
-    def _run_unusually(self, stage: Stage, call: Call) -> None:
+    def _run_slow_path(self, stage: Stage, call: Call) -> None:
         """A nested plan, a step's first run on this pool, or a step under a time-out."""
         if stage.control is not None:
             self._call(stage, lambda _inputs, _outputs: self._run_nested(stage))
@@ -208,6 +208,7 @@ class Execution:
 
     def _call_with_timeout(self, stage: Stage, call: Call, run: Run, seconds: float) -> None:
         frame = self._frame
+        stage.target.reload()
         inputs = [self.values[name] for name in stage.inputs]
         # The device writes to arrays of its own, which a late write cannot harm.
         staged = [kind and np.empty(*kind) for kind in stage.output_types]

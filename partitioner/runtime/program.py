@@ -86,7 +86,7 @@ class Program:
         self.system, self.graph = context.system, body_of[1] if body_of else context.graph
         # What the last resort runs: for the outermost graph, the model as it was loaded.
         self._unsplit = self.graph if body_of else context.model
-        self._account: object = body_of[0]._account if body_of else object()
+        self._owner: object = body_of[0]._owner if body_of else object()
         self.support = _LateSupport(context, self.graph, settings.runtime) if ask_devices else None
         self.stages = [Stage(self, step) for step in plan.steps]
         self.slots = {slot.name: slot for slot in plan.pool.temporaries}
@@ -107,13 +107,13 @@ class Program:
     def size_bytes(self) -> int:
         """What it keeps once it has run: each step's copy of its weights, and a pool."""
         pools = sum(plan.pool.size for plan in self.plan.with_nested())
-        return pools + sum(stage.target.weight_bytes for stage in self.all_stages())
+        return pools + sum(stage.target.sub_model.constant_bytes for stage in self.all_stages())
 
     def target(
         self, device: str, sub_model: Graph, check: Callable[[], None] | None = None
     ) -> Target:
         driver, options = self.system.driver(device), self.context.prepare_options
-        source = StepSource(driver, sub_model, options, self._account, self.system.prepare_with)
+        source = StepSource(driver, sub_model, options, self._owner, self.system.prepare_with)
         return Target(source, self.settings, check)
 
     def nested(self, body: Graph, plan: Plan) -> Program:

@@ -26,6 +26,7 @@ class RunSettings:
     max_shape_variants: int = 8
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "cache", self.cache or self.runtime.cache)
         timeout = self.step_timeout_s
         if timeout is not None and not 0 < timeout <= threading.TIMEOUT_MAX:
             raise InvalidInput(f"the step time-out must be above 0 seconds: {timeout}")

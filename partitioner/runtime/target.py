@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from partitioner.driver import Run, Value
 from partitioner.errors import DeviceFailed, describe
 from partitioner.formats import format_of
-from partitioner.runtime.devices.cache import Lease
+from partitioner.runtime.devices.cache import Lease, PreparedCache
 from partitioner.runtime.devices.device import DeviceStep, StepSource
 from partitioner.runtime.devices.runtime import device_of
 from partitioner.runtime.run_settings import RunSettings
@@ -29,10 +29,6 @@ class Target:
         self._lease: Lease[DeviceStep] | None = None
         self._failure: str | None = None
 
-    @property
-    def weight_bytes(self) -> int:
-        return sum(o.estimated_bytes for o in self.sub_model.operands.values() if o.constant)
-
     def prepare(self) -> DeviceStep:
         """Raises DeviceFailed."""
         with self._lock:
@@ -47,6 +43,9 @@ class Target:
     def bind(self) -> Run:
         return self.prepare().bind(self._source)
 
+    def reload(self) -> None:
+        self.device.reload(self.prepare(), self._source)
+
     def run(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Once, into new values."""
         return self.bind()(inputs, [None] * len(self.sub_model.outputs))
@@ -57,16 +56,12 @@ class Target:
 
     def _acquire(self) -> Lease[DeviceStep]:
         source, form = self._source, format_of(self.sub_model)
-        # Two compiled models must not advance each other's state, such as a seeded generator's.
-        owner = object() if form.is_stateful(self.sub_model) else None
         try:
-            key = (
-                self.device,
-                source.options,
-                source.prepare_with,
-                form.digest(self.sub_model),
-                owner,
+            # Two compiled models must not advance each other's state, such as a seeded generator's.
+            cache = PreparedCache(max_idle=0) if form.is_stateful(self.sub_model) else self._cache
+            key = (self.device, source.options, source.prepare_with, form.digest(self.sub_model))
+            return cache.acquire(
+                key, self.sub_model.constant_bytes, lambda: self.device.prepare(source)
             )
-            return self._cache.acquire(key, self.weight_bytes, lambda: self.device.prepare(source))
         except Exception as error:
             raise DeviceFailed(f"cannot prepare: {describe(error)}") from error

@@ -154,7 +154,9 @@ def _groups(finalists: Sequence[Finalist], graph: Graph, system: System) -> list
         if driver.performance.memory_bytes is None or driver.simulated:
             continue
         steps = [s for each in finalists for s in each.plan.steps if s.device == driver.name]
-        operands = [o for s in steps for o in graph.segment(s.operations).operands.values()]
-        if sum(o.estimated_bytes for o in operands if o.constant) > driver.performance.memory_bytes:
+        if (
+            sum(graph.segment(s.operations).constant_bytes for s in steps)
+            > driver.performance.memory_bytes
+        ):
             return [[index] for index in indexes]
     return [indexes]

@@ -176,11 +176,9 @@ class _PieceTimes:
         with ExitStack() as stack:
             jobs = {}
             # The pieces of one pass hold a weight once, as the steps of one plan do.
-            accounts = {
-                piece: account for each in passes for account in [object()] for piece in each
-            }
-            for piece, account in accounts.items():
-                source = StepSource(piece.driver, piece.model, self._options, account)
+            owners = {piece: owner for each in passes for owner in [object()] for piece in each}
+            for piece, owner in owners.items():
+                source = StepSource(piece.driver, piece.model, self._options, owner)
                 trial = ready(source, self._values)
                 try:
                     jobs[piece] = stack.enter_context(trial)
@@ -201,5 +199,4 @@ class _PieceTimes:
 
 def _holds_twice(pieces: Sequence[_Piece]) -> bool:
     limit = pieces[0].driver.performance.memory_bytes
-    operands = [operand for piece in pieces for operand in piece.model.operands.values()]
-    return limit is None or 2 * sum(o.estimated_bytes for o in operands if o.constant) <= limit
+    return limit is None or 2 * sum(piece.model.constant_bytes for piece in pieces) <= limit

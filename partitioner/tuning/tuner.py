@@ -16,7 +16,7 @@ from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions, during, share_of
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.control_flow.scope import Scope, survey
+from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import solve, verified_plan
 from partitioner.planning.timed_plan import marked
 from partitioner.runtime.arguments import checked_inputs
@@ -122,12 +122,12 @@ def tune(
     shapes = {name: getattr(value, "shape", None) for name, value in values.items()}
     context = PlanningContext.new(model, system, shapes, hints, **options)
 
-    scope = survey(context)
+    scope = build_scope(context)
     reference = _reference_plan(scope)
     devices = measure_devices(scope, reference, values, seconds, share_of(progress, 0, 0.45))
     costs = _costs(context.graph, system, checked.relaxed, devices)
 
-    measured = survey(replace(context, system=with_costs(system, costs)))
+    measured = build_scope(replace(context, system=with_costs(system, costs)))
     finalists = choose_finalists(measured, during(checked, 0.45, 0.5))
     finalists = timed(finalists, context, values, seconds, share_of(progress, 0.5, 1))
     return _decided(costs, finalists, system)

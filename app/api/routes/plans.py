@@ -19,9 +19,9 @@ from ...service.examples import EXAMPLES
 from ...service.messages.records import PlanSummary
 from ...service.messages.requests import (
     REPEATED,
-    Naming,
     PlanChoices,
     PlanRequest,
+    RenameRequest,
     read_request,
     request_error,
 )
@@ -137,11 +137,11 @@ async def get_step(
     return encoded(json_bytes(steps[index]))
 
 
-@router.put("/plans/{plan}/name", openapi_extra=body(Naming, {"name": "production"}))
+@router.put("/plans/{plan}/name", openapi_extra=body(RenameRequest, {"name": "production"}))
 async def name_plan(request: Request, plan: PlanKey) -> PlanSummary:
     """If another plan has the name, it moves to this one in one step."""
     store = service_of(request).store
-    plan_id, naming = store.plan_id(plan), read_request(Naming, await document(request))
+    plan_id, naming = store.plan_id(plan), read_request(RenameRequest, await document(request))
     await in_thread(store.name_plan, plan_id, naming.name)
     return PlanSummary.model_validate_json(store.record("plans", plan_id))
 

@@ -12,7 +12,7 @@ from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.options import figure_of, share_of
 
 from ... import Advice, Graph, Plan, System, load_model, load_plan, plan_model
-from ... import advise as advise_plans
+from ... import advise as advise_on
 from ...errors import InvalidInput, UserError
 from ...types import Suggestion
 from ..options.planning_options import JsonFlag, PlanFlags
@@ -51,7 +51,7 @@ def advise(
         plans = _plans(models, graphs, system, planning)
     with progress_bar("Trying changes") as progress:
         effort = planning.effort or 1.0
-        advice = advise_plans(graphs, system, plans, effort=effort, progress=progress)
+        advice = advise_on(graphs, system, plans, effort=effort, progress=progress)
     if as_json:
         print_json(advice.to_dict())
     else:
@@ -62,12 +62,12 @@ def _plans(
     paths: Sequence[Path], graphs: Sequence[Graph], system: System, planning: PlanFlags
 ) -> list[Plan]:
     keywords, within = planning.keywords(), [list(nested_graphs(graph)) for graph in graphs]
-    shapes = _dealt(planning.shapes, paths, [graph.inputs for graph in graphs])
-    hints = _dealt(
+    shapes = _split_by_model(planning.shapes, paths, [graph.inputs for graph in graphs])
+    hints = _split_by_model(
         planning.hints, paths, [{n for g in each for n in g.operands} for each in within]
     )
     names = [{name for graph in each for name in graph.by_name} for each in within]
-    pins = _dealt(keywords.get("pins", {}), paths, names)
+    pins = _split_by_model(keywords.get("pins", {}), paths, names)
     plans = []
     with progress_bar("Planning") as progress:
         for index, graph in enumerate(graphs):
@@ -83,7 +83,7 @@ def _plans(
     return plans
 
 
-def _dealt(
+def _split_by_model(
     given: Mapping[str, T], paths: Sequence[Path], known: Sequence[Collection[str]]
 ) -> list[dict[str, T]]:
     """Each model gets what is addressed to its file, and otherwise what names a part of it."""

@@ -20,7 +20,7 @@ from .explain import say_estimated
 
 
 @dataclass(frozen=True)
-class Comparing(PlanFlags):
+class CompareFlags(PlanFlags):
     system: Annotated[
         list[str] | None,
         _planning("--system", f"Repeat for each. Default: {DEFAULT_SYSTEM}.", "NAME|FILE"),
@@ -32,7 +32,7 @@ class Comparing(PlanFlags):
 
 def compare(
     model: ModelArgument,
-    planning: Comparing,
+    planning: CompareFlags,
     frontier: Annotated[
         int, typer.Option(metavar="N", help="The most plans to try for a frontier; 0 for none.")
     ] = FRONTIER_POINTS,

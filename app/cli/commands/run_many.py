@@ -98,9 +98,9 @@ class _ManyRuns:
             try:
                 compiled = job.compile(None if job.planning.shape else inputs)
             except InvalidInput:
-                if job.settled or (misfit := self._misfit(inputs)) is None:
+                if job.settled or (fault := self._input_error(inputs)) is None:
                     raise
-                yield from failed(batch, misfit)
+                yield from failed(batch, fault)
                 continue
             with compiled:
                 runner.check_outputs(batch)
@@ -109,7 +109,7 @@ class _ManyRuns:
                 yield from runner.results(rest, partial(self._run, compiled))
                 self.total_us = (time.perf_counter() - began) * 1e6
 
-    def _misfit(self, inputs: Inputs) -> InvalidInput | None:
+    def _input_error(self, inputs: Inputs) -> InvalidInput | None:
         """Whether these inputs are at fault, rather than an option."""
         try:
             specialise(self._job.graph, {n: getattr(v, "shape", None) for n, v in inputs.items()})

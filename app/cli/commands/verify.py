@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ... import verify as verify_plans
+from ... import verify as verify_split
 from ...types import Sensitivity, TensorComparison, Verification
 from ..options.compile_options import (
     check_flags,
@@ -44,7 +44,7 @@ def verify(
     given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
     with compile_for(opened, given, planning, running) as compiled:
         values = made_up_inputs(compiled, running) if given is None else given
-        result = verify_plans(compiled, values, tolerance=tolerance)
+        result = verify_split(compiled, values, tolerance=tolerance)
     note_fallbacks(result.fallbacks)
     if as_json:
         print_json(result.to_dict())

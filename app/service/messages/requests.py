@@ -111,7 +111,7 @@ class PlanRequest(PlanChoices):
     model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
 
 
-class Naming(Schema):
+class RenameRequest(Schema):
     name: PlanName | None = Field(description="Null takes the plan's name away.")
 
 

@@ -77,6 +77,8 @@ class OpenController:
     is_random: bool
     # The execution's inputs. A worker learns of a deletion by finding the file gone.
     file: Path
+    # What it keeps prepared for shapes other than the planned ones.
+    variant_bytes: int
     # How many of the execution's actions this controller has been through.
     actions: int = 0
     error: str | None = None
@@ -186,6 +188,17 @@ class WorkerState:
         self.drop_deleted_controllers()
         if self._compiled.discard(lambda held: not held[1].exists(), used_before):
             self._release_prepared_steps()
+
+    def keep_controller(self, execution_id: str, opened: OpenController) -> None:
+        """Controllers keep their shapes prepared, so the oldest make way. They can be replayed."""
+        self.controllers.put(execution_id, opened)
+        sizes = {id(o.controller.plan): o.variant_bytes for o in self.controllers.values()}
+        room = self._runtime.max_variant_bytes - sizes.pop(id(opened.controller.plan))
+        dropped = set()
+        while opened.variant_bytes and sum(sizes.values()) > max(room, 0):
+            dropped.add(oldest := next(plan for plan, size in sizes.items() if size))
+            del sizes[oldest]
+        self.controllers.discard(lambda other: id(other.controller.plan) in dropped)
 
     def drop_deleted_controllers(self) -> None:
         self.controllers.discard(lambda opened: not opened.file.exists())

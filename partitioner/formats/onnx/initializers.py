@@ -157,7 +157,7 @@ class TensorReader:
             )
         if location not in self._files:
             target = Path(os.path.realpath(self._path.parent.joinpath(*path.parts)))
-            if not any(map(target.is_relative_to, _homes(self._path))):
+            if not any(map(target.is_relative_to, _allowed_folders(self._path))):
                 raise InvalidModel(
                     f"constant {name!r} names the external file {location!r}, which a link leads "
                     "out of the model's folder; put the file itself there"
@@ -177,7 +177,7 @@ def _is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
 
 
-def _homes(model: Path) -> Iterator[Path]:
+def _allowed_folders(model: Path) -> Iterator[Path]:
     """The folders in which a model's external data may lie, once links are followed."""
     yield Path(os.path.realpath(model.parent))
     # A hub's cache links the model and its data alike into one folder of blobs.

@@ -1,7 +1,7 @@
 """How an If or a Loop with nested plans is priced, and how the searches are shown one.
 
 Such an operation is a host step of its own that costs what its plans cost, with no launch or
-transfer. The searches see it as a unit that one more device, the controller, takes at that cost.
+transfer. The searches see it as a unit that one more device, a virtual one, takes at that cost.
 """
 
 from __future__ import annotations
@@ -17,14 +17,14 @@ from partitioner.planning.problem import DeviceTerms, Problem
 _NEVER = Cost(math.inf, math.inf)
 
 
-def with_controller(problem: Problem, nested: Mapping[int, Cost]) -> Problem:
+def with_virtual_device(problem: Problem, nested: Mapping[int, Cost]) -> Problem:
     """Every plan with these nested costs is a schedule of this problem that costs no more."""
     if not nested:
         return problem
     added = [nested.get(unit, _NEVER) for unit in range(problem.unit_count)]
     return replace(
         problem,
-        devices=[*problem.devices, DeviceTerms("the controller")],
+        devices=[*problem.devices, DeviceTerms("nested plans")],
         time=[(*row, cost.time) for row, cost in zip(problem.time, added, strict=True)],
         energy=[(*row, cost.energy) for row, cost in zip(problem.energy, added, strict=True)],
         ratios=[(*row, Ratio()) for row in problem.ratios],

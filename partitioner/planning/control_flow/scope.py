@@ -50,7 +50,7 @@ class Scope:
         return trip_count(self.operation(unit), self.graph)[0]
 
 
-def survey(context: PlanningContext, body: Graph | None = None) -> Scope:
+def build_scope(context: PlanningContext, body: Graph | None = None) -> Scope:
     """Raises NoPlan if there is an operation that no device takes, whole or in parts."""
     graph, system = body or context.graph, context.system
     refusals = context.refusals(graph)
@@ -59,7 +59,7 @@ def survey(context: PlanningContext, body: Graph | None = None) -> Scope:
     bodies, obstacles = {}, {}
     for op in holders:
         try:
-            bodies[op.name] = {key: survey(context, inner) for key, inner in op.bodies.items()}
+            bodies[op.name] = {key: build_scope(context, inner) for key, inner in op.bodies.items()}
         except NoPlan as error:
             obstacles[op.name] = str(error)
         rules, stated = on_host.get(op.name, ()), context.costs.is_stated(op)

@@ -14,7 +14,7 @@ from partitioner.planning.control_flow.body_planner import BodyPlanner, SolveBod
 from partitioner.planning.control_flow.nested import (
     in_steps_of_their_own,
     with_cheaper_host,
-    with_controller,
+    with_virtual_device,
 )
 from partitioner.planning.control_flow.scope import (
     Scope,
@@ -69,7 +69,7 @@ class NestedSearch:
         # Nested plans must gain more than rounding does.
         best = min(found, key=lambda each: each.cost * (1 + 1e-9 * bool(each.bodies)))
         bounds = [
-            lower_bound(with_controller(self._problem, self._bodies.nested_bounds), options),
+            lower_bound(with_virtual_device(self._problem, self._bodies.nested_bounds), options),
             whole_bound - self._slack({}),
             *(each.lower_bound for each in found),
         ]
@@ -115,14 +115,14 @@ class NestedSearch:
         starts: Sequence[Priced],
         options: PlanOptions,
     ) -> Solution:
-        host, controller = self._problem.host, len(self._problem.devices)
+        host, virtual = self._problem.host, len(self._problem.devices)
         costs = {unit: nested_cost(self._scope, unit, each) for unit, each in bodies.items()}
-        room = usage_of(bodies, controller).room_left(self._problem.devices)
+        room = usage_of(bodies, virtual).room_left(self._problem.devices)
         problem = replace(self._problem, devices=room)
         overlaps = options.objective in PARALLEL_OBJECTIVES
-        searched = (with_cheaper_host if overlaps else with_controller)(problem, costs)
+        searched = (with_cheaper_host if overlaps else with_virtual_device)(problem, costs)
         # The device on which the search is shown a unit with its bodies split.
-        splits_on = host if overlaps else controller
+        splits_on = host if overlaps else virtual
         if not all(min(row) < math.inf for row in searched.time):
             raise NoPlan(self._scope.stranded)
         schedules = [schedule_of(start) for start in starts]

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from partitioner.driver import Driver, Prepared, PrepareOptions, Run, Value, bind
-from partitioner.driver_lock import DeferringLock, lock_of
+from partitioner.driver_lock import POLL_S, DeferringLock, defer, lock_of
 from partitioner.errors import DeviceFailed
+from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array
 from partitioner.runtime.devices.ledger import Charge, Ledger, charges_of
@@ -21,7 +22,6 @@ from partitioner.runtime.devices.timeouts import Watchdog
 
 _log = logging.getLogger("hetplan")
 _clock = itertools.count()
-_WAIT_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class StepSource:
     driver: Driver
     sub_model: Graph
     options: PrepareOptions
-    # The ledger counts a constant once among the steps that share this.
-    account: object = field(default_factory=object)
+    # The ledger counts a constant once among the steps that share this. None is not counted.
+    owner: object = field(default_factory=object)
     prepare_with: Callable[[Driver, Graph, PrepareOptions], Prepared] | None = None
 
     def prepare(self) -> Prepared:
@@ -42,10 +42,10 @@ class StepSource:
 
 
 class DeviceStep:
-    """A prepared step. Its device may evict it between runs, and then prepares it again."""
+    """A prepared step. Unless it has state, its device may evict it between runs."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, is_stateful: bool) -> None:
+        self.device, self.is_stateful = device, is_stateful
         self.prepared: Prepared | None = None
         # Kept here, since what is bound holds the evicted step's memory too.
         self.bound: weakref.WeakKeyDictionary[_GuardedRun, Run] = weakref.WeakKeyDictionary()
@@ -82,19 +82,19 @@ class Device:
         self.name = driver.name
         # Pipelined requests take turns here, whichever model they are for.
         self.queue = threading.Lock()
-        self.watchdog = Watchdog()
         limit = driver.performance.memory_bytes
         self.ledger: Ledger[DeviceStep] | None = None if limit is None else Ledger(limit)
         self._driver_lock = lock_of(driver)
         self.is_unguarded = self.ledger is None and self._driver_lock is None
         # Held while the ledger changes, which takes in the evicting and preparing that it records.
-        self._loading = DeferringLock()
+        self._loading = DeferringLock(self._driver_lock.abandoned if self._driver_lock else None)
+        self.watchdog = Watchdog(self._loading.abandoned)
         self._state = threading.Condition()
         self._has_warned = False
 
     def entered(self) -> AbstractContextManager[None]:
         """For a call into the driver. It does not wait behind a step that has timed out."""
-        return self._driver_lock.held(self._check_not_stuck) if self._driver_lock else nullcontext()
+        return self._driver_lock.held() if self._driver_lock else nullcontext()
 
     @contextmanager
     def profiling(self, sub_model: Graph) -> Iterator[None]:
@@ -105,10 +105,17 @@ class Device:
                 yield
 
     def prepare(self, source: StepSource) -> DeviceStep:
-        step = DeviceStep(self)
+        step = DeviceStep(self, format_of(source.sub_model).is_stateful(source.sub_model))
         self._load(step, source)
         self._leave(step)
         return step
+
+    def reload(self, step: DeviceStep, source: StepSource) -> None:
+        """If it was evicted. A run would see to that too, but within its own time-out."""
+        if step.prepared is None:
+            self._warn_of_swapping()
+            self._load(step, source)
+            self._leave(step)
 
     @contextmanager
     def running(self, step: DeviceStep, source: StepSource) -> Iterator[Prepared]:
@@ -117,7 +124,7 @@ class Device:
             self._warn_of_swapping()
             prepared = self._load(step, source)
         try:
-            with self._driver_lock.held() if self._driver_lock else nullcontext():
+            with self._driver_lock.held(-1) if self._driver_lock else nullcontext():
                 yield prepared
         finally:
             self._leave(step)
@@ -140,7 +147,7 @@ class Device:
 
     def _load(self, step: DeviceStep, source: StepSource) -> Prepared:
         """The step counts as running from here on, so that it cannot be evicted before its turn."""
-        charges = charges_of(source.sub_model, source.account)
+        charges = [] if source.owner is None else charges_of(source.sub_model, source.owner)
         with self._changing_ledger():
             # Another thread may have prepared it again meanwhile.
             if (prepared := self._enter(step)) is not None:
@@ -155,12 +162,12 @@ class Device:
             return prepared
 
     def _changing_ledger(self) -> AbstractContextManager[None]:
-        return self._loading.held(self._check_not_stuck) if self.ledger else nullcontext()
+        return self._loading.held() if self.ledger else nullcontext()
 
     def _make_room(self, charges: list[Charge]) -> None:
         if (ledger := self.ledger) is None or not charges:
             return
-        account = charges[0].account
+        owner = charges[0].owner
         needed = sum(charge.size_bytes for charge in charges)
         if needed > ledger.limit_bytes:
             raise DeviceFailed(
@@ -168,10 +175,14 @@ class Device:
                 f"is {ledger.limit_bytes:,}"
             )
         while not ledger.fits(charges):
+            holders = [(step, its) for step, its in ledger.holders() if not step.is_stateful]
+            if not holders:
+                raise DeviceFailed(
+                    f"{ledger.held_bytes:,} of the {ledger.limit_bytes:,} memory_bytes of "
+                    f"{self.name} are held by steps with state, which cannot be prepared again"
+                )
             # Other plans' steps go first, the idle before the running, the longest unused first.
-            victim, _ = min(
-                ledger.holders(), key=lambda h: (h[1] is account, h[0].running > 0, h[0].last_run)
-            )
+            victim, _ = min(holders, key=lambda h: (h[1] is owner, h[0].running > 0, h[0].last_run))
             self._evict(victim)
 
     def _evict(self, step: DeviceStep) -> None:
@@ -179,8 +190,8 @@ class Device:
         step.is_leaving = True
         try:
             with self._state:
-                while not self._state.wait_for(lambda: not step.running, _WAIT_S):
-                    self._check_not_stuck()
+                while not self._state.wait_for(lambda: not step.running, POLL_S):
+                    self._loading.check_not_stuck()
             self._unload(step)
         finally:
             step.is_leaving = False
@@ -190,17 +201,15 @@ class Device:
         step.bound.clear()
         if self.ledger:
             self.ledger.remove(step)
-        if prepared is None:
-            return
-        if self._driver_lock:
+        if prepared is not None:
             # It is closed before anything else enters the driver, and so before its bytes are used.
-            self._driver_lock.defer(prepared.close)
-        else:
-            prepared.close()
+            defer(self._driver_lock, partial(self._close, prepared))
 
-    def _check_not_stuck(self) -> None:
-        if self.watchdog.abandoned:
-            raise DeviceFailed("it is still busy with a step that timed out")
+    def _close(self, prepared: Prepared) -> None:
+        try:
+            prepared.close()
+        except Exception:  # whoever happens to be making room is not at fault
+            _log.exception("%s could not close a step", self.name)
 
     def _warn_of_swapping(self) -> None:
         if not self._has_warned:

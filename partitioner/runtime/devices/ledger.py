@@ -12,17 +12,17 @@ Step = TypeVar("Step", bound=Hashable)
 
 
 class Charge(NamedTuple):
-    """One constant. As in planning, the steps of one account hold it once between them."""
+    """One constant. As in planning, the steps of one owner hold it once between them."""
 
     # Stands for one plan at one set of shapes.
-    account: object
+    owner: object
     name: str
     size_bytes: int
 
 
-def charges_of(sub_model: Graph, account: object) -> list[Charge]:
+def charges_of(sub_model: Graph, owner: object) -> list[Charge]:
     constants = (operand for operand in sub_model.operands.values() if operand.constant)
-    return [Charge(account, operand.name, operand.estimated_bytes) for operand in constants]
+    return [Charge(owner, operand.name, operand.estimated_bytes) for operand in constants]
 
 
 class Ledger(Generic[Step]):
@@ -49,8 +49,8 @@ class Ledger(Generic[Step]):
                 self.held_bytes -= charge.size_bytes
 
     def holders(self) -> Iterator[tuple[Step, object]]:
-        """The steps that hold anything, each with its account."""
-        return ((step, charges[0].account) for step, charges in self._steps.items() if charges)
+        """The steps that hold anything, each with its owner."""
+        return ((step, charges[0].owner) for step, charges in self._steps.items() if charges)
 
     def _added_bytes(self, charges: list[Charge]) -> int:
         return sum(charge.size_bytes for charge in charges if charge not in self._holders)

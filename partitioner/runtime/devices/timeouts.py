@@ -18,17 +18,13 @@ MAX_ABANDONED = 8
 class Watchdog:
     """One device's."""
 
-    def __init__(self) -> None:
-        self._abandoned: set[object] = set()
-
-    @property
-    def abandoned(self) -> int:
-        """How many steps have timed out and are still going."""
-        return len(self._abandoned)
+    def __init__(self, abandoned: set[object]) -> None:
+        # The steps that have timed out and are still going.
+        self.abandoned = abandoned
 
     def within(self, seconds: float, work: Callable[[], T], abandon: Callable[[], None]) -> T:
         """`abandon` is called if the work may still be going on when this returns."""
-        if self.abandoned >= MAX_ABANDONED:
+        if len(self.abandoned) >= MAX_ABANDONED:
             raise DeviceFailed(f"it is still busy with {MAX_ABANDONED} steps that timed out")
         outcome: Future[T] = Future()
 
@@ -46,8 +42,8 @@ class Watchdog:
             finished = outcome.done()
             if not finished:
                 abandon()
-                self._abandoned.add(outcome)
-                outcome.add_done_callback(self._abandoned.discard)
+                self.abandoned.add(outcome)
+                outcome.add_done_callback(self.abandoned.discard)
         if not finished:
             raise DeviceFailed(f"timed out after {seconds:g} s")
         return outcome.result()

@@ -165,3 +165,14 @@ def test_new_batch_sizes_do_not_exhaust_a_worker(tmp_path):
             )
             # The host would hide a device that could not prepare.
             assert server.metric('fallbacks_total{device="npu"}') == 0
+
+        # Open executions hold on to their shapes, until they are dropped and replayed.
+        executions = []
+        for rows in range(2, 8):
+            body = npz(x=np.ones((rows, 5000), np.float32))
+            executions.append(ok(server.post(f"/plans/{plan['id']}/executions", content=body), 201))
+            stepped = ok(server.post(f"/executions/{executions[-1]['id']}/next"))
+            assert (stepped["done"], stepped["fallbacks"]) == (True, [])
+        assert ok(server.get(f"/executions/{executions[0]['id']}"))["outputs"] == {
+            "y": [[2500] * 5000] * 2
+        }

@@ -6,7 +6,7 @@ from typing import Any
 
 from partitioner.analysis import FRONTIER_POINTS
 
-from .... import advise as advise_plans
+from .... import advise as advise_on
 from .... import compare as compare_plans
 from .... import explain as explain_plan
 from ....errors import InvalidInput
@@ -25,7 +25,7 @@ def advise(worker: WorkerState, plan_ids: list[str], effort: float) -> bytes:
     stored = [worker.stored(plan_id) for plan_id in plan_ids]
     if len({each.system.sha256 for each in stored}) > 1:
         raise InvalidInput("advice across several plans needs them all to be for one system")
-    advice = advise_plans(
+    advice = advise_on(
         [each.model for each in stored],
         stored[0].system,
         [each.plan for each in stored],

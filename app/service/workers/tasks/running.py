@@ -70,12 +70,17 @@ def restore(
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = worker.compiled(plan_id, request.fallback)
     controller = compiled.controller(_inputs(compiled, request, content, max_bytes))
-    opened = OpenController(controller, format_of(compiled.graph).is_random(compiled.graph), path)
+    variant_bytes = 0
+    if controller.plan is not compiled.plan:
+        variant_bytes = compiled.graph.constant_bytes + controller.plan.pool.size
+    is_random = format_of(compiled.graph).is_random(compiled.graph)
+    worker.keep_controller(
+        execution_id, opened := OpenController(controller, is_random, path, variant_bytes)
+    )
     for action in history:
         with suppress(HetplanError):
             _act(opened, action, None)
     opened.actions = len(history)
-    worker.controllers.put(execution_id, opened)
     return opened.is_random
 
 

@@ -96,7 +96,7 @@ def cost_of(
     return KernelCost(result, peak, work + given + 2 * result)
 
 
-def blind_cost_of(op: Operation, inputs: Sequence[Operand]) -> KernelCost | None:
+def worst_case_cost(op: Operation, inputs: Sequence[Operand]) -> KernelCost | None:
     """Without the outputs' shapes, any number that the operation is given may be a size."""
     numbers = [
         number

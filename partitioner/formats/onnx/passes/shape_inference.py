@@ -18,7 +18,7 @@ from partitioner.formats.onnx.passes.evaluation import (
     runtime_types,
 )
 from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, FoldingBudget
-from partitioner.formats.onnx.passes.kernel_cost import blind_cost_of
+from partitioner.formats.onnx.passes.kernel_cost import worst_case_cost
 from partitioner.formats.onnx.passes.shape_trial import ShapeTrials, without_trial
 from partitioner.formats.onnx.passes.unreliable_shapes import (
     TRIED_TYPES,
@@ -114,7 +114,7 @@ class Inference:
             return []
         if any(o.static_shape is None or o.dtype == "string" for o in inputs):
             return []
-        cost = blind_cost_of(op, inputs)
+        cost = worst_case_cost(op, inputs)
         if op.type not in known_types() or cost is None or not self._budget.grants_trial(cost):
             return []
         self._budget.visit(SESSION_VISITS)

@@ -10,11 +10,22 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from hetplan import PreparedCache, Runtime, Tracer, benchmark, compile_model, plan_model, tune
+from hetplan import (
+    PreparedCache,
+    Runtime,
+    Tracer,
+    benchmark,
+    compile_model,
+    plan_model,
+    tune,
+    verify,
+)
+from hetplan.drivers import check_driver
 from hetplan.errors import DeviceFailed, InvalidInput
+from partitioner import driver_lock
 from partitioner.runtime.devices.runtime import device_of
 from tests.partitioner.runtime.drivers import Scripted, scripted_system
-from tests.support import assert_same, loaded, noise, parse_onnx, unsplit
+from tests.support import HOST, assert_same, device, loaded, noise, parse_onnx, system_of, unsplit
 
 WEIGHT_BYTES = 32 * 32 * 4
 
@@ -198,7 +209,7 @@ def test_profiling_and_tuning_keep_the_limit_too():
 
 
 @pytest.mark.parametrize("fields", [{"thread_safe": False}, {"memory_bytes": WEIGHT_BYTES}])
-def test_a_new_shape_does_not_wait_behind_a_step_that_timed_out(fields):
+def test_a_new_shape_does_not_wait_behind_a_step_that_timed_out(fields, monkeypatch):
     release = threading.Event()
 
     def stall(run, inputs, outputs):
@@ -212,6 +223,10 @@ def test_a_new_shape_does_not_wait_behind_a_step_that_timed_out(fields):
         [fallback] = compiled.execute({"x": noise(2, 32)}).report.fallbacks
         assert "still busy with a step that timed out" in fallback.cause
         assert npu.most_held == WEIGHT_BYTES
+        if not npu.thread_safe:
+            monkeypatch.setattr(driver_lock, "_PATIENCE_S", 0.05)
+            with pytest.raises(DeviceFailed, match="still busy"):
+                plan_model(loaded(model), scripted_system(npu))
     finally:
         release.set()
     while device_of(Runtime.default(), npu).watchdog.abandoned:
@@ -252,4 +267,65 @@ def test_the_streams_of_two_models_share_a_devices_queue():
     npu, models = Metered(), [product(seed) for seed in range(2)]
     compiled = [compiled_on(npu, model) for model in models]
     in_threads([lambda c=c: list(c.stream([{"x": noise(1, 32)}] * 30)) for c in compiled])
+    assert npu.most_inside == 1
+
+
+def test_a_step_with_state_is_never_evicted():
+    npu = Metered(["MatMul", "RandomUniformLike"], memory_bytes=WEIGHT_BYTES)
+    seeded = product(body="r = RandomUniformLike<seed = 1.0>(x) y = MatMul(r, w)")
+    first, other = compiled_on(npu, seeded), product(seed=1)
+    second = compiled_on(npu, other, fallback=True)
+    assert "held by steps with state" in second.fallbacks[0].cause
+    draws = set()
+    for _ in range(3):
+        draws.add(first.run({"x": noise(1, 32)})["y"].tobytes())
+        assert check(second, other) == ["cpu"]
+    assert len(draws) == 3
+    first.close()
+    assert check(compiled_on(npu, other), other) == ["npu"]
+
+
+def test_preparing_again_does_not_count_against_the_time_out(monkeypatch):
+    npu, models = Metered(memory_bytes=WEIGHT_BYTES), [product(seed) for seed in range(2)]
+    compiled = [compiled_on(npu, model, step_timeout_s=60) for model in models]
+    for index in (0, 1):
+        check(compiled[index], models[index])
+    threads, prepare = [], npu.prepare
+    monkeypatch.setattr(
+        npu, "prepare", lambda *a: threads.append(threading.current_thread()) or prepare(*a)
+    )
+    check(compiled[0], models[0])
+    assert threads == [threading.current_thread()]
+
+
+def test_a_step_that_fails_to_close_costs_no_other_model_the_device(monkeypatch, caplog):
+    npu, models = Metered(memory_bytes=WEIGHT_BYTES), [product(seed) for seed in range(2)]
+    compiled_on(npu, models[0]).close()
+    monkeypatch.setattr(MeteredStep, "close", lambda self: 1 / 0)
+    assert check(compiled_on(npu, models[1]), models[1]) == ["npu"]
+    assert "npu could not close a step" in caplog.text
+
+
+def test_verify_needs_no_room_on_a_host_that_the_plan_spares():
+    system = system_of(device(ops=["MatMul"]), host=HOST | {"memory_bytes": 0})
+    assert verify(compile_model(loaded(product()), system), {"x": noise(1, 32)}).ok
+
+
+def test_a_controller_that_is_collected_inside_the_driver_does_not_block_a_trace():
+    npu, tracer, model = Metered(thread_safe=False), Tracer(), product()
+    system = tracer.watch(scripted_system(npu))
+    compiled = compile_model(loaded(model), system, strategy="priority", observers=[tracer])
+    for _ in range(19):
+        check(compiled, model)
+    # Its end is the twentieth run's, at which the tracer asks for the driver's events.
+    dropped = [compiled.controller({"x": noise(1, 32)})]
+    npu.around = lambda run, inputs, outputs: dropped.clear() or run(inputs, outputs)
+    assert check(compiled, model) == ["npu"]
+    assert (npu.most_inside, bool(tracer.to_dict()["traceEvents"])) == (1, True)
+
+
+def test_the_conformance_kit_takes_the_drivers_lock():
+    npu, model = Metered(thread_safe=False), product()
+    compiled = compiled_on(npu, model)
+    in_threads([lambda: check_driver(npu), lambda: [check(compiled, model) for _ in range(100)]])
     assert npu.most_inside == 1
