@@ -79,7 +79,7 @@ def defer(lock: DeferringLock | None, work: Callable[[], object]) -> None:
     lock.defer(work) if lock else work()
 
 
-def entered(driver: Driver) -> AbstractContextManager[None]:
+def entered(driver: Driver, patience_s: float | None = None) -> AbstractContextManager[None]:
     """Every call into a driver is made within this, unless its Device makes it."""
     lock = lock_of(driver)
-    return lock.held(_PATIENCE_S) if lock else nullcontext()
+    return lock.held(patience_s or _PATIENCE_S) if lock else nullcontext()

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from partitioner.driver import Driver, Prepared, PrepareOptions, System
-from partitioner.driver_lock import defer, entered, lock_of
+from partitioner.driver_lock import POLL_S, defer, entered, lock_of
 from partitioner.errors import DeviceFailed
 from partitioner.graph import Graph
 from partitioner.measuring.benchmark import benchmark
@@ -61,7 +61,7 @@ class Tracer(Observer):
         events: dict[str, list[DriverEvent]] = defaultdict(list)
         for traced in list(self._traced_steps):
             # A device that is stuck in a step has no events to give.
-            with suppress(DeviceFailed), entered(traced.driver):
+            with suppress(DeviceFailed), entered(traced.driver, POLL_S):
                 events[traced.driver.name] += traced.take_events()
         return chrome_trace(list(self._reports), events)
 
