@@ -46,9 +46,9 @@ def first_path_only(tables, makespan, lengths, *rest):
     return lower_bounds.path_bound(tables, makespan, lengths, *rest) if first else NO_BOUND
 
 
-# By method: its objectives, and the owner, name and stand-in of what switches it off.
+# By method: words in the names of the cases that use it, then what to patch to switch it off.
 METHODS = {
-    "branch and bound": (BOTH, stages, "branch_and_bound", nothing),
+    "branch and bound": (("tiny,", "small,"), stages, "branch_and_bound", nothing),
     "list scheduling": (BOTH, heuristics, "clustered_steps", nothing),
     "HEFT": (MAKESPAN, heuristics, "heft_steps", nothing),
     "merging steps": (BOTH, heuristics, "merged_steps", lambda priced, _: priced.steps),
@@ -56,7 +56,7 @@ METHODS = {
     "pipeline": (THROUGHPUT, heuristics.Heuristics, "_pipeline", nothing),
     "beam search": (BOTH, heuristics.Heuristics, "_beam_search", nothing),
     "guided beam": (BOTH, BeamOrders, "_guided", lambda _, order, steps: BeamOrder(order)),
-    "pool penalty": (BOTH, heuristics, "PoolPenalty", nothing),
+    "pool penalty": (("pool,",), heuristics, "PoolPenalty", nothing),
     "annealing": (THROUGHPUT, heuristics.Heuristics, "_anneal", nothing),
     "pigeonhole": (BOTH, lower_bounds, "_pigeonhole", lambda _: 0.0),
     "path relaxation": (BOTH, stages, "path_bound", path_without_bound),
@@ -154,11 +154,11 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = [(case, *cost_and_bound(case)) for case in cases_of(arguments.cases)]
     for method in arguments.only or METHODS:
-        objectives, *switch = METHODS[method]
+        words, *switch = METHODS[method]
         wins: dict[str, list[tuple[float, str]]] = {"cost": [], "bound": []}
         with patch.object(*switch):
             for case, cost, bound in cases:
-                if case[2].objective in objectives:
+                if any(word in case[0] for word in words):
                     other_cost, other_bound = cost_and_bound(case)
                     wins["cost"].append((other_cost / cost - 1, case[0]))
                     wins["bound"].append((1 - other_bound / bound, case[0]))

@@ -22,7 +22,7 @@ from partitioner.planning.search.latency.lattice import (
     transitions_by_block,
 )
 from partitioner.planning.search.latency.lattice_dp import steps_behind
-from partitioner.planning.search.latency.resource_extension import ResourceExtension
+from partitioner.planning.search.latency.resource_extension import Arc, ResourceExtension
 from partitioner.planning.search.work import Work
 
 WORK_PER_LABEL = 12
@@ -96,22 +96,11 @@ class LabelSetting:
                 reached: list[_Labels] = [{} for _ in devices]
                 for source, index in arrivals:
                     transition, (before, pooled) = transitions[index], table[source]
-                    ends = transition.ends
-                    for readers, mask in transition.may_end:
-                        if finished & readers == readers:
-                            ends |= mask
+                    ends = transition.ending(finished)
                     pooled += pool[transition.owes] - pool[ends]
-                    for device, compute in enumerate(extension.cost_fn.compute[transition.unit]):
+                    for d, compute in enumerate(extension.cost_fn.compute[transition.unit]):
                         if compute < math.inf:
-                            self._grow(
-                                before[device],
-                                reached[device],
-                                device,
-                                transition,
-                                ends,
-                                size,
-                                pool,
-                            )
+                            self._grow(before[d], reached[d], d, transition, ends, size, pool)
                 closed = self._closed(reached)
                 labels = []
                 for device in devices:
@@ -166,19 +155,10 @@ class LabelSetting:
         count = 0
         for device, by_state in enumerate(reached):
             for state, labels in by_state.items():
-                cost, lagrangian, use = self._extension.moving(device, state.owed_bytes)
+                arc = self._extension.moving(device, state.owed_bytes)
                 room = self._pool_limit - state.owed_to_pool
                 closed.setdefault(_StepState(0, 0, 0, 0, 0, state.loaded), []).extend(
-                    (
-                        label[0] + cost,
-                        label[1] + lagrangian,
-                        tuple(map(add, label[2], use)),
-                        0,
-                        label,
-                        0,
-                    )
-                    for label in labels
-                    if label[3] <= room
+                    _extended(label, arc, 0, label, 0) for label in labels if label[3] <= room
                 )
                 count += 3 + len(labels)
         self._work.spend(count)
@@ -187,19 +167,9 @@ class LabelSetting:
     def _opened(self, closed: _Labels, device: int, pooled: int) -> _Labels:
         if pooled > self._pool_limit:
             return {}
-        cost, lagrangian, use = self._extension.launching(device)
+        arc = self._extension.launching(device)
         return {
-            state: [
-                (
-                    each[0] + cost,
-                    each[1] + lagrangian,
-                    tuple(map(add, each[2], use)),
-                    pooled,
-                    each[4],
-                    ~device,
-                )
-                for each in labels
-            ]
+            state: [_extended(label, arc, pooled, label[4], ~device) for label in labels]
             for state, labels in closed.items()
         }
 
@@ -252,3 +222,9 @@ class LabelSetting:
         chosen = dict.fromkeys([used.index(least), *best_of_band.values(), *range(len(ranked))])
         self._work.spend(len(ranked))
         return [ranked[index] for index in list(chosen)[: self._most_labels]]
+
+
+def _extended(label: _Label, arc: Arc, pooled: int, parent: Any, last: int) -> _Label:
+    cost, lagrangian, use = arc
+    used = tuple(map(add, label[2], use))
+    return label[0] + cost, label[1] + lagrangian, used, pooled, parent, last

@@ -93,6 +93,14 @@ class Transition(NamedTuple):
     ends: int
     may_end: Sequence[tuple[int, int]]
 
+    def ending(self, finished: int) -> int:
+        """The tensors that nothing reads after it, when it completes this ideal."""
+        ends = self.ends
+        for readers, mask in self.may_end:
+            if finished & readers == readers:
+                ends |= mask
+        return ends
+
 
 class MaskBytes(dict[int, int]):
     """The total size of the tensors in a mask."""

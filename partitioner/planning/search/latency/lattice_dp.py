@@ -96,9 +96,8 @@ def _extend(
     closed_cost, closed, spent = math.inf, None, 0
     for source, index in arrivals:
         (unit, reads, touches, owes, _, ends, may_end), charges = arcs[index]
-        for readers, mask in may_end:
-            if finished & readers == readers:
-                ends |= mask
+        if may_end:
+            ends = arcs[index][0].ending(finished)
         lives, before = ~ends, table[source]
         for device, rate, compute in charges:
             found = reached[device]
@@ -110,8 +109,8 @@ def _extend(
                 if rate:
                     cost += rate * size[reads & ~held]
                     held, owed = (held | touches) & lives, (owed | owes) & lives
-                rival = found.get((held, owed))
-                if rival is None or cost < rival[0]:
+                known = found.get((held, owed))
+                if known is None or cost < known[0]:
                     found[held, owed] = grown = (cost, held, owed, label, unit)
                     cost += rate * size[owed]
                     if cost < closed_cost:

@@ -10,6 +10,8 @@ from partitioner.planning.search.latency.cost_function import CostFunction
 from partitioner.planning.search.latency.resources import Resource, forced_weights, weight_readers
 
 Use = tuple[float, ...]
+# What an arc adds to a label's cost, Lagrangian cost and use of each resource.
+Arc = tuple[float, float, list[float]]
 
 
 class ResourceExtension:
@@ -76,14 +78,11 @@ class ResourceExtension:
                     loaded |= mask
         return cost, lagrangian, use, loaded & self._still_needed
 
-    def moving(self, device: int, size: int) -> tuple[float, float, list[float]]:
-        cost, lagrangian = (
-            self.cost_fn.per_byte[device] * size,
-            self.lagrangian.per_byte[device] * size,
-        )
-        return cost, lagrangian, [each.per_byte[device] * size for each in self._uses]
+    def moving(self, device: int, size: int) -> Arc:
+        use = [each.per_byte[device] * size for each in self._uses]
+        return self.cost_fn.per_byte[device] * size, self.lagrangian.per_byte[device] * size, use
 
-    def launching(self, device: int) -> tuple[float, float, list[float]]:
+    def launching(self, device: int) -> Arc:
         cost, lagrangian = self.cost_fn.launch[device], self.lagrangian.launch[device]
         return cost, lagrangian, [each.launch[device] for each in self._uses]
 

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from partitioner.planning.pricing import Priced, Schedule, Step, schedule_of
 from partitioner.planning.search.orders import (
     depth_first_order,
-    grouped_by_device,
-    live_across,
     longest_tail_first,
     order_of,
-    placement_of,
     random_depth_first,
 )
 from partitioner.planning.search.overlap.list_scheduling import mean_times
 from partitioner.planning.search.overlap.tables import Tables
 
-# An order that advances all branches together may keep this many more tensors live than one that
-# takes them in turn. Beyond that its beam would be too narrow.
-_MOST_EXTRA_LIVE = 40
 _JITTER = 0.7
 
 
@@ -36,27 +29,26 @@ class BeamOrders:
     def __init__(self, tables: Tables, rng: random.Random) -> None:
         self._tables, self._problem, self._rng = tables, tables.problem, rng
         self._first = depth_first_order(tables.problem)
-        # A schedule that groups units well, even if it does not balance the devices.
-        self.well_grouped: Schedule | None = None
+        # The Lagrangian subproblem's schedule: it groups units well, but may not balance devices.
+        self.relaxed: Schedule | None = None
 
-    def branches(self, variant: int) -> list[int]:
+    def depth_first(self, variant: int) -> list[int]:
         return depth_first_order(self._problem, variant) if variant else self._first
 
     def for_makespan(self, turn: int, best: Priced | None) -> BeamOrder:
         rng = self._rng
         if turn % 2 and best is not None:
-            if turn % 4 == 3 and self._is_narrow(order := self._by_start(best)):
-                return self._guided(order, schedule_of(best))
+            if turn % 4 == 3:
+                return self._guided(self._by_start(best), schedule_of(best))
             # Any moment within each step gives an order of the steps that costs the same.
             keys = [step.start_us + rng.random() * step.time_us for step in best.steps]
             return self._step_by_step(best, keys)
         if turn % 4 == 2:
-            return self._by_branch(turn // 4, best)
+            return BeamOrder(self.depth_first(turn // 8))
         lengths = mean_times(self._tables)
         if turn:
             lengths = [length * rng.lognormvariate(0, _JITTER) for length in lengths]
-        order = longest_tail_first(self._tables.longest_tails(lengths))
-        return BeamOrder(order if self._is_narrow(order) else self.branches(turn // 2))
+        return BeamOrder(longest_tail_first(self._tables.longest_tails(lengths)))
 
     def for_period(self, turn: int, best: Priced | None) -> BeamOrder:
         if turn % 2 and best is not None:
@@ -65,16 +57,9 @@ class BeamOrders:
                 key = index + (self._rng.expovariate(0.5) if turn > 1 else 0)
                 keys.append(max([key, *(keys[writer] for writer in step.depends_on)]))
             return self._step_by_step(best, keys)
-        if turn == 2 and self.well_grouped is not None:
-            return BeamOrder(order_of(self.well_grouped))
-        return self._by_branch(turn // 2, best)
-
-    def _by_branch(self, variant: int, best: Priced | None) -> BeamOrder:
-        order = self.branches(variant // 2)
-        if variant % 2 and best is not None:
-            placement = placement_of(self._problem, schedule_of(best))
-            order = grouped_by_device(self._problem, placement, order, self._rng.random() < 0.5)
-        return BeamOrder(order)
+        if turn == 2 and self.relaxed is not None:
+            return BeamOrder(order_of(self.relaxed))
+        return BeamOrder(self.depth_first(turn // 4))
 
     def _step_by_step(self, best: Priced, keys: list[float]) -> BeamOrder:
         steps = schedule_of(best)
@@ -106,13 +91,3 @@ class BeamOrders:
             guide.append((names[device], latest.get(device) != step_of[unit]))
             latest[device] = step_of[unit]
         return BeamOrder(order, guide)
-
-    def _is_narrow(self, order: list[int]) -> bool:
-        return self._most_live(order) <= self._live_by_branch + _MOST_EXTRA_LIVE
-
-    @cached_property
-    def _live_by_branch(self) -> int:
-        return self._most_live(self._first)
-
-    def _most_live(self, order: list[int]) -> int:
-        return max(live_across(self._problem, order, [1] * len(self._problem.tensor_bytes)))

@@ -20,7 +20,7 @@ from partitioner.planning.search.overlap.tables import Floats, Tables
 # The rows of an array of penalties or of use. Its columns are kinds of device.
 TIME, MEMORY, STEPS = range(3)
 CLOSE_ENOUGH = 1e-4
-# Rounding must never lift a bound over the optimum.
+# Rounding must never raise a bound over the optimum.
 MARGIN = 1 - 1e-10
 # Keeps the linear program bounded while no schedule seen keeps a limit.
 _HIGHEST_MULTIPLIER = 100.0

@@ -8,7 +8,7 @@ import random
 
 from partitioner.plan.options import PlanOptions
 from partitioner.planning.pricing import Schedule, price, schedule_of
-from partitioner.planning.search.incumbent import Incumbent
+from partitioner.planning.search.incumbent import Incumbent, as_good_as
 from partitioner.planning.search.orders import (
     level_order,
     order_of,
@@ -52,13 +52,12 @@ _MOST_MOVES = 40_000
 _WORK_PER_UNIT_OF_A_TURN = 30
 _LEAST_WIDTH = 6
 _MOST_WIDTH = 2000
-_CLOSE_ENOUGH = 1e-9
 # The shares of a pool limit that the beam search aims for, until its result fits.
 _POOL_SHARES = (1.0, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.0)
 _MAKESPAN_SCORERS = (MakespanScorer(0.5, 0.08), MakespanScorer(0.2, 0.3), MakespanScorer(0.8, 0.02))
 _SOFTNESS = (1.0, 1.0, 2.0, 3.0)
-_SOFT_UNITS = 1000
-_MOST_FIRMNESS = 10
+_UNITS_PER_SHARPNESS = 1000
+_MOST_SHARPNESS = 10
 _USUAL_GAP = 1.1
 _TEMPERATURES = (0.01, 0.003)
 
@@ -68,7 +67,8 @@ class Heuristics:
         self._tables, self._problem, self._best = tables, tables.problem, best
         self._effort = options.effort
         self._makespan = options.objective == "makespan"
-        self._squeeze = 0
+        # Where in _POOL_SHARES the last beam search ended.
+        self._pool_level = 0
         self._rng = random.Random(0)
         self._orders = BeamOrders(tables, self._rng)
 
@@ -76,17 +76,17 @@ class Heuristics:
         """The quick methods, which run however little work is allowed."""
         tables = self._tables
         # Level by level is the order in which a wide graph needs the fewest steps.
-        for order in (self._orders.branches(0), level_order(self._problem, False)):
+        for order in (self._orders.depth_first(0), level_order(self._problem, False)):
             self._offer(clustered_steps(tables, order, self._makespan))
         if self._makespan:
             self._offer(heft_steps(tables))
         else:
             self._pipeline(work.share(_PIPELINE_SHARE))
 
-    def study(self, schedule: Schedule) -> None:
-        """Note a schedule that groups units well, even if it does not balance the devices."""
+    def offer_relaxed(self, schedule: Schedule) -> None:
+        """A Lagrangian subproblem's schedule, whose order the beam search will try too."""
         self._offer(schedule)
-        self._orders.well_grouped = schedule
+        self._orders.relaxed = schedule
 
     def improve(self, penalties: Floats, bound: float, work: Work) -> None:
         """Until the work runs out, the bound is reached, or many turns in a row gain nothing."""
@@ -96,50 +96,50 @@ class Heuristics:
         idle = 0
         for turn in itertools.count():
             before = self._best.cost
-            if before <= bound * (1 + _CLOSE_ENOUGH) or idle >= _PATIENCE * more:
+            if as_good_as(before, bound) or idle >= _PATIENCE * more:
                 return
             if turn and work.left < max(share / 2, WORK_PER_UNIT * self._problem.unit_count):
                 return
             if self._makespan:
-                self._shorten(turn, penalties, share, work)
+                self._makespan_turn(turn, penalties, share, work)
             else:
-                self._balance(turn, penalties, bound, share, work)
+                self._period_turn(turn, penalties, bound, share, work)
             work.spend(_WORK_PER_UNIT_OF_A_TURN * self._problem.unit_count)
-            idle = 0 if self._best.cost < before * (1 - _CLOSE_ENOUGH) else idle + 1
+            idle = idle + 1 if as_good_as(before, self._best.cost) else 0
 
-    def _shorten(self, turn: int, penalties: Floats, share: float, work: Work) -> None:
+    def _makespan_turn(self, turn: int, penalties: Floats, share: float, work: Work) -> None:
         scorer = _MAKESPAN_SCORERS[turn % len(_MAKESPAN_SCORERS)]
-        proposal = self._orders.for_makespan(turn, self._best.priced)
-        self._beam_search(proposal, scorer, penalties, share, work)
+        beam_order = self._orders.for_makespan(turn, self._best.priced)
+        self._beam_search(beam_order, scorer, penalties, share, work)
 
-    def _balance(
+    def _period_turn(
         self, turn: int, penalties: Floats, bound: float, share: float, work: Work
     ) -> None:
         best = self._best
-        order, guide = proposal = self._orders.for_period(turn, best.priced)
+        order, guide = beam_order = self._orders.for_period(turn, best.priced)
         like = best.priced if guide else None
         period = (best.cost if turn and best.priced else min(best.cost, bound * _USUAL_GAP)) or 1.0
         # A long order has many chances to even out the loads, and rougher penalties to go by.
-        firmness = min(max(1, len(order) / _SOFT_UNITS), _MOST_FIRMNESS)
-        softness = _SOFTNESS[turn % len(_SOFTNESS)] / firmness
+        sharpness = min(max(1, len(order) / _UNITS_PER_SHARPNESS), _MOST_SHARPNESS)
+        softness = _SOFTNESS[turn % len(_SOFTNESS)] / sharpness
         scorer = PeriodScorer(self._tables, order, penalties[TIME], period, softness, like)
-        found = self._beam_search(proposal, scorer, penalties, share / 2, work)
+        found = self._beam_search(beam_order, scorer, penalties, share / 2, work)
         if found is None and best.priced is None:
             # Annealing may yet bring a schedule that breaks the limits within them.
-            found = self._orders.well_grouped
+            found = self._orders.relaxed
         if found is not None and not guide:
             self._anneal(found, order_of(found), _TEMPERATURES[0], share / 2, work)
         elif best.priced is not None:
             # The order within each step decides which units can be split off it.
             steps = schedule_of(best.priced)
-            position = positions(self._orders.branches(turn // 2))
+            position = positions(self._orders.depth_first(turn // 2))
             order = [u for step in steps for u in sorted(step.units, key=position.__getitem__)]
             self._anneal(steps, order, _TEMPERATURES[turn // 2 % 2], share / 2, work)
 
     def _beam_search(
-        self, proposal: BeamOrder, scorer: Scorer, penalties: Floats, share: float, work: Work
+        self, beam_order: BeamOrder, scorer: Scorer, penalties: Floats, share: float, work: Work
     ) -> Schedule | None:
-        tables, (order, guide) = self._tables, proposal
+        tables, (order, guide) = self._tables, beam_order
         slotted = assign_slots(tables, order)
         per_state = work_per_state(tables, slotted, scorer)
         width = min(int((share / len(order) - WORK_PER_UNIT) / per_state), _MOST_WIDTH)
@@ -147,11 +147,11 @@ class Heuristics:
         if width < 2 or len(tables.launch) > MOST_DEVICES:
             return None
         steps = None
-        for squeeze in range(max(0, self._squeeze - 1), len(_POOL_SHARES)):
-            room = tables.pool_limit * _POOL_SHARES[squeeze]
+        for level in range(max(0, self._pool_level - 1), len(_POOL_SHARES)):
+            room = tables.pool_limit * _POOL_SHARES[level]
             pool_penalty = PoolPenalty(tables, order, room) if room < math.inf else None
             settings = BeamSettings(width, scorer, penalties, guide, pool_penalty)
-            steps, self._squeeze = beam_search(tables, slotted, settings, work.spend), squeeze
+            steps, self._pool_level = beam_search(tables, slotted, settings, work.spend), level
             if self._offer(steps) or pool_penalty is None or work.left < -work.budget:
                 break
         return steps
@@ -178,7 +178,7 @@ class Heuristics:
         turn = idle = 0
         while idle < _PATIENCE * max(1, self._effort) ** 0.5 and (not turn or work.left > 0):
             if turn < 2:
-                order = self._orders.branches(turn)
+                order = self._orders.depth_first(turn)
             elif steps is None:
                 return
             else:
@@ -192,7 +192,7 @@ class Heuristics:
             if mapping := best_pipeline(table):
                 found = table.steps(mapping)
                 cost = price(self._problem, found).period_us
-                if cost < period * (1 - _CLOSE_ENOUGH):
+                if not as_good_as(period, cost):
                     idle = 0
                     self._offer(found)
                 if cost <= period:

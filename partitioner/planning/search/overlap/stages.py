@@ -17,11 +17,10 @@ from partitioner.planning.search.overlap.lower_bounds import (
     quick_bound,
     weighted_latency_bound,
 )
-from partitioner.planning.search.overlap.step_merging import absorb_steps
 from partitioner.planning.search.overlap.tables import Tables
 from partitioner.planning.search.work import Work
 
-# Up to this many units the exact search is tried: briefly at first, and again at the end.
+# Up to this many units branch and bound is tried: briefly at first, and again at the end.
 _SMALL_UNITS = 24
 _TINY_UNITS = 7
 _BRIEF_EXACT_WORK = 15_000
@@ -33,7 +32,6 @@ _WORK_PER_UNIT_IF_SMALL = 8000
 _WORK_PER_UNIT_IF_LARGE = 200
 _PERIOD_WORK = 2
 _WEIGHTED_SHARE = 0.2
-_ABSORBING_SHARE = 0.05
 _MIDSIZE_UNITS = 3000
 
 
@@ -91,14 +89,11 @@ def _search_widely(tables: Tables, options: PlanOptions, best: Incumbent) -> flo
         return math.inf
     bound = max(quick.bound, relaxed.bound)
     if not makespan and _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
-        share = work.share(_WEIGHTED_SHARE)
-        other = weighted_latency_bound(
-            tables, relaxed.multipliers, best.cost, share, heuristics.study
-        )
+        share, found = work.share(_WEIGHTED_SHARE), heuristics.offer_relaxed
+        other = weighted_latency_bound(tables, relaxed.multipliers, best.cost, share, found)
         if other.bound > relaxed.bound:
             relaxed, bound = other, max(bound, other.bound)
     heuristics.improve(relaxed.penalties, bound, work)
-    absorb_steps(tables.problem, best, work.share(0, _ABSORBING_SHARE * work.budget))
     if _leaves_a_gap(bound, best) and count <= _MIDSIZE_UNITS:
         # Another path, and a lower cap on a step's time now that the best cost is known.
         lengths = mean_times(tables)
