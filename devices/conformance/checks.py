@@ -21,7 +21,7 @@ from partitioner.driver_lock import entered
 from partitioner.errors import DeviceFailed, HetplanError, InvalidInput, describe
 from partitioner.formats import specialise
 from partitioner.graph import Graph
-from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
+from partitioner.graph.dtypes import Array, dtype_of
 from partitioner.measuring.divergence import how_they_differ
 
 _OPTIONS = PrepareOptions()
@@ -84,16 +84,8 @@ class _Trial:
     later: Sequence[_Sample]
 
     def buffers(self) -> list[Array | None]:
-        return [
-            np.full_like(value, 7)
-            if operand.static_shape is not None and fills_whole_bytes(operand.dtype)
-            else None
-            for operand, value in zip(
-                map(self.graph.operands.__getitem__, self.graph.outputs),
-                self.first.expected,
-                strict=True,
-            )
-        ]
+        pairs = zip(self.graph.outputs, self.first.expected, strict=True)
+        return [self.graph.operands[n].array_type and np.full_like(value, 7) for n, value in pairs]
 
     def run(
         self,

@@ -27,11 +27,6 @@ def host_time_us(op: Operation, graph: Graph, host: str) -> float:
             sum(host_time_us(inner, body, host) for inner in body.operations)
             for body in op.bodies.values()
         ]
-        return DISPATCH_US + max(times) * trip_count(op, graph)[0]
+        return DISPATCH_US + max(times) * format_of(graph).trip_count(op, graph)[0]
     flops, bytes_moved = format_of(graph).work(op, graph)
     return DISPATCH_US + max(flops / FLOPS_PER_US, bytes_moved / BYTES_PER_US)
-
-
-def trip_count(op: Operation, graph: Graph) -> tuple[int, str | None]:
-    """How often the operation runs a body, and the assumption behind that, if there is one."""
-    return format_of(graph).trip_count(op, graph)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from partitioner.costs.cost_model import CostModel, OperationCosts
 from partitioner.costs.measured import MeasuredCosts
 from partitioner.costs.ratios import RatioCosts
-from partitioner.costs.roofline import host_time_us, trip_count
+from partitioner.costs.roofline import host_time_us
 from partitioner.driver import System
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 
 
@@ -33,7 +34,9 @@ class SystemCosts:
         return [
             assumption
             for op in graph.operations
-            if op.bodies and not self.is_stated(op) and (assumption := trip_count(op, graph)[1])
+            if op.bodies
+            and not self.is_stated(op)
+            and (assumption := format_of(graph).trip_count(op, graph)[1])
         ]
 
     def _model(self, device: str, relaxed: bool) -> CostModel:

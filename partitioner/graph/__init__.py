@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from partitioner.errors import InvalidModel, suggest
-from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes
+from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes, numpy_dtype
 
 Dim = int | str | None
 Shape = tuple[Dim, ...]
@@ -66,6 +66,14 @@ class Operand:
     def estimated_bytes(self) -> int:
         """Exact when the shape is static."""
         return -(-math.prod(self.estimated_shape) * BITS[self.dtype or "float32"] // 8)
+
+    @property
+    def array_type(self) -> tuple[tuple[int, ...], Any] | None:
+        """Its shape and numpy dtype, if an array for it can be made before it is computed."""
+        shape = self.static_shape
+        if shape is None or not fills_whole_bytes(self.dtype):
+            return None
+        return shape, numpy_dtype(str(self.dtype))
 
     @property
     def poolable(self) -> bool:

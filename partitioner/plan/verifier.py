@@ -9,10 +9,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
-from partitioner.costs.roofline import trip_count
 from partitioner.costs.system_costs import SystemCosts
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput
+from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.pool_verifier import verify_pool
@@ -174,7 +174,7 @@ def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:
             time += sum(by_device[step.device].time[position[name]] for name in step.operations)
             energy += sum(by_device[step.device].energy[position[name]] for name in step.operations)
         else:
-            trips = trip_count(graph.by_name[step.operations[0]], graph)[0]
+            trips = format_of(graph).trip_count(graph.by_name[step.operations[0]], graph)[0]
             time = trips * max(body.estimate.latency_us for body in step.bodies.values())
             energy = trips * max(body.estimate.energy for body in step.bodies.values())
         ends.append(max([free_at[step.device], *(ends[i] for i in step.depends_on)]) + time)

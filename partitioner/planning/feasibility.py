@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from partitioner.plan.options import PlanOptions
-from partitioner.planning.pool_layout import ALIGNMENT, PoolLayout, lay_out_pool
+from partitioner.planning.pool_layout import PoolLayout, aligned, lay_out_pool
 from partitioner.planning.pricing import Priced, crossings, overlap_waits
 from partitioner.planning.problem import MODEL_INPUT, Problem
 
@@ -21,7 +21,7 @@ def pool_of(problem: Problem, priced: Priced, objective: str) -> PoolLayout:
 def pool_bytes(problem: Problem) -> list[int]:
     """By tensor: what it takes in the pool if it crosses steps."""
     return [
-        _aligned(size) if poolable and not is_output and writer != MODEL_INPUT else 0
+        aligned(size) if poolable and not is_output and writer != MODEL_INPUT else 0
         for size, poolable, is_output, writer in zip(
             problem.tensor_bytes, problem.poolable, problem.is_output, problem.producer, strict=True
         )
@@ -32,13 +32,9 @@ def live_pool_bytes(problem: Problem, priced: Priced) -> int:
     """The most that are live in one step, which no layout can beat."""
     change = [0] * (len(priced.steps) + 1)
     for crossing in crossings(problem, priced).values():
-        change[crossing.writer] += _aligned(crossing.size)
-        change[crossing.readers[-1] + 1] -= _aligned(crossing.size)
+        change[crossing.writer] += aligned(crossing.size)
+        change[crossing.readers[-1] + 1] -= aligned(crossing.size)
     return max(accumulate(change))
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def steps_on(priced: Priced, device: int) -> int:

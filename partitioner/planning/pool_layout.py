@@ -52,10 +52,10 @@ def lay_out_pool(
         )
     bound = most_live_bytes(in_sequence, ALIGNMENT)
     offsets, size = _under_overlap(crossings, waits, bound, effort)
-    return PoolLayout(offsets, size, bound, sum(_aligned(each.size) for each in crossings))
+    return PoolLayout(offsets, size, bound, sum(aligned(each.size) for each in crossings))
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
@@ -101,7 +101,7 @@ def smaller_pool_order(
     earlier steps. For up to about 15 steps the peak is the least possible.
     """
     return order_for_least_peak(
-        [_aligned(each.size) for each in crossings],
+        [aligned(each.size) for each in crossings],
         [each.writer for each in crossings],
         [each.readers for each in crossings],
         must_follow,

@@ -10,13 +10,8 @@ from partitioner.errors import InvalidInput
 from partitioner.plan import Baseline, Plan
 from partitioner.plan.options import PlanOptions, for_bodies
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.control_flow.nested import (
-    Usage,
-)
-from partitioner.planning.control_flow.scope import (
-    Scope,
-    build_scope,
-)
+from partitioner.planning.control_flow.nested import Usage
+from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.pricing import Cost, Priced, Step, price
 from partitioner.planning.problem import Problem
 from partitioner.planning.warm_start import SeedStep

@@ -6,11 +6,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 from partitioner.errors import DeviceFailed
 from partitioner.graph import Graph, Operation
-from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
@@ -35,13 +33,7 @@ class Stage:
         self.target = program.target(step.device, sub_model, check)
         self.on_host = program.target(program.system.host, sub_model)
         self.vendor_operation = next((op for op in sub_model.operations if op.vendor), None)
-        # The shape and dtype of each output that can be allocated before the step runs.
-        self.output_types: list[tuple[tuple[int, ...], Any] | None] = [
-            (operand.static_shape, numpy_dtype(str(operand.dtype)))
-            if operand.static_shape is not None and fills_whole_bytes(operand.dtype)
-            else None
-            for operand in map(graph.operands.__getitem__, self.outputs)
-        ]
+        self.output_types = [graph.operands[name].array_type for name in self.outputs]
         self.control: Operation | None = sub_model.operations[0] if step.bodies else None
         self.bodies = {
             attribute: program.nested(sub_model.operations[0].bodies[attribute], plan)

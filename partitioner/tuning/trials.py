@@ -12,7 +12,6 @@ import numpy as np
 from partitioner.driver import PrepareOptions, System, Value
 from partitioner.errors import DeviceFailed, HetplanError, describe
 from partitioner.graph import Graph
-from partitioner.graph.dtypes import fills_whole_bytes, numpy_dtype
 from partitioner.plan import Plan
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.runtime import Runtime, device_of
@@ -23,12 +22,8 @@ def ready(source: StepSource, values: Mapping[str, Value]) -> Iterator[partial[A
     """Gives a function that runs the sub-model once."""
     sub_model = source.sub_model
     inputs = [values[name] for name in sub_model.inputs]
-    outputs = [
-        np.empty(operand.static_shape, numpy_dtype(str(operand.dtype)))
-        if operand.static_shape is not None and fills_whole_bytes(operand.dtype)
-        else None
-        for operand in map(sub_model.operands.__getitem__, sub_model.outputs)
-    ]
+    types = (sub_model.operands[name].array_type for name in sub_model.outputs)
+    outputs = [each and np.empty(*each) for each in types]
     with closing(device_of(Runtime.default(), source.driver).prepare(source)) as step:
         yield partial(step.bind(source), inputs, outputs)
 

@@ -13,14 +13,9 @@ from ... import benchmark
 from ...errors import InvalidInput
 from ..options.compile_options import (
     check_flags,
-    compile_for,
+    compiled_with_inputs,
     files_of,
-    graph_of,
-    made_up_inputs,
     note_fallbacks,
-    open_model,
-    read_inputs,
-    stated_shapes,
 )
 from ..options.input_options import InputFlags
 from ..options.planning_options import InputFile, JsonFlag, PlanFlags, RunFlags
@@ -59,12 +54,8 @@ def bench(
             "--per-op cannot go with --streams: a step's time would include waiting for the others"
         )
     check_writable(trace, sources=[*files_of(model, planning, running), inputs])
-    opened = open_model(model, planning, running)
-    graph = graph_of(opened)
-    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
     counts = {"runs": runs, "warmup": warmup, "streams": streams}
-    with compile_for(opened, given, planning, running) as compiled:
-        values = made_up_inputs(compiled, running) if given is None else given
+    with compiled_with_inputs(model, inputs, planning, running, reading) as (compiled, values):
         with progress_bar("Timing") as progress:
             result = benchmark(
                 compiled,

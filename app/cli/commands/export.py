@@ -17,15 +17,7 @@ from ... import Graph, Plan, load_model
 from ...errors import InvalidInput
 from ..options.compile_options import stored_plan
 from ..options.planning_options import ModelArgument, PlanFlags
-from ..terminal import (
-    check_writable,
-    counted,
-    format_bytes,
-    note,
-    progress_bar,
-    say,
-    write_text,
-)
+from ..terminal import check_writable, counted, format_bytes, note, progress_bar, say, write_text
 
 
 def _file(text: str) -> Any:

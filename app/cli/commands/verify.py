@@ -11,13 +11,8 @@ from ... import verify as verify_split
 from ...types import Sensitivity, TensorComparison, Verification
 from ..options.compile_options import (
     check_flags,
-    compile_for,
-    graph_of,
-    made_up_inputs,
+    compiled_with_inputs,
     note_fallbacks,
-    open_model,
-    read_inputs,
-    stated_shapes,
 )
 from ..options.input_options import InputFlags
 from ..options.planning_options import InputFile, JsonFlag, ModelArgument, PlanFlags, RunFlags
@@ -39,11 +34,7 @@ def verify(
     """Run a model split and unsplit, and name the first tensor that diverges."""
     check_flags(planning, running)
     reading.check(has_inputs=inputs is not None)
-    opened = open_model(model, planning, running)
-    graph = graph_of(opened)
-    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
-    with compile_for(opened, given, planning, running) as compiled:
-        values = made_up_inputs(compiled, running) if given is None else given
+    with compiled_with_inputs(model, inputs, planning, running, reading) as (compiled, values):
         result = verify_split(compiled, values, tolerance=tolerance)
     note_fallbacks(result.fallbacks)
     if as_json:

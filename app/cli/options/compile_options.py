@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,12 @@ from partitioner.exporting import Bundle, bundle_folder, compile_bundle, read_bu
 from partitioner.graph.rewriting import with_inputs
 from partitioner.runtime import RunSettings, checked_inputs
 
-from ... import (
-    CompiledModel,
-    Graph,
-    Plan,
-    System,
-    Tracer,
-    compile_model,
-    load_model,
-    load_plan,
-)
+from ... import CompiledModel, Graph, Plan, System, Tracer, compile_model, load_model, load_plan
 from ...errors import InvalidInput, InvalidSystem, TooLarge
 from ...files.input_files import InputReader
 from ...types import Dim, Fallback, Value
 from ..terminal import note, progress_bar, say
+from .input_options import InputFlags
 from .planning_options import PlanFlags, RunFlags
 
 # With no option but `threads`, these compute on this machine and touch nothing else.
@@ -120,6 +113,18 @@ def compile_for(
         return compile_model(
             model, system, shapes=shapes, hints=planning.hints, **settings, **keywords
         )
+
+
+@contextmanager
+def compiled_with_inputs(
+    path: Path, inputs: Path | None, planning: PlanFlags, running: RunFlags, reading: InputFlags
+) -> Iterator[tuple[CompiledModel, dict[str, Value]]]:
+    """For the commands that run a model on one set of inputs, given or made up."""
+    opened = open_model(path, planning, running)
+    graph = graph_of(opened)
+    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
+    with compile_for(opened, given, planning, running) as compiled:
+        yield compiled, made_up_inputs(compiled, running) if given is None else given
 
 
 def _own_system(bundle: Bundle) -> System:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from partitioner.costs.roofline import trip_count
 from partitioner.costs.system_costs import SystemCosts
 from partitioner.errors import NoPlan
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.refusals import Refusals, why_whole
@@ -47,7 +47,7 @@ class Scope:
         return self.graph.by_name[self.problem.members[unit][0]]
 
     def trips(self, unit: int) -> int:
-        return trip_count(self.operation(unit), self.graph)[0]
+        return format_of(self.graph).trip_count(self.operation(unit), self.graph)[0]
 
 
 def build_scope(context: PlanningContext, body: Graph | None = None) -> Scope:
