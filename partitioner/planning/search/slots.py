@@ -11,13 +11,14 @@ class Slots:
         self._taken: dict[int, int] = {}
 
     def of(self, operand: int) -> int:
-        if operand not in self._taken:
+        slot = self._taken.get(operand)
+        if slot is None:
             if not self._free:
                 self._free.append(len(self.operands))
                 self.operands.append(operand)
             slot = self._taken[operand] = self._free.pop()
             self.operands[slot] = operand
-        return self._taken[operand]
+        return slot
 
     def release(self, operand: int) -> None:
         self._free.append(self._taken.pop(operand))

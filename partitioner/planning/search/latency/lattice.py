@@ -47,6 +47,8 @@ class LatticeBlock:
 
     def arrivals(self) -> list[list[tuple[int, int]]]:
         """By ideal: each ideal that is one unit short of it, and that unit, both as indices."""
+        if len(self.units) == 1:  # most blocks of a narrow graph
+            return [[], [(0, 0)]]
         arrivals: list[list[tuple[int, int]]] = [[]]
         for index, need in enumerate(self.needs):
             bases = [n for n in range(len(arrivals)) if self.finished[n] & need == need]
