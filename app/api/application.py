@@ -20,9 +20,9 @@ from .common import service_of
 from .gate import RequestMiddleware
 from .openapi import add_body_schemas
 from .routes import (
-    analysis,
     backup,
     executions,
+    explanations,
     inference,
     jobs,
     models,
@@ -38,7 +38,7 @@ ROUTERS = [
     inference.router,
     plans.router,
     executions.router,
-    analysis.router,
+    explanations.router,
     models.router,
     systems.router,
     jobs.router,

@@ -55,7 +55,10 @@ class DeviceThread:
         self._clock = _Clock()
         # A daemon, because a step that never ends must not keep the worker alive.
         threading.Thread(
-            target=_serve, args=[self._queue, self._clock], name="hetplan-lane", daemon=True
+            target=_serve,
+            args=[self._queue, self._clock],
+            name="hetplan-device-thread",
+            daemon=True,
         ).start()
         weakref.finalize(self, self._queue.put, None)
 
@@ -90,7 +93,7 @@ def _serve(queue: SimpleQueue[_QueuedCall | None], clock: _Clock) -> None:
             except Exception as error:
                 job.outcome.set_exception(error)
             clock.current = None
-        # Or an idle lane would keep its last actor, and so itself, alive.
+        # Or an idle thread would keep its last actor, and so itself, alive.
         del job
 
 
@@ -99,7 +102,7 @@ _threads_lock = threading.Lock()
 
 
 def thread_of(device: str) -> DeviceThread:
-    """Every client's actor for a device shares its lane, and so learns at once that it is stuck."""
+    """Every client's actor for a device shares its thread, and so learns at once that it is stuck."""
     with _threads_lock:
         thread = _threads.get(device)
         if thread is None:

@@ -1,6 +1,7 @@
 """A program written against a release keeps working: nothing in `released-*.txt` may go."""
 
 import importlib
+import inspect
 import re
 from pathlib import Path
 
@@ -45,3 +46,17 @@ def test_every_released_flag_and_route_is_there(found, start):
     pinned = {line for line in PINNED if re.match(start, line)}
     assert len(pinned) > 100
     assert sorted(pinned - set(found())) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("analysis.explain", ["plan_id", "operations"]),
+        ("analysis.advise", ["plan_ids", "effort"]),
+        ("analysis.compare", ["plan_id", "systems", "strategies", "frontier"]),
+    ],
+)
+def test_a_job_that_a_release_queued_finds_its_task(name, arguments):
+    module, function = name.split(".")
+    task = getattr(importlib.import_module(f"hetplan.service.workers.tasks.{module}"), function)
+    assert list(inspect.signature(task).parameters)[1:] == arguments

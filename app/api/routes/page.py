@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from ...errors import NotFound
 from ...service.workers.rpc import task
-from ...service.workers.tasks import render as page
+from ...service.workers.tasks import render
 from ...web.assets import LOCKED_DOWN, MEDIA_TYPES, assets
 from ..common import PlanKey, answer, service_of
 
@@ -37,4 +37,4 @@ async def get_asset(name: str) -> Response:
 
 @router.get("/plans/{plan}/view")
 async def get_view(request: Request, plan: PlanKey) -> Response:
-    return await answer(request, task(page.view, service_of(request).store.plan_id(plan)))
+    return await answer(request, task(render.view, service_of(request).store.plan_id(plan)))

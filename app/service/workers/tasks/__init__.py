@@ -1,1 +1,1 @@
-"""The functions that run in worker processes. Each takes the worker's `Workbench` first."""
+"""The functions that run in worker processes. Each takes the worker's `WorkerState` first."""

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ... import Advice, Comparison, Explanation
 from ...service.messages.requests import AdviceRequest, ComparisonRequest, read_request
 from ...service.workers.rpc import task
-from ...service.workers.tasks import analyse as analysis
+from ...service.workers.tasks import analysis
 from ..bodies import document
 from ..common import JOB_RESPONSE, AsJob, PlanKey, answer, service_of
 from ..openapi import body

@@ -1,4 +1,7 @@
-"""Explaining stored plans. Each task gives its result as JSON."""
+"""Explaining stored plans. Each task gives its result as JSON.
+
+A queued job stores this module's name, its function's and the arguments, so they must not change.
+"""
 
 from __future__ import annotations
 
