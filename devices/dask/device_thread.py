@@ -102,7 +102,7 @@ _threads_lock = threading.Lock()
 
 
 def thread_of(device: str) -> DeviceThread:
-    """Every client's actor for a device shares its thread, and so learns at once that it is stuck."""
+    """All clients' actors for a device share its thread, and so learn at once that it is stuck."""
     with _threads_lock:
         thread = _threads.get(device)
         if thread is None:

@@ -285,7 +285,9 @@ def test_a_frozen_workers_other_devices_do_not_wait_out_their_own_limits(cluster
 
 def test_a_devices_thread_ends_with_its_last_client(cluster, tmp_path):
     def lanes():
-        return {each.native_id for each in threading.enumerate() if each.name == "hetplan-lane"}
+        return {
+            each.native_id for each in threading.enumerate() if each.name == "hetplan-device-thread"
+        }
 
     before = set().union(*on_workers(cluster, lanes))
     system = remote(cluster.address, {"description": str(tmp_path)}, worker="left")
