@@ -8,7 +8,7 @@ const SLOWEST_POLL_MS = 600;
 /** `body` is a FormData, a file, or anything else as JSON. Throws an Error with the service's `code`. */
 export async function call(method, path, { body, signal, onUpload } = {}) {
   for (;;) {
-    const headers = authorization();
+    const [headers, sentAt] = [authorization(), performance.now()];
     const { status, response } = await send(method, path, headers, body, signal, onUpload);
     if (status >= 200 && status < 300) return response;
     if (status !== 401) {
@@ -18,7 +18,7 @@ export async function call(method, path, { body, signal, onUpload } = {}) {
       });
     }
     // Another request may have asked for the token meanwhile.
-    if (headers.Authorization === authorization().Authorization) await askForToken();
+    if (headers.Authorization === authorization().Authorization) await askForToken(sentAt);
   }
 }
 

@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 
 let token = null;
 let asking = null;
+let dismissedAt = -Infinity;
+const NEEDED = "This service needs a token.";
 
 try {
   token = sessionStorage.getItem("hetplanToken");
@@ -18,8 +20,9 @@ export function authorization() {
     : {};
 }
 
-/** Requests that are refused together share one dialog. */
-export function askForToken() {
+/** Requests that are refused together share one dialog, even if it is closed before the last is. */
+export async function askForToken(sentAt) {
+  if (sentAt < dismissedAt) throw new Error(NEEDED);
   asking ??= ask().finally(() => (asking = null));
   return asking;
 }
@@ -49,7 +52,10 @@ async function ask() {
   dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve));
   dialog.remove();
-  if (dialog.returnValue !== "given") throw new Error("This service needs a token.");
+  if (dialog.returnValue !== "given") {
+    dismissedAt = performance.now();
+    throw new Error(NEEDED);
+  }
   token = field.value.trim();
   try {
     sessionStorage.setItem("hetplanToken", token);

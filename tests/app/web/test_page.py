@@ -97,6 +97,19 @@ def test_a_token_is_asked_for_until_it_is_right_and_then_kept(page, server):
     assert TOKEN not in page.url
 
 
+def test_a_late_refusal_does_not_ask_again_for_a_token_that_was_declined(page, server):
+    held = []
+    page.route("**/examples", lambda route: held.append(route))
+    page.goto(server.url)
+    expect(page.get_by_role("textbox", name="Token")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    with page.expect_event("requestfinished", lambda request: request.url.endswith("/examples")):
+        held[0].continue_()
+    page.wait_for_timeout(200)
+    assert page.get_by_role("dialog").count() == 0
+
+
 def test_a_dropped_model_is_planned_as_asked_and_then_listed(page, server, visit):
     visit()
     drop(page, "model.json", json.dumps(sandwich(shape=("n", "n", 64)) | {"name": "dropped"}))
