@@ -37,7 +37,7 @@ class _QueuedCall:
 
 @dataclass
 class _Clock:
-    """Apart from the thread, which its thread must not keep alive."""
+    """Apart from the DeviceThread, which its own thread must not keep alive."""
 
     # When the job under way began, and its time-out.
     current: tuple[float, float] | None = None

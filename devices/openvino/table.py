@@ -1,6 +1,6 @@
 """The forms of each operator on which OpenVINO is shown to agree with ONNX Runtime.
 
-`tests/devices/differential` is the evidence, and must draw a form before it is added here.
+`tests/devices/openvino/differential` is the evidence, and must draw a form before it is added here.
 """
 
 from __future__ import annotations

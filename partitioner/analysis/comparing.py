@@ -15,7 +15,7 @@ from partitioner.errors import InvalidInput, NoPlan
 from partitioner.formats import Shapes
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import Names, nested_graphs
+from partitioner.graph.rewriting import Names, nested_operations
 from partitioner.plan import Plan
 from partitioner.plan.options import STRATEGIES, PlanKeywords, PlanOptions, Progress, share_of
 from partitioner.plan.verifier import verify_origin
@@ -98,7 +98,7 @@ def _check_pins(
     graph: Graph, system: System, options: PlanOptions, systems: Sequence[System]
 ) -> None:
     """A pin to a device that only some systems have rules the others out, and is no mistake."""
-    pins = {op.name: op.pin for inner in nested_graphs(graph) for op in inner.operations if op.pin}
+    pins = {op.name: op.pin for op in nested_operations(graph) if op.pin}
     elsewhere = {name for each in systems for name in each.device_names} - {*system.device_names}
     for name, device in (pins | dict(options.pins)).items():
         if device in elsewhere:

@@ -19,7 +19,7 @@ from partitioner.errors import InvalidInput, suggest
 from partitioner.formats import format_of
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.graph import Graph, Operation
-from partitioner.graph.rewriting import nested_graphs
+from partitioner.graph.rewriting import nested_graphs, nested_operations
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
@@ -235,7 +235,7 @@ def _bound_to(outer: OperationReason, body: Graph, within: list[Body]) -> Iterat
 
 def _absent(model: Graph, graph: Graph) -> Iterator[OperationReason]:
     """The model's operations that do not run."""
-    loaded = {op.name: op for inner in nested_graphs(model) for op in inner.operations}
+    loaded = {op.name: op for op in nested_operations(model)}
     types = {name: op.type for name, op in loaded.items()}
     graphs = list(nested_graphs(graph))
     fates: dict[str, tuple[Status, str]] = {}

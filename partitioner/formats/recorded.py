@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from partitioner.graph import Graph, Operand
-from partitioner.graph.rewriting import nested_graphs, nested_operations
+from partitioner.graph.rewriting import nested_graphs, nested_operations, with_operands
 
 # 1 believed every inferred shape. 2 believes only those that are known to match the kernel.
 REVISION = 2
@@ -37,16 +37,7 @@ class Recorded:
 
     def with_sizes(self, graph: Graph) -> Graph:
         """Forget what is known now of a tensor, where the pool was laid out without it."""
-        if not self.unsized:
-            return graph
-        operands = {name: self._as_it_was(operand) for name, operand in graph.operands.items()}
-        operations = tuple(
-            replace(op, bodies={key: self.with_sizes(body) for key, body in op.bodies.items()})
-            if op.bodies
-            else op
-            for op in graph.operations
-        )
-        return replace(graph, operands=operands, operations=operations)
+        return with_operands(graph, self._as_it_was) if self.unsized else graph
 
     def _as_it_was(self, operand: Operand) -> Operand:
         if operand.name not in self.unsized or operand.constant:

@@ -58,19 +58,21 @@ def misleads_inference(graph: Graph) -> bool:
     )
 
 
-def with_weights(graph: Graph, weights_of: Callable[[Operand], Weights | None]) -> Graph:
-    """The graph with each constant's values replaced, in its bodies too."""
-    operands = {
-        name: replace(operand, data=weights_of(operand)) if operand.constant else operand
-        for name, operand in graph.operands.items()
-    }
+def with_operands(graph: Graph, changed: Callable[[Operand], Operand]) -> Graph:
+    """The graph with each operand replaced by one of the same name, in its bodies too."""
+    operands = {name: changed(operand) for name, operand in graph.operands.items()}
     operations = tuple(
-        replace(op, bodies={key: with_weights(body, weights_of) for key, body in op.bodies.items()})
+        replace(op, bodies={key: with_operands(body, changed) for key, body in op.bodies.items()})
         if op.bodies
         else op
         for op in graph.operations
     )
     return replace(graph, operands=operands, operations=operations)
+
+
+def with_weights(graph: Graph, weights_of: Callable[[Operand], Weights | None]) -> Graph:
+    """The graph with each constant's values replaced, in its bodies too."""
+    return with_operands(graph, lambda o: replace(o, data=weights_of(o)) if o.constant else o)
 
 
 def with_inputs(model: Graph, names: Iterable[str]) -> Graph:

@@ -8,7 +8,7 @@ from partitioner.driver import Refusal, System
 from partitioner.errors import InvalidInput, InvalidModel, suggest
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
-from partitioner.graph.rewriting import nested_graphs
+from partitioner.graph.rewriting import nested_graphs, nested_operations
 
 # By operation name, every rule that refuses it on one device.
 Refused = Mapping[str, Sequence[Refusal]]
@@ -23,7 +23,7 @@ def check_pins(graph: Graph, system: System, pins: Mapping[str, str]) -> None:
     def unknown(device: str) -> str:
         return f"{device!r}, which system {system.name!r} does not have{suggest(device, devices)}"
 
-    operations = {op.name: op for inner in nested_graphs(graph) for op in inner.operations}
+    operations = {op.name: op for op in nested_operations(graph)}
     for name, op in operations.items():
         if op.pin is not None and op.pin not in devices and name not in pins:
             raise InvalidModel(f"operation {name!r} is pinned to {unknown(op.pin)}")

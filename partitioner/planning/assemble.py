@@ -8,7 +8,7 @@ from typing import Any
 from partitioner.driver import System
 from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import nested_graphs
+from partitioner.graph.rewriting import nested_graphs, nested_operations
 from partitioner.plan import (
     OptionsRecord,
     Plan,
@@ -95,7 +95,7 @@ def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None
 
 def _warnings(graph: Graph, system: System) -> list[str]:
     """A type that the model has is a vendor's, however it is spelt."""
-    types = {op.type for inner in nested_graphs(graph) for op in inner.operations}
+    types = {op.type for op in nested_operations(graph)}
     return [each.warning for each in system.findings if each.op_type not in types]
 
 

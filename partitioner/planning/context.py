@@ -14,7 +14,7 @@ from partitioner.driver_lock import entered
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, specialise
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import nested_graphs, with_inputs
+from partitioner.graph.rewriting import nested_operations, with_inputs
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.refusals import Refusals, Refused, check_pins, pinned_elsewhere
@@ -79,10 +79,8 @@ class PlanningContext:
         The plan's own folding is replayed, and a built-in system is taken at the plan's revision.
         """
         _check_loaded(model, system)
-        model, system = (
-            with_inputs(model, plan.model.shapes),
-            system.at_revision(plan.system.sha256),
-        )
+        model = with_inputs(model, plan.model.shapes)
+        system = system.at_revision(plan.system.sha256)
         verify_origin(plan, model, system)
         graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
         context = cls(
@@ -101,7 +99,7 @@ class PlanningContext:
 
     def unconstrained(self) -> PlanningContext:
         """Without what holds at the planned shapes only: measured times, and limits to be met."""
-        names = {name for inner in nested_graphs(self.graph) for name in inner.by_name}
+        names = {op.name for op in nested_operations(self.graph)}
         pins = {name: pin for name, pin in self.options.pins.items() if name in names}
         options = replace(self.options, pins=pins, pool_limit=None, deadline_us=None, progress=None)
         system = replace(self.system, measurements=None)

@@ -81,7 +81,6 @@ class Program:
         self._owner: object = body_of[0]._owner if body_of else object()
         self.support = _LateSupport(context, self.graph, settings.runtime) if ask_devices else None
         self.stages = [Stage(self, step) for step in plan.steps]
-        self.slots = {slot.name: slot for slot in plan.pool.temporaries}
         last_reader = {name: step.index for step in plan.steps for name in step.temps_as_inputs}
         for name in plan.pool.outside:
             self.stages[last_reader[name]].last_reads.append(name)

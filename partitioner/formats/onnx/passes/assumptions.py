@@ -11,7 +11,7 @@ from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.propagation import Evaluator, Propagation
 from partitioner.formats.protocol import Hints
 from partitioner.graph import Graph, Operand, Operation, format_shape
-from partitioner.graph.rewriting import nested_graphs
+from partitioner.graph.rewriting import nested_graphs, with_operands
 
 ASSUMED_LENGTH = 128
 ASSUMED_IMAGE_SIDE = 224
@@ -125,23 +125,16 @@ class _Guessing(Propagation):
         )
 
     def annotate(self, graph: Graph) -> Graph:
-        operands = {
-            name: operand
-            if operand.static_shape is not None
-            else replace(
-                operand,
-                assumed_shape=self._shapes.get(name, self._guess_input(operand)),
-                hinted=name in self._shapes and name not in self._guessed,
-            )
-            for name, operand in graph.operands.items()
-        }
-        operations = tuple(
-            replace(op, bodies={key: self.annotate(body) for key, body in op.bodies.items()})
-            if op.bodies
-            else op
-            for op in graph.operations
+        return with_operands(graph, self._annotated)
+
+    def _annotated(self, operand: Operand) -> Operand:
+        if operand.static_shape is not None:
+            return operand
+        return replace(
+            operand,
+            assumed_shape=self._shapes.get(operand.name, self._guess_input(operand)),
+            hinted=operand.name in self._shapes and operand.name not in self._guessed,
         )
-        return replace(graph, operands=operands, operations=operations)
 
     def _follows_from_hints(self, operand: Operand) -> bool:
         return operand.shape is not None and all(
