@@ -17,6 +17,8 @@ document = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_tex
 project = document["project"]
 extras = [each for name, each in project["optional-dependencies"].items() if name not in TOOLS]
 for requirement in chain(document["build-system"]["requires"], project["dependencies"], *extras):
+    if requirement.startswith("hetplan["):
+        continue
     bounded = re.match(r"([\w.-]+)[^;]*>=\s*([\w.]+)[^;]*(;.*)?", requirement)
     if bounded is None:
         sys.exit(f"pyproject.toml: give {requirement!r} a lower bound")

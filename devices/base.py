@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from devices.constraints import broken_constraints
 from devices.systems.schema import Constraints, DeviceSpec
 from partitioner.documents import validate
-from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal
+from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal, Speed
 from partitioner.errors import InvalidSystem
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
@@ -37,6 +38,10 @@ class BaseDriver(ABC):
     version = "0"
     simulated = False
     thread_safe = False
+    # Whether the format's stock engine computes its steps, and so cannot run what that refuses.
+    uses_engines = False
+    # Set by the system that it belongs to.
+    is_host = False
 
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec
@@ -87,11 +92,11 @@ class BaseDriver(ABC):
 
     def _profile_refusals(self, op: Operation, graph: Graph) -> Iterator[Refusal]:
         if self._named_types is None:
-            if op.vendor:
+            if op.vendor and not (self.is_host and format_of(graph).host_takes_vendor_operations):
                 yield Refusal("type", f"does not name the vendor type {op.type} in `ops`", op.type)
-        elif op.type not in self._named_types:
+        elif op.type_among(self._named_types) not in self._named_types:
             yield Refusal("type", f"does not support {op.type}", op.type)
-        yield from broken_constraints(op, graph, self._rules_of)
+        yield from broken_constraints(op, graph, self._rules_of, self._listed_as(op))
         inner = [
             (refusal, f"{inner_op.name!r} in {attribute}")
             for attribute, body in op.bodies.items()
@@ -101,6 +106,9 @@ class BaseDriver(ABC):
         if inner:
             first, place = min(inner, key=lambda each: each[0].spares_stored_plans)
             yield replace(first, rule="body", reason=f"{first.reason} ({place})", subject="")
+
+    def _listed_as(self, op: Operation) -> str:
+        return op.type_among(self._named_types or ())
 
     def _rules_of(self, op_type: str) -> Constraints | None:
         return self._type_rules.get(op_type, self.spec.constraints)
@@ -122,7 +130,11 @@ def _performance(spec: DeviceSpec) -> Performance:
     if spec.performance is not None:
         given = spec.performance.model_dump(exclude_none=True)
         classes = {name: Ratio(**figures) for name, figures in given.items()}
+    speed = None
+    if spec.speed is not None:
+        speed = {name: Speed(**dict(terms)) for name, terms in spec.speed if terms is not None}
     return Performance(
+        speed=speed,
         classes=classes,
         by_type={
             op_type: override.model_dump(exclude_none=True)

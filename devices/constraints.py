@@ -15,10 +15,16 @@ from partitioner.graph.dtypes import BITS, is_float
 RulesOf = Callable[[str], Constraints | None]
 
 
-def broken_constraints(op: Operation, graph: Graph, rules_of: RulesOf) -> Iterator[Refusal]:
-    """`rules_of` gives the device's constraints for a type."""
-    if (rules := rules_of(op.type)) is None:
+def broken_constraints(
+    op: Operation, graph: Graph, rules_of: RulesOf, listed_as: str | None = None
+) -> Iterator[Refusal]:
+    """`rules_of` gives the device's constraints for a type.
+
+    Under its alias, an operation's attributes have other meanings, and its data may come later.
+    """
+    if (rules := rules_of(listed_as or op.type)) is None:
         return
+    by_alias = listed_as not in (None, op.type)
     leading = graph.operands[op.leading_operand]
     touched = [graph.operands[name] for name in op.reads + op.writes]
     if rules.dtypes is not None:
@@ -27,10 +33,10 @@ def broken_constraints(op: Operation, graph: Graph, rules_of: RulesOf) -> Iterat
     yield from _sizes(touched, rules)
     for position in rules.constant_inputs or ():
         name = op.inputs[position] if position < len(op.inputs) else ""
-        if name and not _is_constant(name, graph):
+        if name and not _is_constant(name, graph) and not (by_alias and name == leading.name):
             reason = f"needs input {position} of {op.type} to be constant, and {name!r} is not"
             yield Refusal("constant_inputs", reason, str(position))
-    for attribute, allowed in (rules.attributes or {}).items():
+    for attribute, allowed in () if by_alias else (rules.attributes or {}).items():
         value = op.attributes.get(attribute)
         if value is None:
             value = format_of(graph).default_attribute(op, attribute, graph)
@@ -43,10 +49,11 @@ def _dtypes(
     op: Operation, graph: Graph, listed: Sequence[str], rules_of: RulesOf
 ) -> Iterator[Refusal]:
     leading = graph.operands[op.leading_operand].dtype
-    needed = _quantised_dtypes(op, graph) if op.group else [leading or "unknown"]
-    spared = op.group is not None and (op.group.dtype in listed or leading in listed)
+    group = op.group if op.in_quantised_group else None
+    needed = _quantised_dtypes(op, graph) if group else [leading or "unknown"]
+    spared = group is not None and (group.dtype in listed or leading in listed)
     listed_for = op.type
-    if op.group and leading in listed and is_float(leading) and not any(map(_is_narrow, listed)):
+    if group and leading in listed and is_float(leading) and not any(map(_is_narrow, listed)):
         # Such a list speaks of the member's float side only. The device's quantised types are
         # then those that it dequantises, which the group's DequantizeLinears check of themselves.
         inverse = format_of(graph).quantisation.dequantizers.get(op.type)
@@ -83,7 +90,7 @@ def _quantised_dtypes(member: Operation, graph: Graph) -> list[str]:
         if name == core.leading_operand or not graph.operands[source.inputs[0]].constant
         for dtype in _quantised_dtypes(source, graph)
     ]
-    return list(dict.fromkeys(dtypes)) or [member.group.dtype]
+    return list(dict.fromkeys(dtypes)) or [str(member.group.dtype)]
 
 
 def _is_narrow(dtype: str) -> bool:

@@ -15,6 +15,8 @@ from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.runtime.devices.profiling import ProfilesOperations
 
+_SPELLINGS = {"onnx": "ONNX", "tflite": "TFLite"}
+
 
 class CpuOptions(Schema):
     # Absent or 0: one for each core.
@@ -44,8 +46,9 @@ class Engines:
         return self._started[name]
 
 
-def refused_unless_onnx(graph: Graph, runtime: str) -> dict[str, str]:
+def refused_unless(its_format: str, graph: Graph, runtime: str) -> dict[str, str]:
     """A reason for every operation, or for none."""
-    if graph.format == "onnx":
+    if graph.format == its_format:
         return {}
-    return dict.fromkeys(graph.by_name, f"{runtime} runs ONNX models, not {graph.format}")
+    takes, given = (_SPELLINGS.get(name, name) for name in (its_format, graph.format))
+    return dict.fromkeys(graph.by_name, f"{runtime} takes {takes} models, not {given}")

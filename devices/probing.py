@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from partitioner.formats import format_of
 from partitioner.formats.onnx.writer import write_onnx
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import Array, numpy_dtype
@@ -52,8 +53,7 @@ class Prober:
             graph, lambda o: o.data or Zeros(str(o.dtype), tuple(o.estimated_shape))
         )
         names = [op.name for op in operations]
-        # The values of large weights decide nothing, and reading them all would take long.
-        key = replace(write_onnx(filled.segment(names)), external={}).digest
+        key = _likeness(filled.segment(names))
         with self._lock:
             if (answer := self._answers.get(key)) is None:
                 answer = self._answers.put(key, self._bisect(filled, names))
@@ -68,3 +68,10 @@ class Prober:
                 return {names[0]: self._describe(error)}
         middle = len(names) // 2
         return self._bisect(graph, names[:middle]) | self._bisect(graph, names[middle:])
+
+
+def _likeness(graph: Graph) -> Hashable:
+    if graph.format == "onnx":
+        # The values of large weights decide nothing, and reading them all would take long.
+        return replace(write_onnx(graph), external={}).digest
+    return format_of(graph).digest(graph), *graph.by_name

@@ -16,9 +16,14 @@ BUILT_IN = {
     "simulated": "devices.simulated.simulated_driver:SimulatedDriver",
     "openvino": "devices.openvino.openvino_driver:OpenVinoDriver",
     "dask": "devices.dask.dask_driver:DaskDriver",
+    "litert": "devices.litert.litert_driver:LiteRtDriver",
 }
 # By driver: the module that it needs, and the extra that brings it.
-_EXTRAS = {"openvino": ("openvino", "openvino"), "dask": ("distributed", "cluster")}
+_EXTRAS = {
+    "openvino": ("openvino", "openvino"),
+    "dask": ("distributed", "cluster"),
+    "litert": ("ai_edge_litert", "tflite"),
+}
 
 DriverFactory = Callable[[DeviceSpec], Driver]
 

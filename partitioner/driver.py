@@ -36,6 +36,23 @@ class Ratio:
 
 
 @dataclass(frozen=True, slots=True)
+class Speed:
+    """An operation's time in absolute terms: the sum of each of these times what it has of it."""
+
+    operation_us: float = 0.0
+    convolution_us_per_mflop: float = 0.0
+    depthwise_us_per_mflop: float = 0.0
+    matmul_us_per_mflop: float = 0.0
+    other_us_per_mflop: float = 0.0
+    weight_us_per_mb: float = 0.0
+    activation_us_per_mb: float = 0.0
+    # `stated` or `fitted`; from what; and for a fit, its median leave-one-out error as a share.
+    basis: str = "stated"
+    source: str = ""
+    error: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Performance:
     """How fast and how hungry a device is, and how much it holds."""
 
@@ -47,6 +64,8 @@ class Performance:
     transfer_gb_s: float | None = None
     memory_bytes: int | None = None
     max_steps: int | None = None
+    # By class. It gives the times, and the ratios then give only energy.
+    speed: Mapping[str, Speed] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +164,8 @@ class SystemWarning:
     warning: str
     # The type that looks misspelt, if that is the slip.
     op_type: str | None = None
+    # It is a slip only with a model of this format, so only such a plan mentions it.
+    only_for_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -170,7 +191,7 @@ class System:
 
     @property
     def warnings(self) -> list[str]:
-        return [finding.warning for finding in self.findings]
+        return [finding.warning for finding in self.findings if not finding.only_for_format]
 
     @property
     def device_names(self) -> list[str]:

@@ -44,6 +44,7 @@ class OnnxRuntimeDriver(BaseDriver):
         self._options = given = self.parse_options(OrtOptions)
         self._engines = Engines(spec.name, given.threads)
         self._provider = None
+        self.uses_engines = given.provider == CPU_PROVIDER
         if given.provider != CPU_PROVIDER:
             index = {} if given.device_index is None else {"device_id": given.device_index}
             self._provider = Provider(given.provider, given.provider_options | index, given.threads)

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime
 
-from devices.engines import refused_unless_onnx
+from devices.engines import refused_unless
 from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.session import CPU_PROVIDER, open_session
 from devices.openvino.element_types import dtype_refusals
@@ -87,7 +87,7 @@ class Provider:
         return None
 
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
-        if refused := refused_unless_onnx(graph, self._label):
+        if refused := refused_unless("onnx", graph, self._label):
             return refused
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
@@ -105,7 +105,7 @@ class Provider:
             if configure:
                 configure(options)
 
-        refused = refused_unless_onnx(sub_model, self._label) or self._unproven(sub_model)
+        refused = refused_unless("onnx", sub_model, self._label) or self._unproven(sub_model)
         for name, reason in refused.items():
             raise DeviceFailed(f"operation {name!r}: {reason}")
         # A provider may mistake one input for another if any is unused.

@@ -12,7 +12,7 @@ from typing import Any
 import openvino
 
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
-from devices.engines import CpuOptions, refused_unless_onnx
+from devices.engines import CpuOptions, refused_unless
 from devices.openvino.element_types import dtype_refusals
 from devices.openvino.guards import guarded
 from devices.openvino.infer_request import BoundStep, OpenVinoPrepared, openvino_message
@@ -67,7 +67,7 @@ class OpenVinoDriver(BaseDriver):
         ]
 
     def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
-        if refused := refused_unless_onnx(graph, "OpenVINO"):
+        if refused := refused_unless("onnx", graph, "OpenVINO"):
             return refused
         if "FP32" not in self._precisions and not options.relaxed:
             reason = f"OpenVINO's {self._device} has no float32; allow float16 with `relaxed`"
@@ -143,7 +143,7 @@ class OpenVinoDriver(BaseDriver):
 
     def _compile(self, graph: Graph, options: PrepareOptions, **more: Any) -> OpenVinoPrepared:
         # A stored plan, or a priced description, comes here without having been asked about.
-        for name, reason in (refused_unless_onnx(graph, "OpenVINO") or unproven(graph)).items():
+        for name, reason in (refused_unless("onnx", graph, "OpenVINO") or unproven(graph)).items():
             raise DeviceFailed(f"operation {name!r}: {reason}")
         properties = self._properties(options) | more
         try:

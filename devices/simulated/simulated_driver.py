@@ -20,6 +20,7 @@ class SimulatedDriver(BaseDriver):
     version = onnxruntime.__version__
     simulated = True
     thread_safe = True
+    uses_engines = True
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
@@ -54,7 +55,7 @@ class SimulatedDriver(BaseDriver):
             if sub_model.operands[name].static_shape is None
             and sub_model.operands[name].kind == "tensor"
             for op in sub_model.consumers.get(name, ())
-            if (rules := self._size_rules.get(op.type) or self._size_rules.get(""))
+            if (rules := self._size_rules.get(self._listed_as(op)) or self._size_rules.get(""))
             and rules != (None, None)
         ]
         return _SizeChecked(session, list(dict.fromkeys(limits))) if limits else session

@@ -63,6 +63,25 @@ class Classes(Schema):
     quant8: Ratios | None = None
 
 
+class SpeedTerms(Schema):
+    operation_us: Figure = 0.0
+    convolution_us_per_mflop: Figure = 0.0
+    depthwise_us_per_mflop: Figure = 0.0
+    matmul_us_per_mflop: Figure = 0.0
+    other_us_per_mflop: Figure = 0.0
+    weight_us_per_mb: Figure = 0.0
+    activation_us_per_mb: Figure = 0.0
+    basis: Literal["stated", "fitted"] = "stated"
+    source: str = ""
+    error: Figure | None = None
+
+
+class Speeds(Schema):
+    float32: SpeedTerms | None = None
+    relaxed: SpeedTerms | None = None
+    quant8: SpeedTerms | None = None
+
+
 class Override(Schema):
     time: Figure | None = None
     energy: Figure | None = None
@@ -82,6 +101,7 @@ class DeviceSpec(Schema):
     ops: Ops | None = None
     constraints: Constraints | None = None
     performance: Classes | None = None
+    speed: Speeds | None = None
     op_performance: dict[Name, Override] = {}
     launch_us: Figure = 0.0
     transfer_gb_s: Annotated[float, Field(ge=1e-9, le=1e15)] | None = None

@@ -51,10 +51,14 @@ def _revision(name: str, sha256: str) -> System | None:
 
 
 def build_system(spec: SystemSpec) -> System:
+    drivers = tuple(create_driver(device) for device in spec.devices)
+    for driver in drivers:
+        if hasattr(driver, "is_host"):
+            driver.is_host = driver.name == spec.host
     return System(
         name=spec.name,
         host=spec.host,
-        drivers=tuple(create_driver(device) for device in spec.devices),
+        drivers=drivers,
         sha256=digest_of(spec, InvalidSystem),
         document=spec.model_dump(mode="json", exclude_unset=True),
         findings=lint(spec),

@@ -158,6 +158,8 @@ class _Explainer:
     def _about_group(self, op: Operation, graph: Graph) -> str:
         if op.group is None:
             return ""
+        if not op.in_quantised_group:
+            return f"It moves with {op.group}, which shares state or a tensor that cannot cross."
         copy = "It copies a DequantizeLinear that others share. " * (op.name in graph.copies)
         if op.name == op.group.name:
             return "It is quantised, and moves with its DequantizeLinear and QuantizeLinear."

@@ -11,6 +11,12 @@ from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import is_float
 
 
+def class_of(op: Operation, graph: Graph, in_float16: bool) -> str:
+    if op.in_quantised_group or not is_float(graph.operands[op.leading_operand].dtype):
+        return "quant8"
+    return "relaxed" if in_float16 else "float32"
+
+
 @dataclass(frozen=True)
 class RatioCosts:
     """A time that the model states for this device outranks the ratio."""
@@ -34,7 +40,8 @@ class RatioCosts:
         known: dict[tuple[str, str], Ratio] = {}
         time, energy, ratios = [], [], []
         for op, on_host in zip(graph.operations, host_us, strict=True):
-            key = (op.type, "") if self.is_host else (op.type, self._class_of(op, graph))
+            listed = op.type_among(self.performance.by_type)
+            key = (listed, "" if self.is_host else self._class_of(op, graph))
             ratio = known.get(key) or known.setdefault(key, self._ratio(*key))
             stated = op.cost_us.get(self.device) if isinstance(op.cost_us, Mapping) else None
             time.append(on_host * ratio.time if stated is None else stated)
@@ -43,10 +50,7 @@ class RatioCosts:
         return OperationCosts(time, energy, ratios)
 
     def _class_of(self, op: Operation, graph: Graph) -> str:
-        if op.group or not is_float(graph.operands[op.leading_operand].dtype):
-            return "quant8"
-        has_float16 = self.relaxed and "relaxed" in (self.performance.classes or ())
-        return "relaxed" if has_float16 else "float32"
+        return class_of(op, graph, self.relaxed and "relaxed" in (self.performance.classes or ()))
 
     def _ratio(self, op_type: str, kind: str) -> Ratio:
         if self.is_host:

@@ -6,6 +6,7 @@ from partitioner.costs.cost_model import CostModel, OperationCosts
 from partitioner.costs.measured import MeasuredCosts
 from partitioner.costs.ratios import RatioCosts
 from partitioner.costs.roofline import host_time_us
+from partitioner.costs.speeds import SpeedCosts
 from partitioner.driver import System
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
@@ -21,7 +22,8 @@ class SystemCosts:
         """For each device, in the system's order."""
         host = self.system.host
         host_us = [host_time_us(op, graph, host) for op in graph.operations]
-        if host in self._measured:  # the others' ratios then apply to what the host really takes
+        # The others' ratios apply to what the host really takes.
+        if host in self._measured or self.system.performance(host).speed:
             host_us = list(self.models[host].operation_costs(graph, host_us).time)
         return [model.operation_costs(graph, host_us) for model in self.models.values()]
 
@@ -40,6 +42,7 @@ class SystemCosts:
         ]
 
     def _model(self, device: str, relaxed: bool) -> CostModel:
-        system = self.system
-        stated = RatioCosts(device, system.performance(device), device == system.host, relaxed)
-        return MeasuredCosts(stated, self._measured[device]) if device in self._measured else stated
+        performance = self.system.performance(device)
+        stated = RatioCosts(device, performance, device == self.system.host, relaxed)
+        model = stated if performance.speed is None else SpeedCosts(stated, performance.speed)
+        return MeasuredCosts(model, self._measured[device]) if device in self._measured else model

@@ -14,6 +14,7 @@ from partitioner.formats.lookup import sniff
 from partitioner.formats.protocol import ModelFile
 from partitioner.formats.weights import WeightFile
 from partitioner.graph import Graph
+from partitioner.graph.rewriting import with_signature
 
 
 @runtime_checkable
@@ -30,13 +31,22 @@ _STAYS_IN_FILE_FROM_BYTES = 4 << 20
 
 
 def load_model(
-    source: ModelSource, *, name: str | None = None, limits: ModelLimits = DEFAULT_LIMITS
+    source: ModelSource,
+    *,
+    name: str | None = None,
+    limits: ModelLimits = DEFAULT_LIMITS,
+    signature: str | None = None,
 ) -> Graph:
-    """Read an ONNX model or a JSON description from a path, from bytes, or from a parsed document.
+    """Read an ONNX or TFLite model or a JSON description, from a path, bytes or a parsed document.
 
     Only a model read from a path may have external data, and only within its own folder. `name`
     stands in for the file's name, which a model goes by unless it is a description with its own.
+    `signature` chooses among a TFLite model's entry points.
     """
+    return with_signature(_load(source, name, limits), signature)
+
+
+def _load(source: ModelSource, name: str | None, limits: ModelLimits) -> Graph:
     if isinstance(source, ProtobufMessage):
         source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):

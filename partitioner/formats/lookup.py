@@ -12,6 +12,7 @@ from partitioner.graph import Graph
 
 # In the order in which they sniff a file. ONNX has no signature, and takes what is left.
 _BUILT_IN = {
+    "tflite": "partitioner.formats.tflite.tflite_format:TfliteFormat",
     "description": "partitioner.formats.description.description_format:DescriptionFormat",
     "onnx": "partitioner.formats.onnx.onnx_format:OnnxFormat",
 }

@@ -17,6 +17,7 @@ from partitioner.graph import Graph, Operation
 Content = bytes | mmap
 Hints = Mapping[str, tuple[int, ...]]
 ControlFlow = Literal["branch", "loop"]
+WorkKind = Literal["convolution", "depthwise", "matmul", "other"]
 # Runs the named body on these inputs, and gives its outputs by position.
 RunBody = Callable[[str, Mapping[str, Value]], list[Value]]
 # From a file's content and name.
@@ -39,6 +40,8 @@ class Workload(NamedTuple):
     # A multiply-add counts as two.
     flops: int
     bytes_moved: int
+    # Devices differ most in how fast they do each of these.
+    kind: WorkKind = "other"
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class Format(Protocol):
     # Of a step's file, with its dot.
     suffix: str
     quantisation: Quantisation
+    # Whether an application links its own operators into the engine, so that the host takes a
+    # vendor's operation without naming it.
+    host_takes_vendor_operations: bool = False
 
     def sniff(self, head: bytes) -> bool:
         """Whether a file that starts with these bytes is for this format to read."""
@@ -87,6 +93,10 @@ class Format(Protocol):
 
     def is_stateful(self, sub_model: Graph) -> bool:
         """Whether a run changes the prepared step, so that two models must not share it."""
+
+    def has_variables(self, graph: Graph) -> bool:
+        """Whether what one run leaves in a prepared step decides the next run's results."""
+        return False
 
     def is_random(self, graph: Graph) -> bool:
         """Whether two runs on the same inputs may differ."""

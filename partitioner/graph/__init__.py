@@ -82,10 +82,17 @@ class Operand:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """DequantizeLinear → operation → QuantizeLinear, named after the operation."""
+    """Operations that are placed as one, named after one of them.
+
+    With a `dtype` they are DequantizeLinear → operation → QuantizeLinear. Without one they share
+    state, or a tensor that cannot leave a step.
+    """
 
     name: str
-    dtype: str
+    dtype: str | None = None
+
+    def __str__(self) -> str:
+        return f"the {'quantised ' if self.dtype else ''}group of {self.name!r}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +117,18 @@ class Operation:
     native: Any = field(default=None, compare=False, repr=False)
     # The position of the first input that holds data, not a condition or a shape.
     leading_input: int = field(default=0, compare=False, repr=False)
+    # The nearest of ONNX's types, to which it answers too in a system file.
+    alias: str = field(default="", compare=False, repr=False)
+    # Why the format's engine cannot compute it. It can still be planned and exported.
+    engine_refusal: str | None = field(default=None, compare=False, repr=False)
+
+    def type_among(self, types: Collection[str]) -> str:
+        """The name under which a system file lists it. Its own outranks its alias."""
+        return self.alias if self.alias in types and self.type not in types else self.type
+
+    @property
+    def in_quantised_group(self) -> bool:
+        return self.group is not None and self.group.dtype is not None
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -159,6 +178,9 @@ class Graph:
     defaults: Mapping[str, Weights] = field(default_factory=dict, repr=False)
     # Whose operators these are.
     format: str = "onnx"
+    # Of a file with several entry points: which one this is, and all of them by name.
+    signature: str | None = None
+    signatures: Mapping[str, Graph] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -196,6 +218,7 @@ class Graph:
             self,
             captured=(),
             defaults={},
+            signatures={},
             shared_constants=frozenset(
                 name
                 for name, count in read_here.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from partitioner.errors import InvalidInput, suggest
 from partitioner.graph import Graph, Operand, Operation, Weights
 
 
@@ -100,6 +101,16 @@ def with_inputs(model: Graph, names: Iterable[str]) -> Graph:
     return replace(
         rewritten(model), inputs=(*model.inputs, *added), defaults={**model.defaults, **defaults}
     )
+
+
+def with_signature(model: Graph, name: str | None) -> Graph:
+    """Another entry point of the same file. With no name, the model as it is."""
+    if name is None or name == model.signature:
+        return model
+    if name not in model.signatures:
+        known = suggest(name, model.signatures) if model.signatures else ": it has none"
+        raise InvalidInput(f"the model has no signature {name!r:.200}{known}")
+    return replace(model.signatures[name], name=model.name, signatures=model.signatures)
 
 
 def with_constants_renamed(graph: Graph, renamed: Mapping[str, Operand]) -> Graph:

@@ -68,7 +68,7 @@ def verify(
     checked = Request(compiled.model, inputs).inputs
     values = dict(checked)
     ran: list[tuple[PlanStep, str]] = []
-    with compiled.controller(checked) as controller:
+    with compiled.controller(checked, fresh_state=True) as controller:
         steps = controller.plan.steps
         graph = program_for(compiled, checked).graph
         while not controller.done:

@@ -61,14 +61,16 @@ class Host:
         system, settings = self._compiled.system, self._compiled.settings
         # The reference is no part of the plan, whose limit on the host it would break.
         source = StepSource(system.driver(system.host), graph, PrepareOptions(), owner=None)
-        target = Target(source, settings)
+        target, has_variables = Target(source, settings), format_of(graph).has_variables(graph)
         try:
             target.prepare()
         except DeviceFailed as cause:
             raise NotRunnable(f"the host cannot run the unsplit model: {cause}") from cause
 
         def run(inputs: Values) -> Values:
-            results = target.run([inputs[name] for name in graph.inputs])
+            results = (target.twin() if has_variables else target).run(
+                [inputs[name] for name in graph.inputs]
+            )
             return dict(zip(graph.outputs, results, strict=True))
 
         return run

@@ -29,6 +29,9 @@ class ModelRecord(Record):
     revision: int | None = Field(
         default=None, description="Of the rules by which shapes were inferred; 1 if absent."
     )
+    signature: str | None = Field(
+        default=None, description="The entry point, of a file that has several."
+    )
 
 
 class SystemRecord(Record):

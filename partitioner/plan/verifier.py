@@ -99,7 +99,7 @@ def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused])
             raise BrokenPlan(f"operation {op.name!r} is in no step")
     for op in graph.operations:
         if op.group and step_of[op.name] != step_of[op.group.name]:
-            raise BrokenPlan(f"the quantised group of {op.group.name!r} is cut")
+            raise BrokenPlan(f"{op.group} is cut")
     return step_of
 
 

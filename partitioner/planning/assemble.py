@@ -56,6 +56,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
             "shapes": {name: graph.operands[name].shape for name in graph.inputs},
             "hints": graph.hints,
             "revision": REVISION,
+            "signature": graph.signature if len(graph.signatures) > 1 else None,
         },
         "system": {
             "name": system.name,
@@ -96,7 +97,11 @@ def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None
 def _warnings(graph: Graph, system: System) -> list[str]:
     """A type that the model has is a vendor's, however it is spelt."""
     types = {op.type for op in nested_operations(graph)}
-    return [each.warning for each in system.findings if each.op_type not in types]
+    return [
+        each.warning
+        for each in system.findings
+        if each.op_type not in types and each.only_for_format in (None, graph.format)
+    ]
 
 
 def _with_smaller_pool(solution: Solution) -> Priced:
@@ -210,10 +215,13 @@ def _why_not_runnable(graph: Graph, system: System, steps: Sequence[PlanStep]) -
             return f"the constant {operand.name!r} has a size but no data"
     simulated = system.simulated
     for step in steps:
-        for name in step.operations if step.device in simulated else ():
-            if graph.by_name[name].vendor:
+        uses_engines = getattr(system.driver(step.device), "uses_engines", False)
+        for op in map(graph.by_name.__getitem__, step.operations):
+            if uses_engines and op.engine_refusal:
+                return f"operation {op.name!r} is on {step.device}, and {op.engine_refusal}"
+            if op.vendor and step.device in simulated:
                 return (
-                    f"the vendor operation {name!r} ({graph.by_name[name].type}) is on "
+                    f"the vendor operation {op.name!r} ({op.type}) is on "
                     f"{step.device}, which is simulated and has no kernel for it"
                 )
     bodies = (body for step in steps for body in (step.bodies or {}).values())

@@ -14,7 +14,7 @@ from partitioner.driver_lock import entered
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, specialise
 from partitioner.graph import Graph
-from partitioner.graph.rewriting import nested_operations, with_inputs
+from partitioner.graph.rewriting import nested_operations, with_inputs, with_signature
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.refusals import Refusals, Refused, check_pins, pinned_elsewhere
@@ -79,7 +79,7 @@ class PlanningContext:
         The plan's own folding is replayed, and a built-in system is taken at the plan's revision.
         """
         _check_loaded(model, system)
-        model = with_inputs(model, plan.model.shapes)
+        model = with_inputs(as_planned(model, plan), plan.model.shapes)
         system = system.at_revision(plan.system.sha256)
         verify_origin(plan, model, system)
         graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
@@ -145,6 +145,12 @@ class PlanningContext:
         for name, rule in added:
             refused.setdefault(name, []).append(rule)
         return refused
+
+
+def as_planned(model: Graph, plan: Plan) -> Graph:
+    """At the plan's signature. A model that lacks it is another model, and is refused later."""
+    signature = plan.model.signature
+    return with_signature(model, signature if signature in model.signatures else None)
 
 
 def _check_loaded(model: object, system: object) -> None:

@@ -180,5 +180,5 @@ def _nobody_takes(unit: Sequence[Operation], system: System, refusals: Refusals)
     first = unit[0]
     what = f"{'vendor ' if first.vendor else ''}operation {first.name!r} ({first.type})"
     if first.group:
-        what = f"the quantised group of {first.group.name!r}"
+        what = str(first.group)
     return f"no device takes {what}. " + "; ".join(reasons)

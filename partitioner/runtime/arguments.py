@@ -27,6 +27,8 @@ class RunKeywords(TypedDict, total=False):
     out: Mapping[str, Array] | None
     # The 4-D inputs and outputs that the caller holds as NHWC, or True for all of them.
     nhwc: Collection[str] | bool
+    # Start from the variables' initial values, and leave the compiled model's own as they are.
+    fresh_state: bool
 
 
 class Request:
@@ -37,7 +39,9 @@ class Request:
         outputs: Sequence[str] | None = None,
         out: Mapping[str, Array] | None = None,
         nhwc: Collection[str] | bool = False,
+        fresh_state: bool = False,
     ) -> None:
+        self.fresh_state = fresh_state
         self._buffers, self._nhwc = out or {}, [nhwc] if isinstance(nhwc, str) else nhwc
         self.partial = outputs is not None
         self.outputs = (

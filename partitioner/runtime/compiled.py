@@ -24,6 +24,7 @@ from partitioner.runtime.report import Fallback, RunReport
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
+from partitioner.runtime.variables import Variables
 
 Inputs = Mapping[str, Value]
 Outputs = dict[str, Value]
@@ -56,7 +57,9 @@ class CompiledModel:
         # Two sets, so that runs never fill the threads that their own steps wait for. Neither
         # starts a thread before it has work.
         self._step_threads = ThreadPoolExecutor(8 * len(self.system.drivers), "hetplan-device")
-        self._run_threads = ThreadPoolExecutor(thread_name_prefix="hetplan-run")
+        # State makes the order of runs matter.
+        self._variables = Variables() if program.has_variables else None
+        self._run_threads = ThreadPoolExecutor(1 if self._variables else None, "hetplan-run")
         # The inputs whose shapes the plan fixed more narrowly than the model does.
         self._narrowed = [
             (name, self.graph.operands[name].shape)
@@ -104,6 +107,7 @@ class CompiledModel:
             depth = 2 * max(1, len({step.device for step in self.plan.steps}))
         if depth < 1:
             raise InvalidInput(f"the depth of a stream must be 1 or more: {depth}")
+        depth = 1 if self._variables else depth
         jobs: Iterable[Callable[[], tuple[Outputs, Execution]]] = (
             partial(self._run, self._own_request(inputs, outputs=outputs, nhwc=nhwc), True)
             for inputs in requests
@@ -113,7 +117,12 @@ class CompiledModel:
     def controller(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> Controller:
         """Begin an execution on a copy of the inputs, with nothing run yet."""
         request = self._own_request(inputs, **keywords)
-        return Controller(self._begin(request), request)
+        return Controller(self._begin(request, self._variables_for(request)), request)
+
+    def reset_state(self) -> None:
+        """Put a TFLite model's variables back to their initial values, for the next run."""
+        if self._variables:
+            self._variables = Variables()
 
     def sample_inputs(self, seed: int = 0) -> dict[str, Value]:
         """Random ones of the planned shapes, for a first try or a benchmark."""
@@ -123,7 +132,7 @@ class CompiledModel:
         """Let go of prepared steps and pools, once the runs in progress have ended."""
         self._run_threads.shutdown()
         with self._lock:
-            self._program = None
+            self._program = self._variables = None
             self._variants.keep_newest(0)
 
     def __enter__(self) -> Self:
@@ -139,7 +148,17 @@ class CompiledModel:
         return request
 
     def _run(self, request: Request, queued: bool = False) -> tuple[Outputs, Execution]:
-        execution = self._begin(request)
+        if (variables := self._variables_for(request)) is None:
+            return self._complete(self._begin(request), request, queued)
+        with variables.lock:
+            return self._complete(self._begin(request, variables), request, queued)
+
+    def _variables_for(self, request: Request) -> Variables | None:
+        return Variables() if self._variables and request.fresh_state else self._variables
+
+    def _complete(
+        self, execution: Execution, request: Request, queued: bool
+    ) -> tuple[Outputs, Execution]:
         program = execution.program
         steps = (
             program.steps_for(request.outputs) if request.partial else range(len(program.stages))
@@ -156,14 +175,15 @@ class CompiledModel:
         execution.finish(outputs)
         return outputs, execution
 
-    def _begin(self, request: Request) -> Execution:
+    def _begin(self, request: Request, variables: Variables | None = None) -> Execution:
         program = self._program_for(request.inputs)
         if not program.plan.runnable:
             raise NotRunnable(
                 f"the model can be planned but not run: {program.plan.not_runnable_reason}"
             )
         buffers = request.direct_buffers(program.graph)
-        return Execution(program, request.inputs, buffers, self.fallbacks)
+        turn = variables.next_turn(program) if variables else None
+        return Execution(program, request.inputs, buffers, self.fallbacks, turn=turn)
 
     def _planned_program(self) -> Program:
         program = self._program

@@ -26,6 +26,8 @@ from partitioner.graph.dtypes import Array, dtype_of
 from partitioner.runtime.frame import Call
 from partitioner.runtime.program import Program, Stage
 from partitioner.runtime.report import Fallback, RunReport, StepReport
+from partitioner.runtime.target import Target
+from partitioner.runtime.variables import Turn
 
 _log = logging.getLogger("hetplan")
 _run_numbers = itertools.count(1)
@@ -51,9 +53,10 @@ class Execution:
         fallbacks: Sequence[Fallback] = (),
         *,
         nested: bool = False,
+        turn: Turn | None = None,
     ) -> None:
         """`buffers` are arrays of the right shape for the steps to write model outputs into."""
-        self.program = program
+        self.program, self._turn = program, turn
         self.fallbacks = list(fallbacks)
         self.started_ns = perf_counter_ns()
         self._inputs, self._buffers = inputs, buffers or {}
@@ -109,12 +112,16 @@ class Execution:
     def redo_on_host(self, index: int, cause: str) -> None:
         """Safe at any time before the next step: a step's outputs never share its inputs' bytes."""
         stage, host = self.program.stages[index], self.program.system.host
+        turn = self._turn if stage.has_variables else None
+        with_state = turn.bind_on_host(stage, cause) if turn else None
         self._notify("step_started", index, host)
         start = perf_counter_ns()
         try:
-            run = stage.on_host.bind()
+            run = with_state or stage.on_host.bind()
             start = perf_counter_ns()
             self._call(stage, run)
+            if turn:
+                turn.done(stage)
         except Exception as error:
             self._step_stopped(index, (start, perf_counter_ns(), cause), error)
             raise NeedsWholeModel(stage, f"{cause}; then on {host}: {describe(error)}") from error
@@ -127,6 +134,11 @@ class Execution:
         story = f"step {step.index} failed on {step.device}: {failure.cause}"
         if any(stage.vendor_operation for stage in self.program.stages):
             raise DeviceFailed(story) from failure
+        if self._turn:  # the unsplit model has none of the state
+            cause = failure.__cause__
+            raise (type(cause) if isinstance(cause, UserError) else DeviceFailed)(
+                story
+            ) from failure
         start = perf_counter_ns()
         names = whole.sub_model.outputs
         try:
@@ -193,33 +205,37 @@ class Execution:
         if stage.control is not None:
             self._call(stage, lambda _inputs, _outputs: self._run_nested(stage))
             return
-        if not stage.outputs:  # only a priced description keeps operations that nothing needs
+        if self._turn and stage.has_variables:
+            self._call_on_device(stage, call, *self._turn.bind(stage))
+            self._turn.done(stage)
+            return
+        if not stage.outputs:  # a priced description's idle operations, or a lone CALL_ONCE
             return
         if call.run is None:
             call.run = stage.target.bind()
-        if self._timeout_s is None or stage.step.device == self.program.system.host:
-            self._call(stage, call.run)
-        else:
-            self._call_with_timeout(stage, call, call.run, self._timeout_s)
+        self._call_on_device(stage, call, stage.target, call.run)
 
     def _call(self, stage: Stage, run: Run) -> None:
         outputs = self._destinations(stage)
         self._keep(stage, outputs, run([self.values[name] for name in stage.inputs], outputs))
 
-    def _call_with_timeout(self, stage: Stage, call: Call, run: Run, seconds: float) -> None:
-        frame = self._frame
-        stage.target.reload()
+    def _call_on_device(self, stage: Stage, call: Call, target: Target, run: Run) -> None:
+        frame, seconds = self._frame, self._timeout_s
+        if seconds is None or stage.step.device == self.program.system.host:
+            self._call(stage, run)
+            return
+        target.reload()
         inputs = [self.values[name] for name in stage.inputs]
         # The device writes to arrays of its own, which a late write cannot harm.
         staged = [kind and np.empty(*kind) for kind in stage.output_types]
 
-        def work(keep_prepared: object = stage.target) -> Sequence[Value]:
+        def work(keep_prepared: object = target) -> Sequence[Value]:
             return run(inputs, staged)
 
         def abandon() -> None:
             frame.retired, call.run = True, None
 
-        results = stage.target.device.watchdog.within(seconds, work, abandon)
+        results = target.device.watchdog.within(seconds, work, abandon)
         self._keep(stage, self._destinations(stage), results)
 
     def _run_nested(self, stage: Stage) -> list[Value]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 from partitioner.errors import DeviceFailed
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
@@ -19,6 +21,7 @@ from partitioner.runtime.run_settings import RunSettings
 from partitioner.runtime.target import Target
 
 _MAX_IDLE_FRAMES = 16
+_taking = threading.Lock()
 
 
 class Stage:
@@ -33,6 +36,7 @@ class Stage:
         self.target = program.target(step.device, sub_model, check)
         self.on_host = program.target(program.system.host, sub_model)
         self.vendor_operation = next((op for op in sub_model.operations if op.vendor), None)
+        self.has_variables = format_of(graph).has_variables(sub_model)
         self.output_types = [graph.operands[name].array_type for name in self.outputs]
         self.control: Operation | None = sub_model.operations[0] if step.bodies else None
         self.bodies = {
@@ -41,6 +45,12 @@ class Stage:
         }
         # Values outside the pool that no later step reads.
         self.last_reads: list[str] = []
+
+    def take_target(self) -> Target:
+        """For a step with variables: one in its initial state, which is the caller's alone."""
+        with _taking:
+            taken, self.target = self.target, self.target.twin()
+        return taken
 
 
 class _LateSupport:
@@ -81,6 +91,7 @@ class Program:
         self._owner: object = body_of[0]._owner if body_of else object()
         self.support = _LateSupport(context, self.graph, settings.runtime) if ask_devices else None
         self.stages = [Stage(self, step) for step in plan.steps]
+        self.has_variables = any(stage.has_variables for stage in self.stages)
         last_reader = {name: step.index for step in plan.steps for name in step.temps_as_inputs}
         for name in plan.pool.outside:
             self.stages[last_reader[name]].last_reads.append(name)
@@ -131,8 +142,8 @@ class Program:
             self._idle.append(frame)
 
     def steps_for(self, outputs: Sequence[str]) -> list[int]:
-        """The steps that these outputs need."""
-        needed: set[int] = set()
+        """The steps that these outputs need, and those whose state must not miss a run."""
+        needed = {stage.step.index for stage in self.stages if stage.has_variables}
         for step in reversed(self.plan.steps):
             if step.index in needed or not set(step.model_outputs).isdisjoint(outputs):
                 needed.update(step.depends_on, [step.index])

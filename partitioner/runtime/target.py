@@ -23,7 +23,7 @@ class Target:
         """`check` raises DeviceFailed if the device must not be given the sub-model."""
         self.driver, self.sub_model = source.driver, source.sub_model
         self.device = device_of(settings.runtime, source.driver)
-        self._source, self._check = source, check
+        self._source, self._settings, self._check = source, settings, check
         self._cache = settings.cache or settings.runtime.cache
         self._lock = threading.Lock()
         self._lease: Lease[DeviceStep] | None = None
@@ -49,6 +49,10 @@ class Target:
     def run(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Once, into new values."""
         return self.bind()(inputs, [None] * len(self.sub_model.outputs))
+
+    def twin(self) -> Target:
+        """The same step, not yet prepared. If it has state, that is the twin's own."""
+        return Target(self._source, self._settings, self._check)
 
     def refuse(self, reason: str) -> None:
         """From now on, fail without asking the driver."""

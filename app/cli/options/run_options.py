@@ -107,7 +107,7 @@ class RunCommand:
         return compiled
 
     def execute(self, compiled: CompiledModel, inputs: Inputs) -> RunResult:
-        result = compiled.execute(inputs)
+        result = compiled.execute(inputs, fresh_state=True)
         if self._ranges:
             self._ranges.observe(inputs)
         return result

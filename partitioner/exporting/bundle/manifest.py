@@ -59,8 +59,8 @@ class GraphEntry(Record):
     steps: list[StepEntry]
     # A model without inputs that gives the constants among the outputs and `operation`s' inputs.
     constants: FileName | None = None
-    # For each member of a quantised group: the group's operation, and its integer type.
-    groups: dict[str, tuple[str, Dtype]] = {}
+    # For each member of a group: the group's operation, and its integer type if it is quantised.
+    groups: dict[str, tuple[str, Dtype | None]] = {}
 
 
 class Manifest(Record):

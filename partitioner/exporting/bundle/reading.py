@@ -91,7 +91,7 @@ class _Joiner:
         # A step's file may declare less of a shape than is known, or a rank that is only likely.
         for name, tensor in entry.tensors.items():
             if name not in operands or not operands[name].constant:
-                operands[name] = self._operand(name, tensor)
+                operands[name] = self._operand(name, tensor, operands.get(name))
         for slot in plan.pool.temporaries:
             if slot.hinted and slot.name in operands:
                 hint = tuple(slot.shape)
@@ -129,7 +129,7 @@ class _Joiner:
         }
         return replace(part, operands=operands)
 
-    def _operand(self, name: str, tensor: TensorEntry) -> Operand:
+    def _operand(self, name: str, tensor: TensorEntry, in_step: Operand | None) -> Operand:
         if tensor.type is not None:
             # Only ONNX has sequences, maps and optionals.
             from partitioner.formats.onnx.external_data import container_operand
@@ -137,6 +137,8 @@ class _Joiner:
             return container_operand(name, tensor.type)
         operand = Operand(name, tensor.dtype, None if tensor.shape is None else tuple(tensor.shape))
         self._limits.check_operand(operand)
+        if in_step and in_step.kind == "tensor":  # only the step's file has its scales
+            return replace(operand, native=in_step.native, assumed_shape=in_step.assumed_shape)
         return operand
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from partitioner.formats.protocol import Workload
+from partitioner.formats.protocol import WorkKind, Workload
 from partitioner.graph import Graph, Operation
 
 _MOVE_NO_DATA = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size"}
@@ -14,6 +14,7 @@ _MATRIX_PRODUCTS = {
     *("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "MatMulNBits"),
     *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "Gemm", "FusedGemm", "QGemm"),
 }
+_BUILT_OF_PRODUCTS = {"LSTM", "GRU", "RNN", "Attention", "Einsum"}
 _FLOPS_PER_ELEMENT = {
     **dict.fromkeys(("Exp", "Log", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Elu", "Pow"), 20),
     **dict.fromkeys(("Erf", "Gelu", "Mish", "Softmax", "LogSoftmax", "LRN"), 30),
@@ -23,7 +24,14 @@ _FLOPS_PER_ELEMENT = {
 
 
 def work(op: Operation, graph: Graph) -> Workload:
-    return Workload(_flops(op, graph), _bytes_moved(op, graph))
+    return Workload(_flops(op, graph), _bytes_moved(op, graph), _kind(op))
+
+
+def _kind(op: Operation) -> WorkKind:
+    name = op.type.rpartition(":")[2]
+    if name in _WEIGHT_POSITION or name == "ConvTranspose":
+        return "convolution" if op.attributes.get("group", 1) == 1 else "depthwise"
+    return "matmul" if name in _MATRIX_PRODUCTS or name in _BUILT_OF_PRODUCTS else "other"
 
 
 def _flops(op: Operation, graph: Graph) -> int:

@@ -23,7 +23,6 @@ _OTHER_FILES = {
     (0, b"\x1f\x8b"): "compressed with gzip; unpack it first",
     (0, b"\x89HDF"): "an HDF5 file, perhaps from Keras; export the model to ONNX",
     (0, b"<"): "a web page or XML, not a model; check the address that it came from",
-    (4, b"TFL3"): "a TFLite model; convert it to ONNX",
     (4, b"ORTM"): "in ONNX Runtime's own format; use the ONNX file that it was made from",
 }
 
@@ -39,7 +38,7 @@ def read_model_file(source: ModelFile, limits: ModelLimits) -> Graph:
         model = onnx.ModelProto.FromString(stripped if file else content[:])
     except (Malformed, DecodeError) as cause:
         raise InvalidModel(
-            f"the file is truncated, or is neither ONNX nor a JSON description ({cause})"
+            f"the file is truncated, or is not ONNX, TFLite or a JSON description ({cause})"
         ) from cause
     tensors, in_file = TensorReader(source.path, limits), {}
     if file:

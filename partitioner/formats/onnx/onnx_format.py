@@ -12,12 +12,17 @@ from partitioner.formats.onnx.model_file import read_model_file
 from partitioner.formats.onnx.operators import RANDOM_TYPES, default_attribute, is_known
 from partitioner.formats.onnx.passes.all_passes import run_passes
 from partitioner.formats.onnx.passes.quantised import QUANTISATION
-from partitioner.formats.onnx.passes.rounding import rounded_to_float16
+from partitioner.formats.onnx.type_protos import ELEMENT_TYPES
 from partitioner.formats.onnx.writer import write_onnx
 from partitioner.formats.protocol import Format, ReadStep
+from partitioner.formats.rounding import rounded_to_float16
 from partitioner.formats.weights import WeightFile
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_operations
+
+_FIRST_SETTING = {"Range": 0} | dict.fromkeys(
+    ("Resize", "Upsample", "QuantizeLinear", "DequantizeLinear"), 1
+)
 
 
 class OnnxFormat(Format):
@@ -28,7 +33,6 @@ class OnnxFormat(Format):
     read = staticmethod(read_model_file)
     specialise = staticmethod(run_passes)
     write_step = staticmethod(write_model)
-    rounded_to_float16 = staticmethod(rounded_to_float16)
     knows = staticmethod(is_known)
     work = staticmethod(flops.work)
     control_flow = staticmethod(if_and_loop.control_flow)
@@ -58,6 +62,12 @@ class OnnxFormat(Format):
     def is_quantised(self, graph: Graph) -> bool:
         types = {op.type for op in nested_operations(graph)}
         return any("QuantizeLinear" in each or "QLinear" in each for each in types)
+
+    def rounded_to_float16(self, sub_model: Graph) -> Graph:
+        def cast(name: str, source: str, target: str, dtype: str) -> Operation:
+            return Operation(name, "Cast", (source,), (target,), {"to": ELEMENT_TYPES[dtype]})
+
+        return rounded_to_float16(sub_model, cast, _FIRST_SETTING)
 
     def default_attribute(self, op: Operation, name: str, graph: Graph) -> Any:
         return default_attribute(op.type, name, graph.opsets)

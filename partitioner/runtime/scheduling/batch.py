@@ -48,7 +48,7 @@ def run_batch(
     With `preload`, every item is preprocessed before the first one runs.
     """
     runner = BatchRunner(compiled.model, preprocess, postprocess, batch_size, workers)
-    return runner.results(runner.batches(items, preload), compiled.run)
+    return runner.results(runner.batches(items, preload), partial(compiled.run, fresh_state=True))
 
 
 class BatchRunner:

@@ -38,7 +38,7 @@ def infer(
         inputs = decode_inputs(request, memoryview(content)[split:])
         compiled = worker.compiled(plan_id)
     wanted = [output.name for output in request.outputs or ()] or None
-    result = compiled.execute(inputs, outputs=wanted)
+    result = compiled.execute(inputs, outputs=wanted, fresh_state=True)
     for step in result.report.steps:
         worker.note_step(step)
     response, length = encode_response(model_name, request, result.outputs)

@@ -34,7 +34,7 @@ def run(worker: WorkerState, plan_id: str, body: Payload, max_bytes: int, form: 
     request = RunRequest() if is_npz(content) else read_request(RunRequest, content)
     compiled = worker.compiled(plan_id, request.fallback)
     inputs = _inputs(compiled, request, content, max_bytes)
-    result = compiled.execute(inputs, outputs=request.outputs)
+    result = compiled.execute(inputs, outputs=request.outputs, fresh_state=True)
     report = result.report
     for step in report.steps:
         worker.note_step(step)
@@ -69,7 +69,9 @@ def restore(
         raise NotFound("the execution has been deleted") from None
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = worker.compiled(plan_id, request.fallback)
-    controller = compiled.controller(_inputs(compiled, request, content, max_bytes))
+    controller = compiled.controller(
+        _inputs(compiled, request, content, max_bytes), fresh_state=True
+    )
     variant_bytes = 0
     if controller.plan is not compiled.plan:
         variant_bytes = compiled.graph.constant_bytes + controller.plan.pool.size

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from partitioner.formats.onnx.type_protos import ELEMENT_TYPES
 from partitioner.graph import Graph, Operation, Weights
 from partitioner.graph.dtypes import Array
 from partitioner.graph.rewriting import Names, body_constants, names_in, with_bodies
 
-# From this input position on, floats are settings rather than data, and some decide a shape.
-_FIRST_SETTING = {
-    "Resize": 1,
-    "Upsample": 1,
-    "Range": 0,
-    "QuantizeLinear": 1,
-    "DequantizeLinear": 1,
-}
+# From its name, its input, its output and the output's dtype.
+MakeCast = Callable[[str, str, str, str], Operation]
 _LARGEST = float(np.finfo(np.float16).max)
 
 
@@ -37,12 +31,21 @@ class _Rounded:
         return clamped.astype(np.float16).astype(np.float32)
 
 
-def rounded_to_float16(sub_model: Graph) -> Graph:
-    """Round what each operation reads and writes. Arithmetic within one stays float32."""
-    return _rounded(sub_model, *names_in(sub_model))
+def rounded_to_float16(sub_model: Graph, cast: MakeCast, first_setting: Mapping[str, int]) -> Graph:
+    """Round what each operation reads and writes. Arithmetic within one stays float32.
+
+    From a type's `first_setting` on, its float inputs are not data, and some decide a shape.
+    """
+    return _rounded(sub_model, cast, first_setting, *names_in(sub_model))
 
 
-def _rounded(graph: Graph, operation_names: Names, operand_names: Names) -> Graph:
+def _rounded(
+    graph: Graph,
+    cast: MakeCast,
+    first_setting: Mapping[str, int],
+    operation_names: Names,
+    operand_names: Names,
+) -> Graph:
     operands = dict(graph.operands)
     operations: list[Operation] = []
     rounded: dict[str, str] = {}
@@ -55,9 +58,8 @@ def _rounded(graph: Graph, operation_names: Names, operand_names: Names) -> Grap
     def round_between(source: str, target: str) -> None:
         half = twin(target, "float16")
         for cast_input, cast_output in ((source, half), (half, target)):
-            to = {"to": ELEMENT_TYPES[str(operands[cast_output].dtype)]}
-            name = operation_names.claim("round")
-            operations.append(Operation(name, "Cast", (cast_input,), (cast_output,), to))
+            dtype = str(operands[cast_output].dtype)
+            operations.append(cast(operation_names.claim("round"), cast_input, cast_output, dtype))
 
     def is_float32(name: str) -> bool:
         return bool(name) and (operands[name].dtype, operands[name].kind) == ("float32", "tensor")
@@ -76,9 +78,9 @@ def _rounded(graph: Graph, operation_names: Names, operand_names: Names) -> Grap
             operations.append(op)
             continue
         if op.bodies:
-            both = (operation_names, operand_names)
-            op = with_bodies(op, {k: _rounded(b, *both) for k, b in op.bodies.items()})
-        settings = _FIRST_SETTING.get(op.type, len(op.inputs))
+            same = (cast, first_setting, operation_names, operand_names)
+            op = with_bodies(op, {k: _rounded(b, *same) for k, b in op.bodies.items()})
+        settings = first_setting.get(op.type, len(op.inputs))
         inputs = (*map(read, op.inputs[:settings]), *op.inputs[settings:])
         exact = {name: twin(name) for name in op.writes if is_float32(name)}
         outputs = tuple(exact.get(name, name) for name in op.outputs)

@@ -1,0 +1,1 @@
+"""LiteRT's interpreter, alone or with external delegates."""

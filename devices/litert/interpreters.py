@@ -1,0 +1,94 @@
+"""A step, open in LiteRT's interpreter."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from partitioner.driver import Value
+from partitioner.errors import HetplanError
+from partitioner.formats import format_of
+from partitioner.formats.tflite.records import is_variable
+from partitioner.formats.tflite.tflite_writer import runnable_file
+from partitioner.graph import Graph
+from partitioner.graph.dtypes import Array
+
+# From a file's content to an interpreter whose tensors are allocated.
+Open = Callable[[bytes], Any]
+
+
+class LiteRtPrepared:
+    """An interpreter serves one thread, so there are more of them only when runs overlap."""
+
+    def __init__(self, sub_model: Graph, open_file: Open, failure: type[HetplanError]) -> None:
+        """`failure` is what a run raises when LiteRT gives up."""
+        file, writer = runnable_file(sub_model)
+        self._content, self._open, self._failure = file.content(), open_file, failure
+        index, operands = writer.tensors[0], sub_model.operands
+        self._inputs = [index[name] for name in sub_model.inputs]
+        self._outputs = [index[name] for name in sub_model.outputs]
+        self._variables = [
+            i for name, i in index.items() if name in operands and is_variable(operands[name])
+        ]
+        self._text = {
+            i for name, i in index.items() if name in operands and operands[name].dtype == "string"
+        }
+        copies = 1 if format_of(sub_model).is_stateful(sub_model) else os.cpu_count() or 1
+        self._vacancies = threading.Semaphore(copies)
+        self._idle = [self._new()]
+
+    def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
+        with self._vacancies:
+            try:
+                interpreter, shapes = held = self._idle.pop()
+            except IndexError:
+                interpreter, shapes = held = self._new()
+            try:
+                if shapes != (given := [value.shape for value in inputs]):
+                    shapes.clear()  # in case resizing fails half-way
+                    self._resize(interpreter, given)
+                    shapes += given
+                for index, value in zip(self._inputs, inputs, strict=True):
+                    interpreter.set_tensor(index, _encoded(value) if index in self._text else value)
+                interpreter.invoke()
+                pairs = zip(self._outputs, outputs, strict=True)
+                return [self._result(interpreter, index, output) for index, output in pairs]
+            except (RuntimeError, ValueError) as cause:
+                raise self._failure(f"LiteRT: {' '.join(str(cause).split())}") from cause
+            finally:
+                self._idle.append(held)
+
+    def close(self) -> None:
+        self._idle.clear()
+
+    def _new(self) -> tuple[Any, list[tuple[int, ...]]]:
+        interpreter = self._open(self._content)
+        return interpreter, [tuple(each["shape"]) for each in interpreter.get_input_details()]
+
+    def _resize(self, interpreter: Any, shapes: list[tuple[int, ...]]) -> None:
+        """Allocating clears the variables, so they are put back."""
+        state = {index: interpreter.get_tensor(index) for index in self._variables}
+        for index, shape in zip(self._inputs, shapes, strict=True):
+            interpreter.resize_tensor_input(index, shape)
+        interpreter.allocate_tensors()
+        for index, value in state.items():
+            interpreter.set_tensor(index, value)
+
+    def _result(self, interpreter: Any, index: int, output: Array | None) -> Array:
+        if index in self._text:
+            texts = interpreter.get_tensor(index)
+            return np.array([text.decode() for text in texts.flat], object).reshape(texts.shape)
+        # A view, which must be gone before the next call into the interpreter.
+        value: Array = interpreter.tensor(index)()
+        if output is None or (output.shape, output.dtype) != (value.shape, value.dtype):
+            return np.array(value)
+        np.copyto(output, value)
+        return output
+
+
+def _encoded(texts: Array) -> Array:
+    return np.array([text.encode() for text in texts.flat], object).reshape(texts.shape)

@@ -1,0 +1,1 @@
+"""TFLite flatbuffers. Operators stay TFLite's own, and LiteRT computes them."""

@@ -1,0 +1,139 @@
+"""A constant's values, from the bytes that a TFLite buffer holds."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from partitioner.formats.bit_packing import from_bytes
+from partitioner.graph import Weights
+from partitioner.graph.dtypes import BITS, Array, numpy_dtype
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedWeights:
+    """Computed when they are asked for, which is seldom: a step holds them as the file did."""
+
+    digest: str
+    compute: Callable[[], Array]
+
+    def array(self) -> Array:
+        return self.compute()
+
+
+def zeros(dtype: str, shape: tuple[int, ...]) -> Weights:
+    return DecodedWeights(f"zeros {dtype} {shape}", partial(np.zeros, shape, numpy_dtype(dtype)))
+
+
+def strings(content: bytes, shape: tuple[int, ...]) -> Weights:
+    """A count, one offset more than that, and the text. Raises ValueError."""
+    count = math.prod(shape)
+    header = np.frombuffer(content[: len(content) // 4 * 4], "<i4")[: count + 2]
+    if len(header) < count + 2 or header[0] != count:
+        raise ValueError(f"its buffer does not hold {count:,} strings")
+    offsets = header[1:].tolist()
+    if offsets != sorted(offsets) or offsets[0] != header.nbytes or offsets[-1] > len(content):
+        raise ValueError("the offsets of its strings lie outside its buffer")
+    return DecodedWeights(
+        hashlib.sha256(content).hexdigest(), partial(_texts, content, offsets, shape)
+    )
+
+
+def _texts(content: bytes, offsets: list[int], shape: tuple[int, ...]) -> Array:
+    texts = [content[start:end].decode(errors="replace") for start, end in pairwise(offsets)]
+    return np.array(texts, object).reshape(shape)
+
+
+def sparse(content: bytes, dtype: str, shape: tuple[int, ...], sparsity: Any) -> Weights:
+    """Raises ValueError, since LiteRT writes wherever the indices say."""
+    positions = _positions(shape, sparsity, len(content) * 8 // BITS[dtype])
+    digest = hashlib.sha256(content + positions.tobytes()).hexdigest()
+    return DecodedWeights(digest, partial(_densified, content, dtype, shape, sparsity))
+
+
+def _densified(content: bytes, dtype: str, shape: tuple[int, ...], sparsity: Any) -> Array:
+    count = len(content) * 8 // BITS[dtype]
+    positions, dense = _positions(shape, sparsity, count), np.zeros(shape, numpy_dtype(dtype))
+    dense.flat[positions] = from_bytes(content, dtype, (count,))[: len(positions)]
+    return dense
+
+
+def _positions(shape: tuple[int, ...], sparsity: Any, stored: int) -> Array:
+    """Where each stored value lies in the dense tensor.
+
+    The dimensions, followed by those of the blocks, are walked in the traversal order. Each level
+    is dense, or lists the indices that it has under each entry of the level above (CSR).
+    """
+    order, blocked = (
+        [] if each is None else [int(axis) for axis in each]
+        for each in (sparsity.traversalOrder, sparsity.blockMap)
+    )
+    levels, rank = sparsity.dimMetadata or [], len(shape)
+    if (
+        sorted(order) != list(range(rank + len(blocked)))
+        or len(levels) != len(order)
+        or blocked != sorted({axis for axis in blocked if 0 <= axis < rank})
+    ):
+        raise ValueError("its sparsity does not describe its dimensions")
+    sizes = list(shape)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    for number, axis in enumerate(blocked):
+        block = levels[order.index(rank + number)].denseSize
+        if block <= 0 or shape[axis] % block:
+            raise ValueError(f"its sparse blocks of {block} do not divide its dimension {axis}")
+        sizes, strides = [*sizes, block], [*strides, strides[axis]]
+        sizes[axis], strides[axis] = sizes[axis] // block, strides[axis] * block
+    positions = np.zeros(1, np.int64)
+    for axis, level in zip(order, levels, strict=True):
+        counts, indices = _entries(level, len(positions), sizes[axis], stored)
+        positions = np.repeat(positions, counts) + indices * strides[axis]
+    if len(positions) > stored:
+        raise ValueError(f"its sparsity lists {len(positions):,} values, and it has {stored:,}")
+    return positions
+
+
+# A dense level above a sparse one has as many entries as that has segments, whatever is stored.
+_MOST_EMPTY_ROWS = 1 << 24
+
+
+def _entries(level: Any, above: int, size: int, stored: int) -> tuple[Array, Array]:
+    """How many the level has under each entry above it, and their indices."""
+    if level.format == schema.DimensionType.DENSE:
+        if level.denseSize != size or above * size > stored + _MOST_EMPTY_ROWS:
+            raise ValueError(f"a dense level of its sparsity has {level.denseSize} entries")
+        return np.full(above, size), np.tile(np.arange(size), above)
+    segments, indices = (
+        np.array([] if vector is None or vector.values is None else vector.values, np.int64)
+        for vector in (level.arraySegments, level.arrayIndices)
+    )
+    counts = np.diff(segments)
+    if len(counts) != above or segments[0] or segments[-1] != len(indices) or any(counts < 0):
+        raise ValueError("the segments of its sparsity do not match its indices")
+    if np.any((indices < 0) | (indices >= size)):
+        raise ValueError("an index of its sparsity lies outside its shape")
+    return counts, indices
+
+
+def dequantised(name: str, source: Weights, quantisation: Any) -> Weights:
+    """Known by name, since a digest of the source would read it."""
+    return DecodedWeights(f"{name} dequantised", partial(_dequantised, source, quantisation))
+
+
+def _dequantised(weights: Weights, quantisation: Any) -> Array:
+    values = weights.array().astype(np.float32)
+    if quantisation is None or quantisation.scale is None or not len(quantisation.scale):
+        return values
+    along = [1] * values.ndim
+    if len(quantisation.scale) > 1:
+        along[quantisation.quantizedDimension] = -1
+    zero = 0 if quantisation.zeroPoint is None else quantisation.zeroPoint.reshape(along)
+    result: Array = (values - np.float32(zero)) * quantisation.scale.reshape(along)
+    return result
