@@ -17,12 +17,14 @@ BUILT_IN = {
     "openvino": "devices.openvino.openvino_driver:OpenVinoDriver",
     "dask": "devices.dask.dask_driver:DaskDriver",
     "litert": "devices.litert.litert_driver:LiteRtDriver",
+    "ethos-u": "devices.ethos_u.ethos_driver:EthosUDriver",
 }
 # By driver: the module that it needs, and the extra that brings it.
 _EXTRAS = {
     "openvino": ("openvino", "openvino"),
     "dask": ("distributed", "cluster"),
     "litert": ("ai_edge_litert", "tflite"),
+    "ethos-u": ("ethosu", "ethos-u"),
 }
 
 DriverFactory = Callable[[DeviceSpec], Driver]

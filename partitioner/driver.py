@@ -18,7 +18,7 @@ Value = Any
 class Refusal:
     """Why a device will not take an operation."""
 
-    # `type`, `pin`, `class`, `driver`, or the name of a constraint such as `dtypes`.
+    # `type`, `pin`, `class`, `driver`, `compiler`, or the name of a constraint such as `dtypes`.
     rule: str
     reason: str
     # What would have to be allowed: the type, the dtype, the attribute's name...

@@ -22,7 +22,11 @@ class CallFailed(Exception):
 
 
 class ChildDied(CallFailed):
-    """The child crashed, or ran out of time."""
+    """The child crashed."""
+
+
+class ChildKilled(ChildDied):
+    """It ran out of time or of memory, which another try might not."""
 
 
 class IsolatedScript:
@@ -46,7 +50,7 @@ class IsolatedScript:
                 child.stdin.flush()
                 failure, result = pickle.load(child.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
-                raise ChildDied(_fate(self._stop(), timeout_s)) from None
+                raise _fate(self._stop(), timeout_s) from None
             except BaseException:  # its answer would be taken for the next call's
                 child.kill()
                 self._stop()
@@ -86,10 +90,11 @@ class IsolatedScript:
         return child.wait()
 
 
-def _fate(status: int, timeout_s: float) -> str:
+def _fate(status: int, timeout_s: float) -> ChildDied:
     if status == -getattr(signal, "SIGKILL", 9):
-        return f"it ran out of memory, or of its {timeout_s:g} seconds"
-    return f"it crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
+        return ChildKilled(f"it ran out of memory, or of its {timeout_s:g} seconds")
+    cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+    return ChildDied(f"it crashed ({cause})")
 
 
 def _serve(script: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,12 @@ from typing import Any
 import yaml
 
 from devices.registry import create_driver
+from devices.systems.included_files import include_files
 from devices.systems.lint import lint
 from devices.systems.local import LOCAL_SYSTEM, local_system
 from devices.systems.revisions import revisions
 from devices.systems.schema import SystemSpec
+from partitioner.costs.compiler import CompilesWholeModels
 from partitioner.documents import Error, digest_of, parse_json, read_file, validate
 from partitioner.driver import System
 from partitioner.errors import InvalidSystem, suggest
@@ -55,6 +57,7 @@ def build_system(spec: SystemSpec) -> System:
     for driver in drivers:
         if hasattr(driver, "is_host"):
             driver.is_host = driver.name == spec.host
+    _check_compilers(spec, drivers)
     return System(
         name=spec.name,
         host=spec.host,
@@ -65,6 +68,15 @@ def build_system(spec: SystemSpec) -> System:
     )
 
 
+def _check_compilers(spec: SystemSpec, drivers: Sequence[object]) -> None:
+    names = [each.name for each in drivers if isinstance(each, CompilesWholeModels)]
+    if len(names) > 1 or spec.host in names:
+        raise InvalidSystem(
+            f"device {names[-1]!r} gets one compiled file for the whole model, so a system can "
+            "have only one such device, and needs another as its host"
+        )
+
+
 def read_system(source: SystemSource) -> SystemSpec:
     """Check a system without starting any of its drivers. A file's warnings are logged."""
     is_named = isinstance(source, str | os.PathLike)
@@ -73,15 +85,19 @@ def read_system(source: SystemSource) -> SystemSpec:
     def error(message: str) -> InvalidSystem:
         return InvalidSystem(f"{label}: {message}")
 
+    path = None
     if source == LOCAL_SYSTEM:
         source = local_system()
     elif isinstance(source, str | os.PathLike):
-        source = read_file(_locate(source), InvalidSystem)
+        source = read_file(path := _locate(source), InvalidSystem)
     document = _parse(source, error) if isinstance(source, bytes) else source
     spec = validate(SystemSpec, document, error)
+    if path:
+        include_files(spec, Path(path).parent, error)
     # Not a document's, or any client of the service could fill its log.
     for finding in lint(spec) if is_named else ():
-        _log.warning("warning: %s: %s", label, finding.warning)
+        if not finding.only_for_format:
+            _log.warning("warning: %s: %s", label, finding.warning)
     return spec
 
 

@@ -31,7 +31,7 @@ class Waiver(NamedTuple):
 
     @classmethod
     def of(cls, refusal: Refusal, op: Operation) -> Waiver:
-        if refusal.rule in ("type", "driver"):
+        if refusal.rule in ("type", "driver", "compiler"):
             return cls("type", op.type)
         by_type = refusal.rule in ("constant_inputs", "attributes", "spatial_dims")
         return cls(refusal.rule, refusal.subject, op.type if by_type else "")

@@ -22,7 +22,7 @@ from partitioner.plan.verifier import verify_origin
 from partitioner.planning.baselines import baselines_of
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, build_scope
-from partitioner.planning.planner import solve
+from partitioner.planning.planner import as_compiled, solve
 from partitioner.planning.solution import Solution
 
 FRONTIER_POINTS = 7
@@ -122,15 +122,18 @@ class _SystemPlans:
 
     def row(self, strategy: str) -> ComparisonRow:
         options = self._options
-        if strategy == "search":
-            try:
+        try:
+            if strategy == "search":
                 solution = self._search(options.objective, options.deadline_us)
-            except NoPlan as error:
-                return _infeasible(self._label, strategy, str(error))
-        elif self._baselines[strategy].feasible:
-            solution = Solution(self._scope, options, self._schedules[strategy], 0.0, {})
-        else:
-            return _infeasible(self._label, strategy, self._baselines[strategy].reason)
+            elif self._baselines[strategy].feasible:
+                its_options, priced = replace(options, strategy=strategy), self._schedules[strategy]
+                solution = as_compiled(
+                    Solution(self._scope, its_options, priced, 0.0, self._baselines)
+                )
+            else:
+                return _infeasible(self._label, strategy, self._baselines[strategy].reason)
+        except NoPlan as error:
+            return _infeasible(self._label, strategy, str(error))
         placed: Counter[str] = Counter()
         for step in solution.seed_steps():
             placed[step.device] += len(step.operations)
@@ -187,5 +190,5 @@ class _SystemPlans:
             options = replace(
                 self._options, objective=objective, deadline_us=deadline_us, progress=progress
             )
-            self._searched[objective, deadline_us] = solve(self._scope, options)
+            self._searched[objective, deadline_us] = as_compiled(solve(self._scope, options))
         return self._searched[objective, deadline_us]

@@ -26,7 +26,9 @@ class Document(Record):
 
 
 class Rule(Record):
-    rule: str = Field(description="`type`, `pin`, `class`, `driver`, `body`, or a constraint.")
+    rule: str = Field(
+        description="`type`, `pin`, `class`, `driver`, `compiler`, `body`, or a constraint."
+    )
     reason: str
     subject: str = Field(default="", description="What would have to be allowed, such as a dtype.")
     operation: str = Field(description="The one refused: in a group it may be another member.")

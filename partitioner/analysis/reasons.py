@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from partitioner.analysis.alternatives import Alternatives, amount
 from partitioner.analysis.enclosing_plans import EnclosingPlans, last_off_the_host, split_on_host
@@ -172,7 +173,9 @@ class _Explainer:
         if all(other.refusals and other.refusals[0].rule == "pin" for other in others):
             return f"It is pinned to {device}."
         if all(other.verdict == "refused" for other in others):
-            return f"It is on {device}: every other device refuses it."
+            rules = (rule for other in others for rule in other.refusals if rule.rule == "compiler")
+            said = "".join(f" {rule.reason}." for rule in islice(rules, 1))
+            return f"It is on {device}: every other device refuses it.{said}"
         if cheaper := [other for other in others if other.verdict == "cheaper"]:
             best = min(cheaper, key=lambda other: other.change or 0.0)
             saving = amount(best.change or 0.0, solution.options.objective)
@@ -292,6 +295,7 @@ def _cause(other: Alternative) -> str:
         "class": f"no {first.subject} class",
         "pin": "pinned",
         "driver": "its driver refuses",
+        "compiler": first.subject,
         "body": "refuses a body",
         "constant_inputs": f"needs constant input {first.subject}",
         "attributes": f"attribute {first.subject}",

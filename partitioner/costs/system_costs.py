@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from partitioner.costs.compiler import CompilerCosts, CompilesWholeModels
 from partitioner.costs.cost_model import CostModel, OperationCosts
 from partitioner.costs.measured import MeasuredCosts
 from partitioner.costs.ratios import RatioCosts
@@ -13,8 +16,10 @@ from partitioner.graph import Graph, Operation
 
 
 class SystemCosts:
-    def __init__(self, system: System, relaxed: bool) -> None:
-        self.system = system
+    def __init__(
+        self, system: System, relaxed: bool, compiled_cycles: Mapping[str, int] | None = None
+    ) -> None:
+        self.system, self._compiled_cycles = system, compiled_cycles or {}
         self._measured = system.measurements.times if system.measurements else {}
         self.models = {name: self._model(name, relaxed) for name in system.device_names}
 
@@ -44,5 +49,10 @@ class SystemCosts:
     def _model(self, device: str, relaxed: bool) -> CostModel:
         performance = self.system.performance(device)
         stated = RatioCosts(device, performance, device == self.system.host, relaxed)
-        model = stated if performance.speed is None else SpeedCosts(stated, performance.speed)
+        driver: object = self.system.driver(device)
+        model: CostModel = stated
+        if isinstance(driver, CompilesWholeModels):
+            model = CompilerCosts(stated, driver, self._compiled_cycles)
+        elif performance.speed is not None:
+            model = SpeedCosts(stated, performance.speed)
         return MeasuredCosts(model, self._measured[device]) if device in self._measured else model

@@ -34,6 +34,16 @@ class ModelRecord(Record):
     )
 
 
+class SpeedRecord(Record):
+    device: str
+    performance_class: str
+    basis: str = Field(description="`stated`, or `fitted` to measured times.")
+    source: str
+    error: float | None = Field(
+        default=None, description="A fit's median leave-one-out error, as a share."
+    )
+
+
 class SystemRecord(Record):
     name: str
     sha256: str
@@ -41,6 +51,26 @@ class SystemRecord(Record):
     simulated: list[str] = Field(
         default=[], description="Devices whose speeds are stated, not real."
     )
+    speeds: list[SpeedRecord] | None = Field(
+        default=None, description="What the absolute speeds rest on, for devices that have them."
+    )
+
+
+class MemoryRecord(Record):
+    needed_bytes: int
+    limit_bytes: int | None = None
+
+
+class CompilerRecord(Record):
+    name: str = Field(description="With its version.")
+    device: str
+    clock_hz: float
+    cycles: dict[str, int] = Field(description="By operation, from compiling this very plan.")
+    memory: dict[str, MemoryRecord] = Field(
+        description="What the deployable file needs: `sram`, `flash`, and `dram` if it is used."
+    )
+    plans_priced: int = Field(description="How many plans it priced whole.")
+    bound_covers: str = Field(description="What `lower_bound` and `gap` hold for.")
 
 
 class OptionsRecord(Record):
@@ -152,6 +182,9 @@ class Plan(Record):
     options: OptionsRecord = OptionsRecord()
     costs: CostsRecord | None = Field(
         default=None, description="Present if the estimates rest on measured costs."
+    )
+    compiler: CompilerRecord | None = Field(
+        default=None, description="Present if a vendor's compiler priced the plan whole."
     )
     steps: list[PlanStep]
     pool: Pool

@@ -14,6 +14,7 @@ from partitioner.plan import (
     Plan,
     PlanStep,
     Pool,
+    SpeedRecord,
     StepEstimate,
     Temporary,
     WholeBodies,
@@ -36,7 +37,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     """With `reorder`, a search's steps may change places for the sake of a smaller pool."""
     graph, problem, context = solution.scope.graph, solution.scope.problem, solution.scope.context
     options, system, lower_bound = solution.options, context.system, solution.lower_bound
-    reordered = reorder and options.strategy == "search"
+    reordered = reorder and options.strategy == "search" and solution.compiler is None
     priced = _with_smaller_pool(solution) if reordered else solution.priced
     steps = [_step(index, step, solution, reorder) for index, step in enumerate(priced.steps)]
     cost = priced.cost(options.objective)
@@ -46,6 +47,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     obstacle = _why_not_runnable(graph, system, steps)
     # Whether split or whole, an operation's cost rests on all that is assumed within it.
     assumed = [each for inner in nested_graphs(graph) for each in context.costs.assumptions(inner)]
+    assumed += [solution.compiler.bound_covers] if solution.compiler else []
     fields: dict[str, Any] = {
         "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
         "objective": options.objective,
@@ -63,7 +65,9 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
             "sha256": system.sha256,
             "host": system.host,
             "simulated": system.simulated,
+            "speeds": _speeds(system) or None,
         },
+        "compiler": solution.compiler,
         "options": {name: getattr(options, name) for name in OptionsRecord.model_fields},
         "steps": steps,
         "pool": _pool(graph, problem, priced, options.objective),
@@ -81,6 +85,20 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "not_runnable_reason": obstacle,
     }
     return Plan(**fields)
+
+
+def _speeds(system: System) -> list[SpeedRecord]:
+    return [
+        SpeedRecord(
+            device=device,
+            performance_class=kind,
+            basis=speed.basis,
+            source=speed.source,
+            error=speed.error,
+        )
+        for device in system.device_names
+        for kind, speed in (system.performance(device).speed or {}).items()
+    ]
 
 
 def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None:

@@ -53,6 +53,8 @@ class PlanningContext:
     excluded: Collection[str] = ()
     # Of a stored plan: its device for each operation, in bodies too.
     stored_placement: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # By operation, once a vendor's compiler has priced one plan whole.
+    compiled_cycles: Mapping[str, int] = field(default_factory=dict, repr=False)
     ask: Ask = field(default_factory=DriverAnswers, repr=False)
     _refusals: dict[int, Refusals] = field(default_factory=dict, init=False, repr=False)
 
@@ -83,9 +85,8 @@ class PlanningContext:
         system = system.at_revision(plan.system.sha256)
         verify_origin(plan, model, system)
         graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
-        context = cls(
-            model, graph, system, plan.planned_with, limits, stored_placement=plan.placement
-        )
+        cycles = plan.compiler.cycles if plan.compiler else {}
+        context = cls(model, graph, system, plan.planned_with, limits, (), plan.placement, cycles)
         try:
             verify_structure(plan, graph, context.costs, context.refusals)
         except BrokenPlan as cause:
@@ -95,7 +96,8 @@ class PlanningContext:
         return context
 
     def at_shapes(self, shapes: Shapes, hints: Hints | None = None) -> PlanningContext:
-        return replace(self, graph=specialise(self.model, shapes, hints, self.limits))
+        graph = specialise(self.model, shapes, hints, self.limits)
+        return replace(self, graph=graph, compiled_cycles={})
 
     def unconstrained(self) -> PlanningContext:
         """Without what holds at the planned shapes only: measured times, and limits to be met."""
@@ -113,7 +115,7 @@ class PlanningContext:
     def costs(self) -> SystemCosts:
         if self.system.measurements:
             check_measurements(self.system.measurements, self.graph, self.options.relaxed)
-        return SystemCosts(self.system, self.options.relaxed)
+        return SystemCosts(self.system, self.options.relaxed, self.compiled_cycles)
 
     def refusals(self, graph: Graph) -> Refusals:
         """Every rule against every operation, for the context's graph or a body within it."""

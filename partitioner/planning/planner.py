@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
+from partitioner.costs.compiler import compiler_of
 from partitioner.driver import System
 from partitioner.errors import NoPlan
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Shapes
@@ -15,6 +16,7 @@ from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
 from partitioner.planning.baselines import baselines_of
+from partitioner.planning.compiled_plans import priced_whole
 from partitioner.planning.context import Hints, PlanningContext
 from partitioner.planning.control_flow.nested import with_virtual_device
 from partitioner.planning.control_flow.scope import Scope, build_scope
@@ -43,9 +45,13 @@ def plan_model(
 
 def make_plan(context: PlanningContext) -> Plan:
     """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
-    scope = build_scope(context)
-    solution = solve(scope, context.options)
-    return verified_plan(as_timed(solution))
+    return verified_plan(as_compiled(as_timed(solve(build_scope(context), context.options))))
+
+
+def as_compiled(solution: Solution) -> Solution:
+    """Where a vendor's compiler takes the whole model, it has the last word."""
+    compiler = compiler_of(solution.scope.context.system, solution.scope.graph)
+    return priced_whole(solution, compiler) if compiler else solution
 
 
 def solve(

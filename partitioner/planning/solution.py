@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from partitioner.errors import InvalidInput
-from partitioner.plan import Baseline, Plan
+from partitioner.plan import Baseline, CompilerRecord, Plan
 from partitioner.plan.options import PlanOptions, for_bodies
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.nested import Usage
@@ -28,6 +28,8 @@ class Solution:
     baselines: Mapping[str, Baseline]
     # By unit, then attribute.
     bodies: Mapping[int, Mapping[str, Solution]] = field(default_factory=dict)
+    # Its steps, and their order, are then the compiler's.
+    compiler: CompilerRecord | None = None
 
     @property
     def cost(self) -> float:

@@ -14,6 +14,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.formats.bit_packing import from_bytes
+from partitioner.formats.tflite.records import as_list
 from partitioner.graph import Weights
 from partitioner.graph.dtypes import BITS, Array, numpy_dtype
 
@@ -72,10 +73,7 @@ def _positions(shape: tuple[int, ...], sparsity: Any, stored: int) -> Array:
     The dimensions, followed by those of the blocks, are walked in the traversal order. Each level
     is dense, or lists the indices that it has under each entry of the level above (CSR).
     """
-    order, blocked = (
-        [] if each is None else [int(axis) for axis in each]
-        for each in (sparsity.traversalOrder, sparsity.blockMap)
-    )
+    order, blocked = as_list(sparsity.traversalOrder), as_list(sparsity.blockMap)
     levels, rank = sparsity.dimMetadata or [], len(shape)
     if (
         sorted(order) != list(range(rank + len(blocked)))
@@ -111,7 +109,7 @@ def _entries(level: Any, above: int, size: int, stored: int) -> tuple[Array, Arr
             raise ValueError(f"a dense level of its sparsity has {level.denseSize} entries")
         return np.full(above, size), np.tile(np.arange(size), above)
     segments, indices = (
-        np.array([] if vector is None or vector.values is None else vector.values, np.int64)
+        np.array(as_list(vector and vector.values), np.int64)
         for vector in (level.arraySegments, level.arrayIndices)
     )
     counts = np.diff(segments)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.graph import Graph, Operand, Operation
@@ -48,7 +49,7 @@ class TensorRecord:
 
     @property
     def declared_shape(self) -> tuple[int, ...]:
-        return () if self.tensor.shape is None else tuple(map(int, self.tensor.shape))
+        return tuple(as_list(self.tensor.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,7 @@ class FileRecord:
     """A graph's `native`."""
 
     subgraph_name: bytes | None = None
+    is_body: bool = False
     # The names that its signature gives to inputs and to outputs, each with its operand.
     signature_inputs: Mapping[bytes, str] = field(default_factory=dict)
     signature_outputs: Mapping[bytes, str] = field(default_factory=dict)
@@ -87,6 +89,11 @@ class FileRecord:
 
 
 _NO_RECORD = TensorRecord()
+
+
+def as_list(vector: Any) -> list[int]:
+    """Unpacking gives an array, or None for a vector that the file leaves out."""
+    return [] if vector is None else list(np.atleast_1d(vector).tolist())
 
 
 def record_of(operand: Operand) -> TensorRecord:

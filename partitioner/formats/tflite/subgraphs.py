@@ -19,6 +19,7 @@ from partitioner.formats.tflite.records import (
     FileRecord,
     OperatorRecord,
     TensorRecord,
+    as_list,
     is_variable,
     subgraph_fields,
 )
@@ -44,14 +45,7 @@ class SubgraphReader:
         self.names: list[str] = []
 
     def read(self, index: int, operation_names: Sequence[str] = (), prefix: str = "") -> Graph:
-        graph = self.read_as_written(index, operation_names, prefix)
-        given = {*graph.inputs, *(name for name, o in graph.operands.items() if o.constant)}
-        return replace(graph, operations=in_runnable_order(graph.operations, given, graph.outputs))
-
-    def read_as_written(
-        self, index: int, operation_names: Sequence[str] = (), prefix: str = ""
-    ) -> Graph:
-        """Its wiring is not checked."""
+        """`prefix` goes before the names of a body's operations."""
         subgraph = self._enter(index)
         tensors, operators = subgraph.tensors or [], subgraph.operators or []
         names = self._operand_names.claim_all(
@@ -73,10 +67,10 @@ class SubgraphReader:
         operands = table.operands | body_constants(operations)
         self._check_variables(index, table.operands, outputs)
         self._calling.pop()
-        native = FileRecord(subgraph_name=subgraph.name)
-        return Graph(
-            "", operands, tuple(operations), inputs, outputs, native=native, format="tflite"
-        )
+        native = FileRecord(subgraph.name, is_body=bool(prefix))
+        given = {*inputs, *(name for name, operand in operands.items() if operand.constant)}
+        ordered = in_runnable_order(operations, given, outputs)
+        return Graph("", operands, ordered, inputs, outputs, native=native, format="tflite")
 
     def _enter(self, index: int) -> Any:
         subgraphs = self._flatbuffer.subgraphs
@@ -133,7 +127,9 @@ class SubgraphReader:
             outputs = (self._operand_names.claim(f"{name}:done"),)
             token = Operand(outputs[0], "bool", (), native=TensorRecord(is_token=True))
             table.operands[token.name] = token
-        intermediates = tuple(table.apart(index, place) for index in _list(operator.intermediates))
+        intermediates = tuple(
+            table.apart(index, place) for index in as_list(operator.intermediates)
+        )
         op = Operation(
             name,
             kind,
@@ -157,14 +153,14 @@ class _TensorTable:
 
     def __init__(self, converter: TensorConverter, subgraph: Any, names: Sequence[str]) -> None:
         self._converter, self._tensors, self._names = converter, subgraph.tensors or [], names
-        written = (_list(operator.outputs) for operator in subgraph.operators or ())
-        self._given = set(_list(subgraph.inputs)).union(*written)
+        written = (as_list(operator.outputs) for operator in subgraph.operators or ())
+        self._given = set(as_list(subgraph.inputs)).union(*written)
         self._given_names = {names[index] for index in self._given if 0 <= index < len(names)}
         self.operands: dict[str, Operand] = {}
 
     def named(self, indices: Any, owner: str, required: bool = False) -> tuple[str, ...]:
         names = []
-        for index in _list(indices):
+        for index in as_list(indices):
             if index == -1 and not required:
                 names.append("")
                 continue
@@ -197,10 +193,6 @@ class _TensorTable:
         return replace(operand, native=replace(operand.native, quantisation=held))
 
 
-def _list(vector: Any) -> list[int]:
-    return [] if vector is None else np.atleast_1d(vector).tolist()
-
-
 def _has_known_kind(operator: Any) -> bool:
     """Options of an unknown kind are dropped in unpacking."""
     return (
@@ -212,7 +204,7 @@ def _has_known_kind(operator: Any) -> bool:
 def _called_subgraphs(options: Any) -> dict[str, int]:
     called: dict[str, int] = {}
     for field, key in subgraph_fields(options).items():
-        indices = _list(getattr(options, field))
+        indices = as_list(getattr(options, field))
         is_list = field.endswith("Indices")
         called |= {f"{key}{n}" if is_list else key: index for n, index in enumerate(indices)}
     return called

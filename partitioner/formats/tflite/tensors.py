@@ -11,7 +11,7 @@ from partitioner.formats.bit_packing import from_bytes
 from partitioner.formats.limits import MAX_RANK, ModelLimits
 from partitioner.formats.tflite import buffers
 from partitioner.formats.tflite.flatbuffer import Flatbuffer, Span
-from partitioner.formats.tflite.records import DTYPES, TensorRecord, record_of
+from partitioner.formats.tflite.records import DTYPES, TensorRecord, as_list, record_of
 from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights
 from partitioner.graph import Operand, Shape, Weights, format_shape
 
@@ -88,7 +88,7 @@ def without_values(operand: Operand, content: bytes = b"") -> Operand:
 
 def _signature(tensor: Any, declared: tuple[int, ...]) -> Shape:
     """The shape with None for each dimension that the file leaves open."""
-    signature = [] if tensor.shapeSignature is None else list(map(int, tensor.shapeSignature))
+    signature = as_list(tensor.shapeSignature)
     if len(signature) != len(declared):
         return declared
     return tuple(None if given < 0 else dim for given, dim in zip(signature, declared, strict=True))
@@ -96,6 +96,5 @@ def _signature(tensor: Any, declared: tuple[int, ...]) -> Shape:
 
 def _check_scales(quantisation: Any) -> None:
     """A count that does not suit the shape is left to the runtime, since they differ on that."""
-    scales = None if quantisation is None else quantisation.scale
-    if scales is not None and not all(0 <= scale < math.inf for scale in scales.tolist()):
+    if not all(0 <= scale < math.inf for scale in as_list(quantisation and quantisation.scale)):
         raise ValueError("a scale of its quantisation is negative, infinite or not a number")

@@ -1,0 +1,183 @@
+"""Has a vendor's compiler price the best few plans whole, and keeps the best.
+
+Fusion, cascading and the use of fast memory make a step differ from the sum of its operations. The
+compiler also orders and cuts the steps itself, so only the placement is ours.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from partitioner.costs.compiler import Compilation, CompilesWholeModels, MemoryNeed
+from partitioner.errors import DeviceFailed, NoPlan
+from partitioner.plan import Baseline, CompilerRecord, MemoryRecord
+from partitioner.plan.options import BASELINES
+from partitioner.planning.baselines import baseline_steps
+from partitioner.planning.control_flow.scope import Scope, build_scope
+from partitioner.planning.feasibility import broken_limit
+from partitioner.planning.pricing import Priced, Schedule, Step, price, schedule_of
+from partitioner.planning.problem import Problem
+from partitioner.planning.search.dispatch import best_schedule
+from partitioner.planning.solution import Solution
+
+# By unit: its device.
+Placement = tuple[int, ...]
+# Factors on the device's compute and on its launch. The close calls then fall either way.
+_SUPPOSITIONS = ((0.75, 1.0), (1.33, 1.0), (1.0, 8.0))
+_REFINEMENTS = 2
+
+
+@dataclass(frozen=True)
+class _PricedWhole:
+    # With the cycles of this very compilation.
+    scope: Scope
+    priced: Priced
+    compilation: Compilation
+    broken: str | None
+
+
+def priced_whole(solution: Solution, compiler: CompilesWholeModels) -> Solution:
+    """Raises NoPlan if nothing that was compiled keeps the limits."""
+    options, problem = solution.options, solution.scope.problem
+    pricer = _WholePricer(solution, compiler)
+    chosen = pricer.price(schedule_of(solution.priced))
+    baselines = dict(solution.baselines)
+    for strategy in (name for name in BASELINES if baselines[name].cost is not None):
+        whole = pricer.price(baseline_steps(problem, strategy, options.objective))
+        baselines[strategy] = _baseline(whole, options.objective)
+    if options.strategy == "search":
+        chosen = pricer.best()
+    if isinstance(chosen, str) or chosen.broken:
+        reason = chosen if isinstance(chosen, str) else chosen.broken
+        if options.strategy != "search":
+            raise NoPlan(f"the {options.strategy} strategy gives no valid plan: {reason}")
+        raise NoPlan(
+            f"none of the {len(pricer.results)} plans that {compiler.compiler} compiled will do. "
+            f"Of the nearest, {reason}"
+        )
+    record = CompilerRecord(
+        name=compiler.compiler,
+        device=compiler.name,
+        clock_hz=compiler.clock_hz,
+        cycles=dict(chosen.compilation.cycles),
+        memory={
+            need.memory: MemoryRecord(needed_bytes=need.needed_bytes, limit_bytes=need.limit_bytes)
+            for need in chosen.compilation.memory
+        },
+        plans_priced=len(pricer.results),
+        bound_covers=(
+            f"the lower bound covers sums of the cycles that {compiler.compiler} gives each "
+            "operation in its own placement; compiled whole, an untried plan may cost less"
+        ),
+    )
+    bound = min(solution.lower_bound, chosen.priced.cost(options.objective))
+    return Solution(chosen.scope, options, chosen.priced, bound, baselines, compiler=record)
+
+
+def _baseline(whole: _PricedWhole | str, objective: str) -> Baseline:
+    if isinstance(whole, str):
+        return Baseline(feasible=False, reason=whole)
+    return Baseline(
+        feasible=whole.broken is None,
+        reason=whole.broken,
+        cost=whole.priced.cost(objective),
+        steps=len(whole.priced.steps),
+        estimate=whole.priced.estimate,
+    )
+
+
+class _WholePricer:
+    def __init__(self, solution: Solution, compiler: CompilesWholeModels) -> None:
+        self._scope, self._compiler = solution.scope, compiler
+        self._problem, self._options = solution.scope.problem, solution.options
+        self._device = solution.scope.context.system.device_names.index(compiler.name)
+        # Text says why a placement cannot be compiled.
+        self.results: dict[Placement, _PricedWhole | str] = {}
+
+    def price(self, schedule: Schedule) -> _PricedWhole | str:
+        devices = {unit: step.device for step in schedule for unit in step.units}
+        placement = tuple(devices[unit] for unit in range(self._problem.unit_count))
+        if placement not in self.results:
+            if self._options.progress:  # by which a caller may cancel
+                self._options.progress(1.0)
+            try:
+                self.results[placement] = self._compiled(placement)
+            except (DeviceFailed, NoPlan) as error:
+                self.results[placement] = str(error)
+        return self.results[placement]
+
+    def best(self) -> _PricedWhole | str:
+        """Each winner's own cycles are searched again, since they are nearer to its neighbours'."""
+        for compute, launch in _SUPPOSITIONS:
+            self._search(self._supposing(compute, launch))
+        for _ in range(_REFINEMENTS):
+            if not isinstance(best := min(self.results.values(), key=self._rank), str):
+                self._search(best.scope.problem)
+        return min(self.results.values(), key=self._rank)
+
+    def _search(self, problem: Problem) -> None:
+        with suppress(NoPlan):
+            priced, _ = best_schedule(problem, replace(self._options, progress=None))
+            if priced is not None:
+                self.price(schedule_of(priced))
+
+    def _rank(self, whole: _PricedWhole | str) -> tuple[float, float]:
+        if isinstance(whole, str):
+            return math.inf, math.inf
+        excess = sum(map(_excess, whole.compilation.memory)) + bool(whole.broken)
+        return excess, whole.priced.cost(self._options.objective)
+
+    def _supposing(self, compute: float, launch: float) -> Problem:
+        def scaled(row: tuple[float, ...]) -> tuple[float, ...]:
+            return tuple(us * compute if d == self._device else us for d, us in enumerate(row))
+
+        problem, devices = self._problem, list(self._problem.devices)
+        terms = devices[self._device]
+        devices[self._device] = replace(terms, launch_us=terms.launch_us * launch)
+        time, energy = (list(map(scaled, rows)) for rows in (problem.time, problem.energy))
+        return replace(problem, devices=devices, time=time, energy=energy)
+
+    def _compiled(self, placement: Placement) -> _PricedWhole:
+        members, context = self._problem.members, self._scope.context
+        wanted = [n for u, d in enumerate(placement) if d == self._device for n in members[u]]
+        compilation = self._compiler.compile_whole(self._scope.graph, wanted)
+        scope = build_scope(replace(context, compiled_cycles=compilation.cycles))
+        priced = price(scope.problem, list(self._steps(compilation, placement)))
+        needs = (need for need in compilation.memory if not need.fits)
+        broken = next(map(_too_large, needs), broken_limit(scope.problem, priced, self._options))
+        return _PricedWhole(scope, priced, compilation, broken)
+
+    def _steps(self, compilation: Compilation, placement: Placement) -> Iterator[Step]:
+        problem = self._problem
+
+        def off_device(unit: int) -> int:
+            if placement[unit] != self._device:
+                return placement[unit]
+            if problem.time[unit][problem.host] == math.inf:
+                raise NoPlan(
+                    f"{self._compiler.compiler} leaves {problem.members[unit][0]!r} on the host "
+                    "among these neighbours, and the host may not take it"
+                )
+            return problem.host
+
+        for on_device, operations in compilation.steps:
+            units = list(dict.fromkeys(problem.unit_of[name] for name in operations))
+            if on_device:
+                yield Step(self._device, units)
+            else:
+                yield from (Step(device, list(run)) for device, run in groupby(units, off_device))
+
+
+def _excess(need: MemoryNeed) -> int:
+    return 0 if need.limit_bytes is None else max(0, need.needed_bytes - need.limit_bytes)
+
+
+def _too_large(need: MemoryNeed) -> str:
+    return (
+        f"it needs {need.needed_bytes:,} bytes of {need.memory}, over the {need.memory}_bytes of "
+        f"{need.limit_bytes:,}"
+    )
