@@ -37,6 +37,7 @@ __all__ = [
     "compile_model",
     "explain",
     "export_bundle",
+    "export_deployable",
     "load_bundle",
     "load_costs",
     "load_model",
@@ -55,6 +56,7 @@ _HOMES = {
     "built_in_systems": "devices",
     "load_system": "devices",
     "System": "partitioner.driver",
+    "export_deployable": "partitioner.exporting",
     "ModelLimits": "partitioner.formats",
     "Graph": "partitioner.graph",
     "Runtime": "partitioner.runtime.devices.runtime",
@@ -92,6 +94,7 @@ if TYPE_CHECKING:
         verify,
     )
     from partitioner.driver import System
+    from partitioner.exporting import export_deployable
     from partitioner.formats import ModelLimits
     from partitioner.graph import Graph
     from partitioner.runtime.devices.runtime import Runtime

@@ -19,7 +19,7 @@ from partitioner.measuring.operation_times import OperationTime, TypeTotal
 from partitioner.measuring.percentiles import Timing
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
-from partitioner.plan import Estimate, PlanStep
+from partitioner.plan import CompilerRecord, Estimate, PlanStep
 from partitioner.plan.options import PlanKeywords, Progress
 from partitioner.runtime.arguments import RunKeywords
 from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
@@ -35,6 +35,7 @@ __all__ = [
     "Benchmark",
     "CacheStats",
     "ComparisonRow",
+    "CompilerRecord",
     "DeviceCosts",
     "DeviceResult",
     "Dim",

@@ -50,5 +50,5 @@ def refused_unless(its_format: str, graph: Graph, runtime: str) -> dict[str, str
     """A reason for every operation, or for none."""
     if graph.format == its_format:
         return {}
-    takes, given = (_SPELLINGS.get(name, name) for name in (its_format, graph.format))
-    return dict.fromkeys(graph.by_name, f"{runtime} takes {takes} models, not {given}")
+    runs, given = (_SPELLINGS.get(name, name) for name in (its_format, graph.format))
+    return dict.fromkeys(graph.by_name, f"{runtime} runs {runs} models, not {given}")

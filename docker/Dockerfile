@@ -1,9 +1,11 @@
 # Build from the repository's root: docker build -f docker/Dockerfile -t hetplan .
 FROM python:3.12-slim AS build
-# Optional dependencies, such as `[cluster]` or `[cluster,openvino]`.
+# Optional dependencies, such as `[cluster]` or `[cluster,openvino]`. TFLite and Ethos-U come
+# without asking, on platforms that have their wheels.
 ARG EXTRAS=""
 COPY . /src
 RUN python -m venv /opt/hetplan && /opt/hetplan/bin/pip install --no-cache-dir "/src${EXTRAS}"
+RUN /opt/hetplan/bin/python /src/docker/optional_extras.py --no-cache-dir /src
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --create-home hetplan && install -d -o hetplan -g hetplan /data

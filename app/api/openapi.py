@@ -49,7 +49,7 @@ def body(
 
 def model_form(fields: dict[str, Any]) -> dict[str, Any]:
     files = {
-        "model": BINARY | {"description": "An ONNX file or a description."},
+        "model": BINARY | {"description": "An ONNX or TFLite file, or a description."},
         "weights": {
             "type": "array",
             "items": BINARY,

@@ -7,7 +7,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
-from devices.systems import DEFAULT_SYSTEM, DeviceSpec, SystemSpec, build_system, read_system
+from devices.systems import (
+    DEFAULT_SYSTEM,
+    SELF_CONTAINED_DRIVERS,
+    SIMULATING_DRIVERS,
+    DeviceSpec,
+    SystemSpec,
+    build_system,
+    far_reaching_options,
+    read_system,
+)
 from partitioner.documents import digest_of
 from partitioner.errors import suggest
 from partitioner.plan import Record
@@ -65,18 +74,21 @@ def check_harmless(spec: SystemSpec) -> None:
         if fault := _fault(device, device.name == spec.host):
             raise InvalidSystem(
                 f"device {device.name!r} {fault}. A client's system may hold only simulated "
-                "devices and the plain CPU host; the operator offers others with "
+                "or ethos-u devices and the plain CPU host; the operator offers others with "
                 "`hetplan serve --system FILE`"
             )
 
 
 def _fault(device: DeviceSpec, is_host: bool) -> str | None:
-    if device.driver != "simulated" and not (is_host and device.driver == "onnxruntime"):
+    if device.driver not in (SELF_CONTAINED_DRIVERS if is_host else SIMULATING_DRIVERS):
         return f"has the driver {device.driver!r}"
     if fields := device.model_fields_set - _HARMLESS_FIELDS:
         return f"has the field {min(fields)!r}"
-    if options := device.options.keys() - {"threads"}:
-        return f"has the option {min(options)!r}, and only 'threads' is allowed"
+    if options := far_reaching_options(device):
+        allowed = (
+            "it may name no file" if device.driver == "ethos-u" else "only 'threads' is allowed"
+        )
+        return f"has the option {options[0]!r}, and {allowed}"
     threads = device.options.get("threads")
     if threads is not None and not (type(threads) is int and 0 <= threads <= MAX_THREADS):
         return f"must have from 0 to {MAX_THREADS} threads, not {threads!r:.40}"
@@ -133,5 +145,7 @@ class Catalogue:
             description=spec.description,
             host=spec.host,
             devices=[device.name for device in spec.devices],
-            simulated=[device.name for device in spec.devices if device.driver == "simulated"],
+            simulated=[
+                device.name for device in spec.devices if device.driver in SIMULATING_DRIVERS
+            ],
         )

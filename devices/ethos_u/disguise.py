@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from partitioner.formats.tflite.groups import can_cross
 from partitioner.formats.tflite.records import (
     OperatorRecord,
     TensorRecord,
+    can_cross,
     is_variable,
     record_of,
 )

@@ -154,7 +154,7 @@ class _Merger:
         if content := self._content(index):  # Vela has worked it out ahead
             record = replace(record_of(operand), encoded=content)
             operand = replace(operand, constant=True, native=record)
-        return self._keep(index, operand, is_laid_out(operand) and not record_of(operand).is_token)
+        return self._keep(index, operand, is_laid_out(operand))
 
     def _npu_operation(self, operator: Any, number: int) -> Operation:
         """Where Vela has a reader take a tensor's reshaped twin, it gives both, at one offset."""

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from partitioner.driver import Value
-from partitioner.errors import HetplanError
+from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
 from partitioner.formats import format_of
-from partitioner.formats.tflite.records import is_variable
+from partitioner.formats.tflite.records import can_cross, is_variable
 from partitioner.formats.tflite.tflite_writer import runnable_file
+from partitioner.formats.tflite.trials import rehearse
 from partitioner.graph import Graph
-from partitioner.graph.dtypes import Array
+from partitioner.graph.dtypes import Array, numpy_dtype
 
 # From a file's content to an interpreter whose tensors are allocated.
 Open = Callable[[bytes], Any]
@@ -24,13 +25,21 @@ Open = Callable[[bytes], Any]
 class LiteRtPrepared:
     """An interpreter serves one thread, so there are more of them only when runs overlap."""
 
-    def __init__(self, sub_model: Graph, open_file: Open, failure: type[HetplanError]) -> None:
-        """`failure` is what a run raises when LiteRT gives up."""
+    def __init__(self, sub_model: Graph, open_file: Open, xnnpack: bool, delegated: bool) -> None:
+        for operand in map(sub_model.operands.__getitem__, sub_model.inputs + sub_model.outputs):
+            if not can_cross(operand):
+                raise NotRunnable(
+                    f"LiteRT cannot hand over {operand.name!r}, which is {operand.dtype}"
+                )
         file, writer = runnable_file(sub_model)
-        self._content, self._open, self._failure = file.content(), open_file, failure
+        if not delegated:
+            rehearse(sub_model, file, xnnpack)
+        self._content, self._open = file.content(), open_file
+        # LiteRT's own kernels give up only on values that they cannot take.
+        self._failure = DeviceFailed if delegated else InvalidInput
         index, operands = writer.tensors[0], sub_model.operands
         self._inputs = [index[name] for name in sub_model.inputs]
-        self._outputs = [index[name] for name in sub_model.outputs]
+        self._outputs = [(index[n], numpy_dtype(operands[n].dtype)) for n in sub_model.outputs]
         self._variables = [
             i for name, i in index.items() if name in operands and is_variable(operands[name])
         ]
@@ -48,16 +57,18 @@ class LiteRtPrepared:
             except IndexError:
                 interpreter, shapes = held = self._new()
             try:
-                if shapes != (given := [value.shape for value in inputs]):
+                if shapes != (sizes := [value.shape for value in inputs]):
                     shapes.clear()  # in case resizing fails half-way
-                    self._resize(interpreter, given)
-                    shapes += given
+                    self._resize(interpreter, sizes)
+                    shapes += sizes
                 for index, value in zip(self._inputs, inputs, strict=True):
-                    interpreter.set_tensor(index, _encoded(value) if index in self._text else value)
+                    if value.size:
+                        given = _encoded(value) if index in self._text else value
+                        interpreter.set_tensor(index, given)
                 interpreter.invoke()
                 pairs = zip(self._outputs, outputs, strict=True)
-                return [self._result(interpreter, index, output) for index, output in pairs]
-            except (RuntimeError, ValueError) as cause:
+                return [self._result(interpreter, *each, output) for each, output in pairs]
+            except (RuntimeError, ValueError, TypeError) as cause:
                 raise self._failure(f"LiteRT: {' '.join(str(cause).split())}") from cause
             finally:
                 self._idle.append(held)
@@ -78,15 +89,17 @@ class LiteRtPrepared:
         for index, value in state.items():
             interpreter.set_tensor(index, value)
 
-    def _result(self, interpreter: Any, index: int, output: Array | None) -> Array:
+    def _result(self, interpreter: Any, index: int, dtype: Any, output: Array | None) -> Array:
+        shape = tuple(interpreter._interpreter.TensorSize(index, 0))
+        if 0 in shape:  # which LiteRT will not hand over
+            return np.empty(shape, dtype)
         if index in self._text:
-            texts = interpreter.get_tensor(index)
-            return np.array([text.decode() for text in texts.flat], object).reshape(texts.shape)
+            texts = np.asarray(interpreter.get_tensor(index), object)
+            return np.array([text.decode() for text in texts.flat], object).reshape(shape)
+        if output is None or output.shape != shape:
+            return np.asarray(interpreter.get_tensor(index))
         # A view, which must be gone before the next call into the interpreter.
-        value: Array = interpreter.tensor(index)()
-        if output is None or (output.shape, output.dtype) != (value.shape, value.dtype):
-            return np.array(value)
-        np.copyto(output, value)
+        np.copyto(output, interpreter.tensor(index)(), casting="no")
         return output
 
 

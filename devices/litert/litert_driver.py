@@ -17,7 +17,7 @@ from devices.probing import Prober
 from devices.systems.schema import DeviceSpec
 from partitioner.documents import Schema
 from partitioner.driver import Prepared, PrepareOptions, Value
-from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NotRunnable
+from partitioner.errors import DeviceFailed, InvalidSystem, NotRunnable
 from partitioner.formats.tflite.tflite_writer import runnable_file
 from partitioner.formats.tflite.trials import in_short
 from partitioner.graph import Graph
@@ -60,9 +60,8 @@ class LiteRtDriver(BaseDriver):
         if sub_model.format != "tflite":
             return self._engines.prepare(sub_model)
         try:
-            return LiteRtPrepared(
-                sub_model, self._open, InvalidInput if self.uses_engines else DeviceFailed
-            )
+            xnnpack, delegated = self._options.xnnpack, not self.uses_engines
+            return LiteRtPrepared(sub_model, self._open, xnnpack, delegated)
         except (RuntimeError, ValueError) as cause:
             failure = NotRunnable if self.uses_engines else DeviceFailed
             raise failure(f"LiteRT: {in_short(cause)}") from cause

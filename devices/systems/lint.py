@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from devices.systems.misspellings import attributes_of, is_known, types_meant
+from devices.systems.misspellings import attributes_of, is_known, onnx_type_for, types_meant
 from devices.systems.schema import Constraints, DeviceSpec, SystemSpec
 from partitioner.documents import place_of
 from partitioner.driver import SystemWarning
@@ -32,6 +32,8 @@ def lint(spec: SystemSpec) -> tuple[SystemWarning, ...]:
             yield _boolean(place_of(document, location), value)
         for index, device in enumerate(spec.devices):
             yield from _about_device(device, place_of(document, ("devices", index)))
+        for index, device in enumerate(spec.devices):
+            yield from _only_for_tflite(device, place_of(document, ("devices", index)))
         unknown = (
             (place_of(document, ("devices", index, field)), op_type)
             for index, device in enumerate(spec.devices)
@@ -76,6 +78,16 @@ def _about_device(device: DeviceSpec, place: str) -> Iterator[SystemWarning]:
             if isinstance(options.get(name), bool):
                 yield _boolean(f"{place}.{name}", options[name])
         options = options.get("options")
+
+
+def _only_for_tflite(device: DeviceSpec, place: str) -> Iterator[SystemWarning]:
+    """`RELU` is TFLite's name. With an ONNX model, it is a misspelling of `Relu`."""
+    for field in ("ops", "op_performance"):
+        listed = dict.fromkeys(getattr(device, field) or ())
+        for op_type in listed:
+            if (meant := onnx_type_for(op_type)) and meant not in listed:
+                text = f"{place}.{field}: {op_type!r} is TFLite's name, and no type of ONNX's"
+                yield SystemWarning(f"{text}; did you mean {meant!r}?", op_type, "onnx")
 
 
 def _about_constraints(

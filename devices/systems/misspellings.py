@@ -1,4 +1,4 @@
-"""Tells a misspelt operation type from a vendor's own. System files go by ONNX's names."""
+"""Tells a misspelt operation type from a vendor's own. Suggestions go by ONNX's names."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 
 from partitioner.formats.lookup import all_formats
 from partitioner.formats.onnx.operators import NEWEST_OPSET, find_schema, known_types, split_type
+from partitioner.formats.tflite.operators import NEAREST_ONNX
 
 # Which domain is meant where several have a name. Others come after these.
 _LIKELY_DOMAINS = ("", "com.microsoft", "ai.onnx.ml")
@@ -19,6 +20,11 @@ _LONG_NAME = 7
 def is_known(op_type: str) -> bool:
     """Whether a system file may name this type without it being a vendor's."""
     return any(each.knows(op_type) for each in all_formats())
+
+
+def onnx_type_for(op_type: str) -> str | None:
+    """The nearest, for a type that only TFLite has."""
+    return None if op_type in known_types() else NEAREST_ONNX.get(op_type)
 
 
 def types_meant(written: str) -> list[str]:

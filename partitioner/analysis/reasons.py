@@ -174,7 +174,7 @@ class _Explainer:
             return f"It is pinned to {device}."
         if all(other.verdict == "refused" for other in others):
             rules = (rule for other in others for rule in other.refusals if rule.rule == "compiler")
-            said = "".join(f" {rule.reason}." for rule in islice(rules, 1))
+            said = "".join(f" {rule.subject}." for rule in islice(rules, 1))
             return f"It is on {device}: every other device refuses it.{said}"
         if cheaper := [other for other in others if other.verdict == "cheaper"]:
             best = min(cheaper, key=lambda other: other.change or 0.0)

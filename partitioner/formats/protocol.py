@@ -12,7 +12,7 @@ from partitioner.driver import Value
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.recorded import Recorded
 from partitioner.formats.weights import WeightFile, WeightStore
-from partitioner.graph import Graph, Operation
+from partitioner.graph import Graph, Operand, Operation
 
 Content = bytes | mmap
 Hints = Mapping[str, tuple[int, ...]]
@@ -97,6 +97,10 @@ class Format(Protocol):
     def has_variables(self, graph: Graph) -> bool:
         """Whether what one run leaves in a prepared step decides the next run's results."""
         return False
+
+    def can_cross(self, operand: Operand) -> bool:
+        """Whether a step can give it out. Specialising groups the operations around the others."""
+        return True
 
     def is_random(self, graph: Graph) -> bool:
         """Whether two runs on the same inputs may differ."""

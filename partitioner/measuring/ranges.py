@@ -11,7 +11,7 @@ import numpy as np
 
 from partitioner.analysis.drawings import Place, places
 from partitioner.driver import PrepareOptions, System, Value
-from partitioner.formats import format_of
+from partitioner.formats import Shapes, fits, format_of
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import dtype_of, is_float
 from partitioner.runtime.arguments import Request
@@ -48,18 +48,20 @@ class RangeRecorder:
     """
 
     def __init__(self, compiled: CompiledModel) -> None:
-        self._model = compiled.model
-        # With its dimensions unbound, one set of segments serves inputs of every size.
-        graph = compiled.context.at_shapes({}).graph
-        placed = places(compiled.plan, compiled.graph)
-        self._probe = _Probe(graph, compiled.system, compiled.settings, placed)
+        self._compiled, self._model = compiled, compiled.model
+        # Where dimensions stay unbound, one set of segments serves inputs of every size.
+        self._probe = self._probe_at({})
         self._ranges: dict[str, Range] = {}
         self._lock = threading.Lock()
 
     def observe(self, inputs: Mapping[str, Value]) -> None:
         """Inputs on which the model fails leave no mark."""
         seen: dict[str, Range] = {}
-        self._probe.run(Request(self._model, inputs).inputs, seen)
+        checked, probe = Request(self._model, inputs).inputs, self._probe
+        shapes = {name: value.shape for name, value in checked.items() if hasattr(value, "shape")}
+        if not all(fits(probe.graph.operands[name].shape, shape) for name, shape in shapes.items()):
+            self._probe = probe = self._probe_at(shapes)
+        probe.run(checked, seen)
         with self._lock:
             for name, found in seen.items():
                 _widen(self._ranges, name, found)
@@ -76,6 +78,14 @@ class RangeRecorder:
             "tensors": {name: asdict(found) for name, found in self.ranges.items()},
         }
 
+    def _probe_at(self, shapes: Shapes) -> _Probe:
+        compiled = self._compiled
+        graph, placed = (
+            compiled.context.at_shapes(shapes).graph,
+            places(compiled.plan, compiled.graph),
+        )
+        return _Probe(graph, compiled.system, compiled.settings, placed)
+
 
 class _Probe:
     """A graph cut into segments, each of which gives out all that it computes."""
@@ -83,13 +93,14 @@ class _Probe:
     def __init__(
         self, graph: Graph, system: System, settings: RunSettings, placed: Mapping[str, Place]
     ) -> None:
-        self._graph = graph
+        self.graph = graph
         self._segments = []
         for operations in _segments(graph):
             written = dict.fromkeys(name for op in operations for name in op.writes)
             read = dict.fromkeys(name for op in operations for name in op.reads)
             inputs = [n for n in read if n not in written and not graph.operands[n].constant]
-            part = graph.part([op.name for op in operations], inputs, list(written))
+            exposed = [n for n in written if format_of(graph).can_cross(graph.operands[n])]
+            part = graph.part([op.name for op in operations], inputs, exposed)
             first = operations[0]
             on_host = not first.vendor or first.name not in placed
             driver = system.driver(system.host if on_host else placed[first.name].device)
@@ -109,10 +120,10 @@ class _Probe:
         values = dict(inputs)
 
         def value_of(name: str) -> Value:
-            data = self._graph.operands[name].data
+            data = self.graph.operands[name].data
             return data.array() if data else values[name]
 
-        for name in self._graph.parameters:
+        for name in self.graph.parameters:
             _widen(seen, name, _range(values[name]))
         for target in self._segments:
             for name, value in self._results(target, value_of, seen).items():
@@ -122,7 +133,7 @@ class _Probe:
             for name in target.sub_model.inputs:
                 if self._last_reader[name] is target:
                     del values[name]
-        return list(map(value_of, self._graph.outputs))
+        return list(map(value_of, self.graph.outputs))
 
     def _results(
         self, target: Target, value_of: Callable[[str], Value], seen: dict[str, Range]
@@ -134,7 +145,8 @@ class _Probe:
             )
             return {name: results[name] for name in part.outputs}
         arguments = list(map(value_of, part.inputs))
-        computed = target.run(arguments)
+        # Each set of inputs meets the variables at their initial values.
+        computed = (target.twin() if format_of(part).has_variables(part) else target).run(arguments)
         return dict(zip(part.outputs, computed, strict=True))
 
 
@@ -144,7 +156,8 @@ def _segments(graph: Graph) -> Iterator[list[Operation]]:
     size, control_flow = 0, format_of(graph).control_flow
     for op in graph.operations:
         alone = any(each.vendor or control_flow(each) for each in (op, *segment[-1:]))
-        if segment and (alone or size > _SEGMENT_BYTES):
+        shares_state = op.group and not op.in_quantised_group and op.group.name != op.name
+        if segment and not shares_state and (alone or size > _SEGMENT_BYTES):
             yield segment
             segment, size = [], 0
         segment.append(op)

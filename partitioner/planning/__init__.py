@@ -1,6 +1,6 @@
 """Decides where each operation runs."""
 
-from partitioner.planning.context import PlanningContext
+from partitioner.planning.context import PlanningContext, as_planned
 from partitioner.planning.planner import make_plan
 
-__all__ = ["PlanningContext", "make_plan"]
+__all__ = ["PlanningContext", "as_planned", "make_plan"]

@@ -293,7 +293,10 @@ class Execution:
 
     def _recover(self, stage: Stage, error: Exception) -> None:
         step, cause = stage.step, describe(error)
-        if not self.program.settings.fallback or stage.vendor_operation is not None:
+        may_fall_back = self.program.settings.fallback or (
+            self._turn and self._turn.has_moved(stage)
+        )
+        if not may_fall_back or stage.vendor_operation is not None:
             if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
                 raise type(error)(f"step {step.index} on {step.device}: {cause}") from error
             why = (

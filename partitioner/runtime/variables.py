@@ -57,6 +57,9 @@ class Turn:
     def __init__(self, steps: dict[int, _HeldStep], number: int) -> None:
         self._steps, self._number = steps, number
 
+    def has_moved(self, stage: Stage) -> bool:
+        return stage.has_variables and self._steps[stage.step.index].moved_because is not None
+
     def bind(self, stage: Stage) -> tuple[Target, Run]:
         held = self._due(stage)
         if held.moved_because:

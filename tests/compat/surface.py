@@ -8,6 +8,7 @@ To pin a release, run this file in a checkout of it, and save the lines beside t
 import dataclasses
 import importlib
 import inspect
+import itertools
 import tempfile
 import typing
 from pathlib import Path
@@ -120,9 +121,10 @@ def commands():
     from hetplan.cli.main import cli
 
     for name, command in typer.main.get_command(cli).commands.items():
-        for position, parameter in enumerate(command.params):
+        positions = itertools.count()
+        for parameter in command.params:
             if parameter.param_type_name == "argument":
-                yield f"hetplan {name} argument {position}"
+                yield f"hetplan {name} argument {next(positions)}"
                 continue
             takes = "" if parameter.is_flag else " VALUE"
             for flag in (*parameter.opts, *parameter.secondary_opts):

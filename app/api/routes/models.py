@@ -33,7 +33,7 @@ class ExampleInfo(BaseModel):
 
 @router.post("/models", status_code=201, openapi_extra=_BODY)
 async def upload_model(request: Request, response: Response) -> ModelInfo:
-    """Store an ONNX file or a description. The same content always has the same id."""
+    """Store an ONNX or TFLite file, or a description. The same content always has the same id."""
     service = service_of(request)
     service.planners.check_capacity()
     async with service.staging() as staged:

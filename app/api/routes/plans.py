@@ -30,6 +30,7 @@ from ...service.service import Service
 from ...service.store.layout import MODEL_FILE, PLAN_FILE, new_id
 from ...service.threads import in_thread
 from ...service.workers.rpc import task
+from ...service.workers.tasks import exporting
 from ...service.workers.tasks.planning import split_request
 from ...types import PlanStep
 from ..bodies import MAX_DOCUMENT_BYTES, document, head_of
@@ -68,11 +69,12 @@ def _form_fields() -> dict[str, Any]:
     return dict(fields, system={"type": "string", "description": text})
 
 
+_BYTES = "application/octet-stream"
 _FIELDS = _form_fields()
 _BODY = body(
     PlanRequest,
     {"model": EXAMPLES["tiny"].describe(), "system": "phone"},
-    {"multipart/form-data": model_form(_FIELDS), "application/octet-stream": BINARY},
+    {"multipart/form-data": model_form(_FIELDS), _BYTES: BINARY},
 )
 
 
@@ -135,6 +137,20 @@ async def get_step(
     if not 0 <= index < len(steps):
         raise NotFound(f"the plan has no step {index}: it has {len(steps)}, counted from 0")
     return encoded(json_bytes(steps[index]))
+
+
+@router.get(
+    "/plans/{plan}/deploy",
+    response_class=Response,
+    responses={200: {"content": {_BYTES: {"schema": BINARY}}}},
+)
+async def get_deployable(request: Request, plan: PlanKey) -> Response:
+    """The one .tflite file that runs as planned on an Ethos-U."""
+    service = service_of(request)
+    plan_id = service.store.plan_id(plan)
+    content = await service.planners.perform(task(exporting.deployable, plan_id))
+    headers = {"Content-Disposition": f'attachment; filename="{plan_id}.tflite"'}
+    return Response(content, 200, headers, _BYTES)
 
 
 @router.put("/plans/{plan}/name", openapi_extra=body(RenameRequest, {"name": "production"}))

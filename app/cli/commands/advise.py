@@ -11,7 +11,7 @@ import typer
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.options import figure_of, share_of
 
-from ... import Advice, Graph, Plan, System, load_model, load_plan, plan_model
+from ... import Advice, Graph, Plan, System, load_plan, plan_model
 from ... import advise as advise_on
 from ...errors import InvalidInput, UserError
 from ...types import Suggestion
@@ -45,9 +45,9 @@ def advise(
         planning.refuse_beside("--plan", allowed=("system", "effort", "costs"))
         plans = [load_plan(path) for path in stored]
         system = planning.load_system(plans[0].system.name)
-        graphs = [load_model(path) for path in models]
+        graphs = [planning.load_model(path) for path in models]
     else:
-        system, graphs = planning.load_system(), [load_model(path) for path in models]
+        system, graphs = planning.load_system(), [planning.load_model(path) for path in models]
         plans = _plans(models, graphs, system, planning)
     with progress_bar("Trying changes") as progress:
         effort = planning.effort or 1.0

@@ -11,7 +11,7 @@ from devices.systems import DEFAULT_SYSTEM
 from partitioner.analysis import FRONTIER_POINTS
 from partitioner.plan.options import STRATEGIES, figure_of
 
-from ... import Comparison, load_model
+from ... import Comparison
 from ... import compare as compare_plans
 from ...types import ComparisonRow, FrontierPoint
 from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags, _planning
@@ -45,7 +45,7 @@ def compare(
     systems = [replace(planning, system=source).load_system() for source in sources]
     with progress_bar("Comparing") as keywords["progress"]:
         result = compare_plans(
-            load_model(model),
+            planning.load_model(model),
             systems,
             shapes=shapes,
             hints=hints,

@@ -11,7 +11,7 @@ import typer
 
 from partitioner.plan.options import figure_of
 
-from ... import Explanation, load_model, plan_model
+from ... import Explanation, plan_model
 from ... import explain as explain_plan
 from ...errors import InvalidInput
 from ...types import OperationReason
@@ -43,9 +43,9 @@ def explain(
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "costs"))
         plan, system = stored_plan(stored, planning)
-        graph = load_model(model)
+        graph = planning.load_model(model)
     else:
-        system, graph = planning.load_system(), load_model(model)
+        system, graph = planning.load_system(), planning.load_model(model)
         with progress_bar("Planning") as keywords["progress"]:
             plan = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
     result = explain_plan(graph, system, plan, operations or None)
@@ -80,7 +80,7 @@ def remedy_for(strategy: str) -> str:
 
 
 def say_estimated(simulated: Collection[str]) -> None:
-    stated = f" Simulated, with stated speeds: {', '.join(simulated)}." if simulated else ""
+    stated = f" Simulated, not measured: {', '.join(simulated)}." if simulated else ""
     say()
     say(f"These figures are the cost model's estimates, not measurements.{stated}", "dim")
 

@@ -10,13 +10,21 @@ from typing import Annotated, Any
 import typer
 
 from partitioner.analysis import drawings
-from partitioner.exporting import check_annotated, check_destination, write_annotated, write_bundle
+from partitioner.exporting import (
+    check_annotated,
+    check_deployable,
+    check_destination,
+    write_annotated,
+    write_bundle,
+    write_deployable,
+)
 from partitioner.planning import PlanningContext, make_plan
 
-from ... import Graph, Plan, load_model
+from ... import Graph, Plan, System
 from ...errors import InvalidInput
 from ..options.compile_options import stored_plan
 from ..options.planning_options import ModelArgument, PlanFlags
+from ..reports.plan_report import print_compiled
 from ..terminal import check_writable, counted, format_bytes, note, progress_bar, say, write_text
 
 
@@ -33,6 +41,9 @@ def export(
             "--output", "--bundle", "-o", metavar="FOLDER", help="Write a bundle that `run` loads."
         ),
     ] = None,
+    deploy: Annotated[
+        Path | None, _file("Write the one .tflite file that runs as planned on an Ethos-U.")
+    ] = None,
     annotated: Annotated[
         Path | None, _file("Write the model with each node's device in its metadata, for Netron.")
     ] = None,
@@ -40,11 +51,13 @@ def export(
     dot: Annotated[Path | None, _file("Write the steps and operations for Graphviz.")] = None,
     plan: Annotated[Path | None, _file("Export this stored plan instead of planning.")] = None,
 ) -> None:
-    """Write a plan as a bundle that runs without the model, or for a graph viewer."""
-    files = [path for path in (annotated, node_data, dot) if path]
+    """Write a plan as a file for the device, as a bundle, or for a graph viewer."""
+    files = [path for path in (deploy, annotated, node_data, dot) if path]
     sources = [model, plan, planning.system, planning.costs]
     if not (output or files):
-        raise InvalidInput("say what to write: -o FOLDER, --annotated, --node-data or --dot")
+        raise InvalidInput(
+            "say what to write: -o FOLDER, --deploy, --annotated, --node-data or --dot"
+        )
     planning.keywords()
     if plan:
         planning.refuse_beside("--plan")
@@ -52,11 +65,16 @@ def export(
     if output:
         check_destination(output)
         _check_outside(output, [*files, *(Path(source) for source in sources if source)])
-    source = load_model(model)
+    source = planning.load_model(model)
     if annotated:
         check_annotated(source, annotated)
-    context, result = _planned(source, planning, plan)
-    graph, system = context.graph, context.system
+    stored, system = stored_plan(plan, planning) if plan else (None, planning.load_system())
+    if deploy:
+        check_deployable(source, system, deploy)
+    context, result = _planned(source, system, planning, stored)
+    graph = context.graph
+    if deploy:
+        write_deployable(context, result, deploy)
 
     if output:
         write_bundle(context, result, output)
@@ -72,6 +90,11 @@ def export(
         write_text(dot, drawings.dot(result, graph))
     for path in files:
         say(f"Wrote {path}.")
+    if deploy and result.compiler:
+        count = sum(step.device == result.compiler.device for step in result.steps)
+        say(f"It has {counted(count, 'ethos-u operator')}, and was read back against the plan.")
+        print_compiled(result.compiler)
+        note("No file that hetplan exported has yet been run on a board: test it on yours.")
 
 
 def _check_outside(folder: Path, paths: list[Path]) -> None:
@@ -91,12 +114,11 @@ def _note_unknown_rank(graph: Graph, plan: Plan) -> None:
 
 
 def _planned(
-    model: Graph, planning: PlanFlags, stored: Path | None
+    model: Graph, system: System, planning: PlanFlags, stored: Plan | None
 ) -> tuple[PlanningContext, Plan]:
     if stored:
-        plan, system = stored_plan(stored, planning)
-        return PlanningContext.reopen(plan, model, system), plan
-    system, keywords = planning.load_system(), planning.keywords()
+        return PlanningContext.reopen(stored, model, system), stored
+    keywords = planning.keywords()
     with progress_bar("Planning") as keywords["progress"]:
         context = PlanningContext.new(model, system, planning.shapes, planning.hints, **keywords)
         return context, make_plan(context)

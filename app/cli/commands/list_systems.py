@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from devices.systems import DEFAULT_SYSTEM, DeviceSpec, read_system
+from devices.systems import DEFAULT_SYSTEM, SIMULATING_DRIVERS, DeviceSpec, read_system
 
 from ... import built_in_systems
 from ..options.planning_options import JsonFlag
@@ -43,4 +43,4 @@ def systems(
 
 
 def _label(device: DeviceSpec) -> str:
-    return f"{device.name} (simulated)" if device.driver == "simulated" else device.name
+    return f"{device.name} (simulated)" if device.driver in SIMULATING_DRIVERS else device.name

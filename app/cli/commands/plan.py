@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ... import advise, compare, load_model, plan_model
+from ... import advise, compare, plan_model
 from ...web.html_report import report_html
 from ...web.view import view_of
 from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags
@@ -30,7 +30,7 @@ def plan(
     """Split a model into steps on a system's devices."""
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
     check_writable(output, html, sources=[model, planning.system, planning.costs])
-    system, graph = planning.load_system(), load_model(model)
+    system, graph = planning.load_system(), planning.load_model(model)
     with progress_bar("Planning") as keywords["progress"]:
         result = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
     if output:

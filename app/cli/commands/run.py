@@ -44,7 +44,8 @@ from ..terminal import check_writable, counted, format_us, print_json, print_tab
 from .run_many import run_many
 
 RunnableArgument = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX file, a JSON description or a bundle.")
+    Path,
+    typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, a JSON description or a bundle."),
 ]
 
 

@@ -13,7 +13,7 @@ from partitioner.graph import format_shape
 from partitioner.plan.options import PlanOptions, figure_of
 from partitioner.tuning.tuner import DEFAULT_SECONDS, check_tunable
 
-from ... import load_model, load_system
+from ... import load_system
 from ... import tune as tune_model
 from ...errors import InvalidInput
 from ...types import DeviceCosts, Finalist, Tuning
@@ -72,7 +72,7 @@ def tune(
     check_tunable(PlanOptions(**keywords), seconds)
     output = output or Path(f"{model.stem}.costs.json")
     check_writable(output, save_plan, sources=[model, inputs, planning.system])
-    system, graph = load_system(planning.system or LOCAL_SYSTEM), load_model(model)
+    system, graph = load_system(planning.system or LOCAL_SYSTEM), planning.load_model(model)
     given = read_inputs(inputs, graph)
     with progress_bar("Measuring") as keywords["progress"]:
         result = tune_model(

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from devices.systems import build_system, read_system
+from devices.systems import SELF_CONTAINED_DRIVERS, build_system, far_reaching_options, read_system
 from partitioner.exporting import Bundle, bundle_folder, compile_bundle, read_bundle
 from partitioner.graph.rewriting import with_inputs
+from partitioner.planning import as_planned
 from partitioner.runtime import RunSettings, checked_inputs
 
-from ... import CompiledModel, Graph, Plan, System, Tracer, compile_model, load_model, load_plan
+from ... import CompiledModel, Graph, Plan, System, Tracer, compile_model, load_plan
 from ...errors import InvalidInput, InvalidSystem, TooLarge
 from ...files.input_files import InputReader
 from ...types import Dim, Fallback, Value
@@ -20,13 +21,13 @@ from ..terminal import note, progress_bar, say
 from .input_options import InputFlags
 from .planning_options import PlanFlags, RunFlags
 
-# With no option but `threads`, these compute on this machine and touch nothing else.
-_HARMLESS_DRIVERS = ("onnxruntime", "simulated")
-
 
 def open_model(path: Path, planning: PlanFlags, running: RunFlags) -> Graph | Bundle:
     if bundle_folder(path) is None:
-        return with_inputs(load_model(path), stated_shapes(planning, running))
+        model = planning.load_model(path)
+        if running.plan:
+            model = as_planned(model, load_plan(running.plan))
+        return with_inputs(model, stated_shapes(planning, running))
     if running.plan:
         raise InvalidInput("--plan cannot go with a bundle, which has its own")
     planning.refuse_beside("a bundle")
@@ -135,8 +136,8 @@ def _own_system(bundle: Bundle) -> System:
     except InvalidSystem as cause:
         raise InvalidSystem(f"{file}: {cause}") from cause
     for device in spec.devices:
-        options = sorted(device.options.keys() - {"threads"})
-        if device.driver not in _HARMLESS_DRIVERS or options:
+        options = far_reaching_options(device)
+        if device.driver not in SELF_CONTAINED_DRIVERS or options:
             raise InvalidSystem(
                 f"the bundle's device {device.name!r} uses the driver {device.driver!r}"
                 + (f" (options: {', '.join(options)})" if options else "")

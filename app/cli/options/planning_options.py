@@ -15,13 +15,22 @@ import typer
 from devices.systems import DEFAULT_SYSTEM, LOCAL_SYSTEM
 from partitioner.plan.options import PlanOptions
 
-from ... import Costs, System, built_in_systems, load_costs, load_system, with_costs
+from ... import (
+    Costs,
+    Graph,
+    System,
+    built_in_systems,
+    load_costs,
+    load_model,
+    load_system,
+    with_costs,
+)
 from ...assignments import parse_pins, parse_shapes
 from ...errors import InvalidInput
 from ...types import PlanKeywords
 
 ModelArgument = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX file or a JSON description.")
+    Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or a JSON description.")
 ]
 InputFile = Annotated[
     Path | None,
@@ -57,6 +66,9 @@ class PlanFlags:
             "NAME",
         ),
     ] = None
+    signature: Annotated[
+        str | None, _planning("--signature", "One of a TFLite model's entry points.", "NAME")
+    ] = None
     shape: Annotated[
         list[str] | None, _planning("--shape", "An input's shape; repeat for each.", "NAME=1,3,…")
     ] = None
@@ -84,6 +96,9 @@ class PlanFlags:
     @functools.cached_property
     def measured(self) -> Costs | None:
         return load_costs(self.costs) if self.costs else None
+
+    def load_model(self, path: Path) -> Graph:
+        return load_model(path, signature=self.signature)
 
     def load_system(self, recorded: str | None = None) -> System:
         """A plan or a cost file made for a built-in system, or `local`, names it well enough."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...types import PlanStep
+from ...types import CompilerRecord, PlanStep
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24
@@ -23,7 +23,14 @@ def print_plan(plan: Plan) -> None:
         f"estimated {figure} {format_cost(plan.cost, plan.objective)} ({plan.strategy})",
         "bold",
     )
-    if plan.gap < 1e-9:
+    if plan.compiler:
+        priced = counted(plan.compiler.plans_priced, "plan")
+        best = "This is the best" if plan.strategy == "search" else "This is one"
+        say(
+            f"{best} of {priced} that {plan.compiler.name} priced whole. By sums of each "
+            f"operation's cycles, none is below {format_cost(plan.lower_bound, plan.objective)}."
+        )
+    elif plan.gap < 1e-9:
         say("Proven optimal under the cost model.")
     else:
         say(
@@ -41,6 +48,19 @@ def print_plan(plan: Plan) -> None:
         print_table(["baseline", ">steps", f">{figure}", ""], _baseline_rows(plan))
     say()
     _print_notes(plan)
+
+
+def print_compiled(compiled: CompilerRecord) -> None:
+    needs = [
+        f"{format_bytes(memory.needed_bytes)} of {name if name == 'flash' else name.upper()}"
+        + ("" if memory.limit_bytes is None else f" (of {format_bytes(memory.limit_bytes)})")
+        for name, memory in compiled.memory.items()
+    ]
+    say(f"On the board it needs {', '.join(needs)}, besides the runtime's own.")
+    say(
+        f"The compute time of {compiled.device} is {compiled.name}'s estimate: "
+        f"{sum(compiled.cycles.values()):,} cycles at {compiled.clock_hz / 1e6:g} MHz."
+    )
 
 
 def _times(steps: Sequence[PlanStep]) -> list[str]:
@@ -103,6 +123,13 @@ def _print_notes(plan: Plan) -> None:
         f"{format_bytes(pool.size_without_reuse)} without reuse) for "
         f"{counted(len(pool.temporaries), 'tensor')}{outside}."
     )
+    if plan.compiler:
+        print_compiled(plan.compiler)
+    for speed in plan.system.speeds or ():
+        error = "" if speed.error is None else f", median error {speed.error:.0%}"
+        source = f": {speed.source}" if speed.source else ""
+        subject = f"The {speed.performance_class} speed of {speed.device}"
+        say(f"{subject} is {speed.basis}{error}{source}.")
     changes = {"folded": plan.folded, "dropped as unused": plan.dropped, "copied": plan.copies}
     if any(changes.values()):
         listed = ", ".join(f"{len(names):,} {what}" for what, names in changes.items() if names)

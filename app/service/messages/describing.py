@@ -19,6 +19,7 @@ def describe_model(graph: Graph, folder: Path) -> ModelInfo:
         operations=len(graph.operations),
         inputs=describe_tensors(operands_of(graph, graph.inputs)),
         outputs=describe_tensors(operands_of(graph, graph.outputs)),
+        signatures=list(graph.signatures),
     )
 
 

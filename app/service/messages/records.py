@@ -33,6 +33,7 @@ class ModelInfo(Record):
     operations: int
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+    signatures: list[str] = Field(default=[], description="A TFLite model's entry points.")
 
 
 class PlanSummary(Record):

@@ -66,6 +66,7 @@ class PlanChoices(Schema):
     )
     strategy: Strategy = "search"
     objective: Objective = "latency"
+    signature: str | None = Field(default=None, description="One of a TFLite model's entry points.")
     shapes: dict[str, list[Size | str | None] | None] = Field(
         default={}, description="Shapes by input."
     )

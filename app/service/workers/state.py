@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 
 from devices.systems import build_system, read_system
 from partitioner.lru import LruCache
+from partitioner.planning import as_planned
 
 from ... import (
     CompiledModel,
@@ -69,6 +70,7 @@ class LoadedPlan:
     model: Graph
     system: System
     plan: Plan
+    model_id: str
 
 
 @dataclass
@@ -138,7 +140,8 @@ class WorkerState:
         except FileNotFoundError:
             raise NotFound("the plan has been deleted") from None
         model = self.model(context["model_id"], plan.model.name)
-        return LoadedPlan(model, self.system(context["system"]), plan)
+        system = self.system(context["system"])
+        return LoadedPlan(as_planned(model, plan), system, plan, context["model_id"])
 
     def compiled(self, plan_id: str, fallback: bool = True) -> CompiledModel:
         held = self._compiled.get((plan_id, fallback))

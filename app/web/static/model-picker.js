@@ -44,7 +44,7 @@ export function modelPicker(examples, stored, leaving, onChange) {
   };
   const upload = (files) => {
     if (!files.length) return;
-    const model = files.find((file) => /\.(onnx|json)$/i.test(file.name)) ?? files[0];
+    const model = files.find((file) => /\.(onnx|tflite|json)$/i.test(file.name)) ?? files[0];
     const body = new FormData();
     for (const file of files) body.append(file === model ? "model" : "weights", file);
     load(`Uploading ${model.name}`, ({ signal, onProgress }) => {
@@ -84,7 +84,7 @@ function dropZone(upload, signal) {
     "label.drop",
     input,
     h("b", "Drop in a model, or choose a file"),
-    h("span.hint", "ONNX, with any weight files, or a JSON description"),
+    h("span.hint", "ONNX, with any weight files; TFLite; or a JSON description"),
   );
   input.addEventListener("change", () => {
     upload([...input.files]);

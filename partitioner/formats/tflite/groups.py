@@ -8,14 +8,8 @@ from itertools import pairwise
 
 import networkx as nx
 
-from partitioner.formats.tflite.records import is_variable, operations_within
-from partitioner.graph import Graph, Group, Operand, Operation
-from partitioner.graph.dtypes import numpy_dtype
-
-
-def can_cross(operand: Operand) -> bool:
-    """LiteRT hands over only the types that numpy itself has."""
-    return operand.dtype is not None and numpy_dtype(operand.dtype).isbuiltin == 1
+from partitioner.formats.tflite.records import can_cross, is_variable, operations_within
+from partitioner.graph import Graph, Group, Operation
 
 
 def resources_of(op: Operation) -> list[Hashable]:

@@ -14,9 +14,8 @@ from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import Hints
 from partitioner.formats.tflite import trials
-from partitioner.formats.tflite.groups import can_cross
-from partitioner.formats.tflite.operators import RANDOM_TYPES
-from partitioner.formats.tflite.records import is_variable, record_of
+from partitioner.formats.tflite.operators import RANDOM_TYPES, RESOURCE_OPERANDS
+from partitioner.formats.tflite.records import can_cross, is_variable, record_of
 from partitioner.formats.weights import LARGE_BYTES, MemoryWeights
 from partitioner.graph import Graph, Operand, Operation, Shape, format_shape
 from partitioner.graph.dtypes import Array, numpy_dtype
@@ -57,7 +56,7 @@ class Inference:
         if op.vendor:
             refusal = f"LiteRT has no kernel for the custom operator {op.type}"
             return replace(op, engine_refusal=refusal), self._as_declared(op, operands, outputs)
-        if any(operands[name].dtype is None for name in op.reads + op.writes):
+        if op.type in RESOURCE_OPERANDS or any(operands[name].dtype is None for name in op.reads):
             return op, self._as_declared(op, operands, outputs)
         is_certain = all(operands[name].static_shape is not None for name in op.reads)
         try:

@@ -106,6 +106,14 @@ LEADING_INPUT = {
     **dict.fromkeys(("FILL", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"), 1),
     **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), 2),
 }
+# The built-in operators on resources: their numbers of inputs and outputs. The handle comes first.
+RESOURCE_OPERANDS = {
+    **dict.fromkeys(("VAR_HANDLE", "HASHTABLE"), (0, 1)),
+    **dict.fromkeys(("READ_VARIABLE", "HASHTABLE_SIZE"), (1, 1)),
+    "ASSIGN_VARIABLE": (2, 0),
+    "HASHTABLE_FIND": (3, 1),
+    "HASHTABLE_IMPORT": (3, 0),
+}
 RANDOM_TYPES = frozenset(
     {"RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR"}
 )

@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.graph import Graph, Operand, Operation
-from partitioner.graph.dtypes import BITS
+from partitioner.graph.dtypes import BITS, numpy_dtype
 from partitioner.graph.rewriting import nested_graphs
 
 
@@ -103,6 +103,12 @@ def record_of(operand: Operand) -> TensorRecord:
 
 def is_variable(operand: Operand) -> bool:
     return bool(record_of(operand).tensor.isVariable)
+
+
+def can_cross(operand: Operand) -> bool:
+    """LiteRT hands over only the types that numpy itself has."""
+    dtype = operand.dtype
+    return bool(dtype and numpy_dtype(dtype).isbuiltin == 1 and not record_of(operand).is_token)
 
 
 def has_variables(graph: Graph) -> bool:

@@ -13,7 +13,12 @@ from ai_edge_litert import schema_py_generated as schema
 from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.tflite.flatbuffer import Flatbuffer
-from partitioner.formats.tflite.operators import LEADING_INPUT, NEAREST_ONNX, STOCK_CUSTOM_TYPES
+from partitioner.formats.tflite.operators import (
+    LEADING_INPUT,
+    NEAREST_ONNX,
+    RESOURCE_OPERANDS,
+    STOCK_CUSTOM_TYPES,
+)
 from partitioner.formats.tflite.records import (
     OPERATOR_NAMES,
     FileRecord,
@@ -123,6 +128,8 @@ class SubgraphReader:
         inputs, outputs = table.named(operator.inputs, place), table.named(operator.outputs, place)
         for each in filter(None, inputs) if record.is_custom else ():
             table.take_as_scratch(each)
+        if kind in RESOURCE_OPERANDS or not (record.is_custom or subgraph_fields(record.options)):
+            _check_resources(place, kind, inputs, outputs, table.operands)
         if not any(outputs):
             outputs = (self._operand_names.claim(f"{name}:done"),)
             token = Operand(outputs[0], "bool", (), native=TensorRecord(is_token=True))
@@ -191,6 +198,24 @@ class _TensorTable:
         owner = f"the quantisation of {operand.name!r}"
         held = {key: self.apart(index, owner) for key, index in indices.items() if index >= 0}
         return replace(operand, native=replace(operand.native, quantisation=held))
+
+
+def _check_resources(
+    place: str,
+    kind: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    operands: Mapping[str, Operand],
+) -> None:
+    """No kernel can be asked about these alone, and XNNPACK reads their operands unchecked."""
+    named = [operands.get(name) for name in (*inputs, *outputs)]
+    if kind not in RESOURCE_OPERANDS:
+        if handle := next((each for each in named if each and each.dtype is None), None):
+            raise InvalidModel(f"{place} cannot take {handle.name!r}, a resource or a list")
+    elif (len(inputs), len(outputs)) != RESOURCE_OPERANDS[kind] or not all(
+        each and (each.dtype is not None or not position) for position, each in enumerate(named)
+    ):
+        raise InvalidModel(f"{place} does not have the operands that {kind} takes")
 
 
 def _has_known_kind(operator: Any) -> bool:

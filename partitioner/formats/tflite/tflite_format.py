@@ -26,7 +26,7 @@ from partitioner.formats.rounding import rounded_to_float16
 from partitioner.formats.tflite import workloads
 from partitioner.formats.tflite.operators import NEAREST_ONNX, RANDOM_TYPES, STOCK_CUSTOM_TYPES
 from partitioner.formats.weights import WeightFile, WeightStore
-from partitioner.graph import Graph, Operation
+from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.rewriting import nested_graphs, nested_operations
 
 ASSUMED_TRIPS = 8
@@ -87,6 +87,11 @@ class TfliteFormat(Format):
         from partitioner.formats.tflite.records import has_variables
 
         return has_variables(graph)
+
+    def can_cross(self, operand: Operand) -> bool:
+        from partitioner.formats.tflite.records import can_cross
+
+        return can_cross(operand)
 
     def is_random(self, graph: Graph) -> bool:
         return any(op.type in RANDOM_TYPES for op in nested_operations(graph))

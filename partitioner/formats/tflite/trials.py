@@ -1,4 +1,4 @@
-"""Asks LiteRT's own kernel what one operation gives."""
+"""Asks LiteRT's own kernels what an operation gives, and whether they survive a step."""
 
 from __future__ import annotations
 
@@ -8,29 +8,51 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from partitioner.formats.tflite.records import record_of
+from partitioner.errors import InvalidModel, NotRunnable
+from partitioner.formats.tflite.records import can_cross, record_of
 from partitioner.formats.tflite.tflite_writer import TfliteFile, runnable_file
+from partitioner.formats.tflite.workloads import work
 from partitioner.formats.weights import LARGE_BYTES
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.dtypes import Array
-from partitioner.isolation import CallFailed, ChildDied, IsolatedScript
+from partitioner.graph.rewriting import nested_operations
+from partitioner.isolation import CallFailed, ChildDied, ChildKilled, IsolatedScript
 from partitioner.lru import LruCache
 
 Shapes = list[tuple[int, ...] | None]
 _TIMEOUT_S = 60.0
+# Past these, a second copy or a second run would cost the user too much.
+_MOST_REHEARSED_BYTES, _MOST_REHEARSED_FLOPS = 256 << 20, 10**10
 _litert = IsolatedScript(Path(__file__).with_name("trial_script.py"))
 atexit.register(_litert.close)
 _remembered: LruCache[Shapes] = LruCache(4096)
+_rehearsed: LruCache[bool] = LruCache(4096)
 
 
 def output_shapes(op: Operation, operands: Mapping[str, Operand]) -> Shapes:
     """At the inputs' estimated shapes, and None where values decide. Raises CallFailed."""
+    outputs = [operands[name] for name in op.writes if not record_of(operands[name]).is_token]
+    are_arrays = [can_cross(each) and each.dtype != "string" for each in outputs]
+
+    def tried(in_full: bool) -> Shapes:
+        file = _alone(op, operands, with_weights=in_full)
+        return _remembered.get(key := (file.digest, in_full)) or _remembered.put(
+            key,
+            _litert.call(
+                "output_shapes", file.content(), in_full, are_arrays, timeout_s=_TIMEOUT_S
+            ),
+        )
+
     try:
-        return _shapes(_alone(op, operands, with_weights=False), with_xnnpack=False)
+        shapes = tried(in_full=False)
     except ChildDied:
         raise
     except CallFailed:  # some kernels want their weights constant, and some are XNNPACK's alone
-        return _shapes(_alone(op, operands, with_weights=True), with_xnnpack=True)
+        if sum(operands[name].estimated_bytes for name in op.writes) > _MOST_REHEARSED_BYTES:
+            raise
+        shapes = tried(in_full=True)
+    # Text is always sized as it is written.
+    return [None if o.dtype == "string" else s for o, s in zip(outputs, shapes, strict=True)]
 
 
 def output_values(op: Operation, operands: Mapping[str, Operand]) -> list[Array]:
@@ -40,17 +62,36 @@ def output_values(op: Operation, operands: Mapping[str, Operand]) -> list[Array]
     return values
 
 
+def rehearse(sub_model: Graph, file: TfliteFile, with_xnnpack: bool) -> None:
+    """Raises a UserError if LiteRT crashes on the step or refuses it, in a child process.
+
+    Operations that pass one by one may not together, and some kernels check little until they run.
+    """
+    key = (file.digest, with_xnnpack)
+    if sub_model.constant_bytes > _MOST_REHEARSED_BYTES or _rehearsed.get(key):
+        return
+    operations = list(nested_operations(sub_model))
+    flops = sum(work(op, sub_model).flops for op in sub_model.operations)
+    # A loop may not end on made-up inputs.
+    invoke = flops < _MOST_REHEARSED_FLOPS and not any("cond" in op.bodies for op in operations)
+    try:
+        _litert.call("rehearse", file.content(), with_xnnpack, invoke, timeout_s=_TIMEOUT_S)
+    except ChildKilled:  # it is large, and not shown to be wrong
+        pass
+    except ChildDied as error:
+        first = sub_model.operations[0].name
+        raise InvalidModel(
+            f"the model is inconsistent: when LiteRT tried the step from {first!r}, {error}"
+        ) from error
+    except CallFailed as error:
+        raise NotRunnable(f"LiteRT: {in_short(error)}") from error
+    _rehearsed.put(key, True)
+
+
 def in_short(error: Exception) -> str:
     """LiteRT's message, without its source files and its own numbering."""
     text = re.sub(r"\S+\.(cc|h):\d+ |Node number \d+ \(\S+\) failed to \w+\.", "", str(error))
     return text.strip()[:300]
-
-
-def _shapes(file: TfliteFile, with_xnnpack: bool) -> Shapes:
-    key = (file.digest, with_xnnpack)
-    return _remembered.get(key) or _remembered.put(
-        key, _litert.call("output_shapes", file.content(), with_xnnpack, timeout_s=_TIMEOUT_S)
-    )
 
 
 def _alone(op: Operation, operands: Mapping[str, Operand], with_weights: bool) -> TfliteFile:

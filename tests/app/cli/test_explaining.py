@@ -27,7 +27,7 @@ def test_json_is_the_librarys_record_and_text_marks_estimates(model, command, re
     assert record.model_validate(document).to_dict() == document
     text = hetplan(command, model)
     assert text.status == 0
-    assert "estimates, not measurements. Simulated, with stated speeds: npu, gpu, dsp." in text.out
+    assert "estimates, not measurements. Simulated, not measured: npu, gpu, dsp." in text.out
 
 
 @pytest.mark.parametrize("arguments", [[STRANGE], ["--all"]])

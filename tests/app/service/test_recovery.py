@@ -97,7 +97,7 @@ def test_the_first_releases_models_and_plans_outlast_their_index(root, tmp_path,
     before, files = opened(released(tmp_path / "whole")), stored_files(root)
     damage(root / INDEX)
     after = opened(root)
-    assert without(after["models"], "created") == without(before["models"], "created")
+    assert without(after["models"], "created", "signatures") == without(before["models"], "created")
     # Only the index knew a plan's name.
     assert without(after["plans"], "created", "name") == without(before["plans"], "created", "name")
     assert after["systems"] == before["systems"]

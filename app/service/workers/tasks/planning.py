@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import parse_json, validate
+from partitioner.graph.rewriting import with_signature
 from partitioner.planning import PlanningContext, make_plan
 
 from .... import Graph
@@ -62,6 +63,7 @@ def plan(
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
     system, model = worker.system(choices.system), worker.model(model_id, model_name)
+    model = with_signature(model, choices.signature)
     options = choices.keywords() | {"progress": worker.progress}
     planning = PlanningContext.new(
         model, system, choices.shapes, choices.hints, worker.limits, **options

@@ -18,7 +18,9 @@ def view(worker: WorkerState, plan_id: str) -> bytes:
     """With the `model` and `system` of a request that would plan it again."""
     stored = worker.stored(plan_id)
     shown = view_of(stored.model, stored.system, stored.plan, worker.limits)
-    origin = {"model": stored.model.sha256, "system": _as_a_client_gives(stored.system)}
+    origin = {"model": stored.model_id, "system": _as_a_client_gives(stored.system)}
+    if stored.plan.model.signature:
+        origin["signature"] = stored.plan.model.signature
     return json_bytes({"id": plan_id, "origin": origin, **shown.to_dict()})
 
 

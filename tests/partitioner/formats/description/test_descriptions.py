@@ -126,7 +126,7 @@ def test_a_fault_is_named_with_its_place(edit, message):
         ('{"name": "größe"}'.encode("cp1252"), "save the file as UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
         (b"[]", "expected an object"),
-        (b"name: tiny\n", "neither ONNX nor a JSON description"),
+        (b"name: tiny\n", "not ONNX, TFLite or a JSON description"),
     ],
     ids=range(8),
 )
