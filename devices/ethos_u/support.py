@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from devices.ethos_u.configuration import Chip
-from devices.ethos_u.disguise import Disguised, disguised
+from devices.ethos_u.disguise import ETHOS_U, Disguised, disguised
 from devices.ethos_u.vela import VelaFailed, VelaOutput, run_vela
 from devices.ethos_u.vela_schedule import VelaSchedule, schedule_of
 from partitioner.driver import Refusal
@@ -35,6 +35,8 @@ def ask_vela(chip: Chip, graph: Graph) -> Support:
         output = run_vela(chip, chip.tactic, shown.file)
         return shown, output, schedule_of(shown, output)
 
+    if any(op.native.code.customCode == ETHOS_U for op in graph.operations):
+        raise InvalidModel("Vela has compiled it already; give the model that it was made from")
     refusals = {op.name: refusal(why) for op in graph.operations if (why := _unshown(op, graph))}
     names = [op.name for op in graph.operations if op.name not in refusals]
     while True:
@@ -61,8 +63,6 @@ def _unshown(op: Operation, graph: Graph) -> str | None:
         return "control flow runs whole, and Vela takes none"
     if op.group:
         return "it shares state with other operations, which stay together on the CPU"
-    if op.native.code.customCode == b"ethos-u":
-        return "Vela has compiled it already; plan the model that it came from"
     operands = [graph.operands[name] for name in op.reads + op.writes]
     if any(each.dtype in (None, "string") or record_of(each).is_token for each in operands):
         return "Vela takes no resources, lists or text"

@@ -1,12 +1,15 @@
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner import compile_model, load_model, plan_model
-from partitioner.errors import HetplanError, InvalidModel, TooLarge
+from partitioner.errors import InvalidModel, NotRunnable, TooLarge
+from partitioner.formats.tflite import trials
+from partitioner.isolation import IsolatedScript
 from tests.partitioner.formats.tflite import fuzzing, models
 from tests.partitioner.formats.tflite.building import with_buffers_outside
 from tests.support import ROOT, system_of
@@ -84,18 +87,40 @@ def test_a_huge_tensor_is_refused_at_once():
         load_model(file.content())
 
 
-def test_an_operation_on_which_litert_crashes_is_named_and_the_next_model_is_planned():
-    tensor(crashing := models.labels(), 2).type = schema.TensorType.FLOAT16
-    with pytest.raises(InvalidModel, match=r"is inconsistent: when LiteRT checked .* it crashed"):
-        plan_model(load_model(crashing.content()), system_of())
-    assert plan_model(load_model(models.quantised(side=6).content()), system_of()).runnable
+@pytest.fixture
+def crashing_in(monkeypatch, tmp_path):
+    """LiteRT's own crashes come and go with its version, so a stand-in supplies them."""
+
+    def replace(function):
+        real = Path(trials.__file__).with_name("trial_script.py").read_text()
+        (script := tmp_path / "script.py").write_text(
+            f"{real}\nimport os\n{function} = lambda *_: os.abort()"
+        )
+        monkeypatch.setattr(trials, "_litert", IsolatedScript(script))
+
+    yield replace
+    trials._litert.close()
 
 
-def test_a_step_on_which_litert_crashes_is_an_error():
-    tensor(file := models.with_float_island(), 6).quantization.zeroPoint = [255]
-    compiled = compile_model(load_model(file.content()), system_of())
-    with pytest.raises(HetplanError, match=r"inconsistent: when LiteRT tried the step .* crashed"):
+def test_an_operation_on_which_litert_crashes_is_named(crashing_in):
+    crashing_in("output_shapes")
+    with pytest.raises(InvalidModel, match=r"'CONV_2D_0' is inconsistent: .* it crashed"):
+        plan_model(load_model(models.quantised(side=14).content()), system_of())
+
+
+def test_a_step_on_which_litert_crashes_is_an_error(crashing_in):
+    crashing_in("rehearse")
+    compiled = compile_model(load_model(models.quantised(side=18).content()), system_of())
+    with pytest.raises(NotRunnable, match=r"inconsistent: when LiteRT tried the step .* crashed"):
         compiled.run(compiled.sample_inputs())
+
+
+def test_files_that_crash_litert_2_4_leave_this_process_alive():
+    tensor(mistyped := models.labels(), 2).type = schema.TensorType.FLOAT16
+    tensor(off_scale := models.with_float_island(), 6).quantization.zeroPoint = [255]
+    system = fuzzing.two_devices()
+    assert fuzzing.outcome(mistyped.content(), system) in ("refused on planning", "planned")
+    assert fuzzing.outcome(off_scale.content(), system) in ("planned", "ran")
 
 
 def test_damaged_files_give_hetplans_own_errors():

@@ -27,7 +27,7 @@ from tests.partitioner.formats.tflite.building import (
     unpacked,
     with_buffers_outside,
 )
-from tests.support import HOST, assert_same, device, noise, system_of
+from tests.support import HOST, assert_same, chain, device, loaded, noise, system_of
 
 every_model = pytest.mark.parametrize("build", models.RUNNABLE.values(), ids=models.RUNNABLE)
 
@@ -115,6 +115,13 @@ def test_an_operation_answers_to_its_own_type_and_to_onnxs(listed):
         plans["int8"].cost
         < 0.5 * plan_model(load_model(models.quantised(side=32).content()), host).cost
     )
+
+
+def test_tflites_name_in_a_system_is_a_slip_only_for_an_onnx_model():
+    system = system_of(device(ops=["RELU", "CONV_2D", "Conv"]))
+    [warning] = plan_model(loaded(chain(["Relu"])), system).warnings
+    assert "'RELU' is TFLite's name" in warning and "did you mean 'Relu'" in warning
+    assert system.warnings == []
 
 
 def test_stored_weights_go_with_each_reader_as_they_were_stored(tmp_path):
