@@ -54,7 +54,9 @@ def in_equal_parts(graph) -> list[list[str]]:
     work = np.cumsum([sum(host_time_us(graph.by_name[n], graph, "") for n in u) for u in units])
     ends = np.searchsorted(work, np.arange(1, STEPS) * work[-1] / STEPS) + 1
     return [
-        sum(units[a:b], []) for a, b in zip([0, *ends], [*ends, len(units)], strict=True) if a < b
+        [name for unit in units[a:b] for name in unit]
+        for a, b in zip([0, *ends], [*ends, len(units)], strict=True)
+        if a < b
     ]
 
 
