@@ -242,9 +242,31 @@ def test_a_system_file_takes_a_vela_configuration_beside_it_and_covers_it_by_its
     assert load_system(path).sha256 != system.sha256 == load_system(system.document).sha256
 
 
+def mine(*replaced):
+    text = CONFIG[1:].replace(*replaced) if replaced else CONFIG[1:]
+    return {"config": text, "system_config": "Slow", "memory_mode": "Mine"}
+
+
+def test_a_configuration_means_the_same_however_it_is_typed():
+    model = load_model(models.quantised().content())
+    forms = [
+        (),
+        ("=", ": "),
+        ("; A slow", "# Één"),
+        ("OffChipFlash_", "offchipflash_"),
+        ("0.125", ".125 ; slow"),
+    ]
+    costs = [plan_model(model, board(**mine(*form)), strategy="priority").cost for form in forms]
+    assert set(costs) == {costs[0]}
+    assert plan_model(model, board(**mine("0.125", "1")), strategy="priority").cost < costs[0]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        (mine("0.125", "0,125"), "must be a positive number, and is '0,125'"),
+        (mine("Flash_clock_", "Flash_clock"), "did you mean 'OffChipFlash_clock_scale'"),
+        (mine("axi0_port=Sram", ""), "axi0_port in .* is missing"),
         ({"memory_mode": "Shared_SRAM"}, "did you mean 'Memory_Mode.Shared_Sram'"),
         ({"accelerator_config": "ethos-u55-512"}, "accelerator_config"),
         ({"config": "nowhere.ini"}, "cannot read the config nowhere.ini"),
@@ -255,7 +277,7 @@ def test_a_system_file_takes_a_vela_configuration_beside_it_and_covers_it_by_its
                 "system_config": "Slow",
                 "memory_mode": "Mine",
             },
-            "core_clock as a positive number",
+            "core_clock in .* must be a positive number, and is 'fast'",
         ),
     ],
 )
