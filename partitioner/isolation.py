@@ -16,6 +16,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+_CRASH_SIGNALS = {
+    getattr(signal, f"SIG{name}", None) for name in ("SEGV", "ABRT", "FPE", "ILL", "BUS", "TRAP")
+}
+
 
 class CallFailed(Exception):
     """The function raised."""
@@ -26,7 +30,7 @@ class ChildDied(CallFailed):
 
 
 class ChildKilled(ChildDied):
-    """It ran out of time or of memory, which another try might not."""
+    """It ran out of time or of memory, or was stopped from outside. Another try may succeed."""
 
 
 class IsolatedScript:
@@ -91,10 +95,13 @@ class IsolatedScript:
 
 
 def _fate(status: int, timeout_s: float) -> ChildDied:
-    if status == -getattr(signal, "SIGKILL", 9):
-        return ChildKilled(f"it ran out of memory, or of its {timeout_s:g} seconds")
     cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-    return ChildDied(f"it crashed ({cause})")
+    # Windows has no signals for these, but exception codes, and 3 for `abort`.
+    if -status in _CRASH_SIGNALS or status == 3 or status >= 0xC0000000:
+        return ChildDied(f"it crashed ({cause})")
+    return ChildKilled(
+        f"it was stopped ({cause}), perhaps for memory or after {timeout_s:g} seconds"
+    )
 
 
 def _serve(script: str) -> None:
@@ -108,6 +115,8 @@ def _serve(script: str) -> None:
             answer: tuple[str | None, Any]
             try:
                 answer = None, functions[request[0]](*request[1])
+            except MemoryError:
+                raise
             except Exception as error:
                 answer = " ".join(str(error).split()) or type(error).__name__, None
             pickle.dump(answer, answers)

@@ -75,6 +75,7 @@ class ImageReader:
         if width not in (None, self._width) or height not in (None, self._height):
             raise InvalidInput(f"{described} cannot take images of {self._width}x{self._height}")
         self._white = options.pixel_max or (1.0 if is_float(self._dtype) else 255.0)
+        self._is_unscaled = (options.pixel_max, options.mean, options.std) == (None, (0,), (1,))
         for name, figures in (("mean", options.mean), ("deviation", options.std)):
             if len(figures) not in (1, self._channels):
                 raise InvalidInput(
@@ -104,6 +105,8 @@ class ImageReader:
         if options.channel_order == "bgr" and self._channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: self._channels]]
         values = (pixels * self._white - np.array(options.mean)) / np.array(options.std)
+        if self._dtype == "int8" and self._is_unscaled:  # as quantised models have it
+            values -= 128
         values = values if self._nhwc else values.transpose(2, 0, 1)
         try:
             array = to_array(values if is_float(self._dtype) else values.round(), self._dtype)

@@ -19,6 +19,7 @@ from devices.dask.payload import pack
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Refusal, Value
 from partitioner.errors import DeviceFailed
+from partitioner.formats import format_of
 from partitioner.graph import Graph, Weights
 from partitioner.graph.dtypes import Array
 
@@ -81,13 +82,20 @@ class _RemoteStep:
         self._graph, self._weights = pack(sub_model)
         self._number = next(_step_numbers)
         self._prepared_on: Connection | None = None
+        self._state_on: Connection | None = None
+        self._has_variables = format_of(sub_model).has_variables(sub_model)
         # A failure here would keep the step off the device for good. Each run tries again.
         with suppress(StillBusy):
             self._connection()
 
     def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
         timeout = self._link.options.run_timeout_s
-        results = self._connection().call(timeout, "run", self._number, list(inputs), len(outputs))
+        connection = self._connection()
+        if self._has_variables:
+            self._state_on = self._state_on or connection
+            if connection is not self._state_on:
+                raise DeviceFailed("the worker has been away, and the step's state is lost")
+        results = connection.call(timeout, "run", self._number, list(inputs), len(outputs))
         return [_delivered(*pair) for pair in zip(results, outputs, strict=True)]
 
     def close(self) -> None:

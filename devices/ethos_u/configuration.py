@@ -22,7 +22,7 @@ Bytes = Annotated[int, Field(ge=0, le=2**40)]
 
 class EthosOptions(CpuOptions):
     accelerator_config: Accelerator
-    system_config: Name
+    system_config: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
     memory_mode: Name
     # Vela's own file, the path of another, or the text of one.
     config: str = STOCK_VELA_CONFIG
@@ -74,15 +74,17 @@ class Chip:
 
     def system_text(self) -> str:
         """In the form that Vela's command gives to its compiler core."""
+        # The name counts: Vela takes the bus to be 8 bytes wide only if it starts with `Ethos_U55`.
+        name = self.options.system_config
         sections: dict[str, Section] = {
             "architecture": {"macs": self._macs, "cores": self._cores},
-            "vela": {"system_config_name": "chosen", "memory_mode_name": "chosen"},
-            "System_Config.chosen": self._system,
+            "vela": {"system_config_name": name, "memory_mode_name": "chosen"},
+            f"System_Config.{name}": self._system,
             "Memory_Mode.chosen": self._mode,
         }
         return "".join(
-            f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in section.items())
-            for name, section in sections.items()
+            f"[{title}]\n" + "".join(f"{key}={value}\n" for key, value in section.items())
+            for title, section in sections.items()
         )
 
     def options_text(self, tactic: Tactic) -> str:

@@ -11,7 +11,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -29,7 +28,8 @@ from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.rewriting import names_in
 
 ETHOS_U = b"ethos-u"
-_DISGUISE = b"hetplan-cpu"
+DISGUISE = b"hetplan-cpu"
+_ALIAS = re.compile(r"\bt(\d+)\.\w*")
 
 
 @dataclass(frozen=True)
@@ -44,24 +44,21 @@ class Disguised:
     def operand_named(self, text: str | bytes | None) -> str | None:
         """For one of Vela's tensors, which may have a suffix if Vela derived it."""
         text = text.decode(errors="replace") if isinstance(text, bytes) else text or ""
-        match = re.match(r"t(\d+)\.", text)
+        match = _ALIAS.match(text)
         return self.names[int(match[1])] if match else None
 
     def with_names(self, text: str) -> str:
         """Vela's words, with the model's own names in them."""
-        return re.sub(r"\bt\d+\.\w*", lambda name: str(self.operand_named(name[0])), text)
-
-    def position_of(self, code: Any, operator: Any, tensors: Sequence[Any]) -> int | None:
-        """Of the unit that an operator in Vela's output is. None for the NPU's."""
-        if code.customCode == _DISGUISE:
-            return int(bytes(operator.customOptions))
-        if code.customCode == ETHOS_U:
-            return None
-        return self.writer_of(tensors[operator.outputs[0]].name)
+        return _ALIAS.sub(lambda name: str(self.operand_named(name[0])), text)
 
     def writer_of(self, tensor: str | bytes | None) -> int:
         """The position of the unit that writes one of Vela's tensors, or -1."""
         return self.writers.get(self.operand_named(tensor) or "", -1)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """By the name of a unit's first operation."""
+        return {op.name: position for position, op in enumerate(self.graph.operations)}
 
     @cached_property
     def writers(self) -> dict[str, int]:
@@ -106,13 +103,18 @@ def disguised(graph: Graph, shown: Collection[str]) -> Disguised:
     return Disguised(writer.finish(), seen, units, names)
 
 
+def without_names(text: str) -> str:
+    """Vela's words, so that they are the same for every operation that it refuses for one cause."""
+    return re.sub(rf" ?\(?'?{_ALIAS.pattern}'?\)?", "", text).rstrip(".")
+
+
 def is_laid_out(operand: Operand) -> bool:
     """Whether Vela is told its true size. If not, the runtime finds it a place."""
     return operand.static_shape is not None and can_cross(operand) and operand.poolable
 
 
 def _cover(position: int) -> OperatorRecord:
-    code = schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.CUSTOM, customCode=_DISGUISE)
+    code = schema.OperatorCodeT(builtinCode=schema.BuiltinOperator.CUSTOM, customCode=DISGUISE)
     return OperatorRecord(
         code, schema.OperatorT(customOptions=np.frombuffer(b"%d" % position, "u1"))
     )

@@ -12,6 +12,7 @@ from devices.ethos_u.configuration import Chip
 from devices.ethos_u.disguise import Disguised, is_laid_out
 from devices.ethos_u.vela_schedule import VelaSchedule
 from partitioner.costs.compiler import MemoryNeed
+from partitioner.formats.tflite.groups import resources_of
 from partitioner.formats.tflite.records import (
     DTYPES,
     OFFLINE_ALLOCATION,
@@ -45,9 +46,8 @@ def firmware_of(chip: Chip, graph: Graph, shown: Disguised, schedule: VelaSchedu
     merged = merger.merged()
     writer = TfliteWriter(operand_name)
     writer.add_entry_point(merged)
-    for other in graph.signatures.values():
-        if other.signature != graph.signature:
-            writer.add_entry_point(other)
+    for other in _other_signatures(graph):
+        writer.add_entry_point(other)
     offsets = [merger.offsets.get(name, ONLINE) for name in writer.tensors[0]]
     offsets += [ONLINE] * sum(map(len, writer.tensors[1:]))
     writer.describe(graph.native)
@@ -62,15 +62,14 @@ def _memory(
     chip: Chip, merged: Graph, merger: _Merger, file_bytes: int
 ) -> tuple[list[MemoryNeed], int]:
     """The runtime's own records, and its kernels' working space, come on top."""
-    ends, online = [0], 0
-    for operand in {n: o for g in nested_graphs(merged) for n, o in g.operands.items()}.values():
-        record = record_of(operand)
-        if operand.name in merger.offsets:
-            ends.append(merger.offsets[operand.name] + operand.estimated_bytes)
-        elif (
-            (not operand.constant and not record.is_token) or is_variable(operand) or record.recipe
-        ):
-            online += _aligned(operand.estimated_bytes)
+    own = {n: o for graph in nested_graphs(merged) for n, o in graph.operands.items()}
+    ends = [0, *(offset + own[name].estimated_bytes for name, offset in merger.offsets.items())]
+    # TFLite Micro makes room for every subgraph, even one that nothing calls.
+    others = [g for other in _other_signatures(merged) for g in nested_graphs(other)]
+    unplaced = [o for o in own.values() if o.name not in merger.offsets]
+    unplaced += (operand for graph in others for operand in graph.operands.values())
+    online = sum(_aligned(each.estimated_bytes) for each in unplaced if _takes_room(each))
+    online += _resource_bytes([*nested_graphs(merged), *others])
     needs = {"sram": 0, "flash": file_bytes}
     needs[chip.arena] = needs.get(chip.arena, 0) + _aligned(max(ends)) + online
     if chip.cache != chip.arena:
@@ -80,6 +79,27 @@ def _memory(
     limits = {name: getattr(chip.options, f"{name}_bytes") for name in needs}
     beside = online * (chip.arena == "sram") + file_bytes * (chip.constants == "sram")
     return [MemoryNeed(name, size, limits[name]) for name, size in needs.items()], beside
+
+
+def _other_signatures(graph: Graph) -> list[Graph]:
+    return [other for other in graph.signatures.values() if other.signature != graph.signature]
+
+
+def _takes_room(operand: Operand) -> bool:
+    record = record_of(operand)
+    return is_variable(operand) or bool(record.recipe) or not (operand.constant or record.is_token)
+
+
+def _resource_bytes(graphs: Sequence[Graph]) -> int:
+    """Each resource variable is as large as the most that is assigned to it."""
+    sizes: dict[object, int] = {}
+    for graph in graphs:
+        for op in (op for op in graph.operations if op.type == "ASSIGN_VARIABLE"):
+            opener = graph.producers.get(op.inputs[0])
+            key = tuple(resources_of(opener)) if opener else op.name
+            size = _aligned(graph.operands[op.inputs[1]].estimated_bytes)
+            sizes[key] = max(size, sizes.get(key, 0))
+    return sum(sizes.values())
 
 
 def _aligned(size: int) -> int:

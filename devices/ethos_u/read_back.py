@@ -6,7 +6,7 @@ It shares none of the bookkeeping by which the file was made.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -51,6 +51,8 @@ def check_firmware(content: bytes, graph: Graph, steps: Sequence[CompiledStep]) 
             file.check_operator(operator, op, graph)
         elif file.code(operator).customCode != ETHOS_U:
             raise BrokenPlan(f"its operator {position} should be an NPU step")
+    taken = [graph.by_name[name] for step in steps if step.on_device for name in step.operations]
+    file.check_npu_inputs(graph, {name for op in taken for name in op.reads + op.writes})
     file.check_memory()
 
 
@@ -94,14 +96,26 @@ class _ReadBack:
         ]
         self.check_tensors(operator.inputs, op.inputs, graph, f"the inputs of {op.name!r}")
         self.check_tensors(operator.outputs, outputs, graph, f"the outputs of {op.name!r}")
-        written = [self._tensors[index].name for index in as_list(operator.outputs) if index >= 0]
-        if written != [name.encode() for name in outputs if name]:
+        written = [self._name(index) for index in as_list(operator.outputs) if index >= 0]
+        if written != list(filter(None, outputs)):
             raise BrokenPlan(f"where the plan has {op.name!r} on the CPU, it computes {written}")
 
     def check_tensors(self, indices: Any, names: Sequence[str], graph: Graph, what: str) -> None:
         found = [_form(self._tensors[index]) if index >= 0 else None for index in as_list(indices)]
         if found != [_form_of(graph.operands[name]) if name else None for name in names]:
             raise BrokenPlan(f"{what} differ from the model's in type, shape or scale")
+
+    def check_npu_inputs(self, graph: Graph, touched: Collection[str]) -> None:
+        """Vela's own tensors, and its copies of the model's, have other names."""
+        for operator in (op for op in self._operators if self.code(op).customCode == ETHOS_U):
+            for name in map(self._name, as_list(operator.inputs)[_FIXED_INPUTS:]):
+                if name in graph.operands and name not in touched:
+                    raise BrokenPlan(
+                        f"an NPU step reads {name!r}, which none of its operations does"
+                    )
+
+    def _name(self, index: int) -> str:
+        return str((self._tensors[index].name or b"").decode())
 
     def check_memory(self) -> None:
         """All that is read was written before, and no two live tensors share bytes of the arena."""
@@ -123,7 +137,7 @@ class _ReadBack:
             ):
                 # A tensor that is only reshaped is the same bytes under two names.
                 if start < end and not self._are_aliases(one, other, offsets, spans):
-                    names = self._tensors[one].name, self._tensors[other].name
+                    names = self._name(one), self._name(other)
                     raise BrokenPlan(f"in its memory layout, {names[0]!r} overlaps {names[1]!r}")
 
     def _are_aliases(
@@ -151,7 +165,7 @@ class _ReadBack:
                 elif index in spans:
                     spans[index] = (spans[index][0], time)
                 elif not tensor.buffer and _size(tensor) and not self._is_custom(operator):
-                    raise BrokenPlan(f"it reads {tensor.name!r} before anything writes it")
+                    raise BrokenPlan(f"it reads {self._name(index)!r} before anything writes it")
             for index in as_list(operator.outputs) if operator else ():
                 spans.setdefault(index, (time, time))
         spans.pop(-1, None)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from devices.ethos_u.compiling_whole import compiled_whole, first_to_fail
 from devices.ethos_u.configuration import Chip
-from devices.ethos_u.disguise import ETHOS_U, Disguised, disguised
+from devices.ethos_u.disguise import ETHOS_U, Disguised, disguised, without_names
 from devices.ethos_u.vela import VelaFailed, VelaOutput, run_vela
 from devices.ethos_u.vela_schedule import VelaSchedule, schedule_of
 from partitioner.driver import Refusal
@@ -44,18 +44,23 @@ def ask_vela(chip: Chip, graph: Graph) -> Support:
             shown, output, schedule = compiled(names)
             break
         except VelaFailed as failure:
-            culprit, cause = _first_to_fail(names, compiled, failure)
-        cause = re.sub(r"\bt\d+\.\w*", "…", cause).rstrip(".")
-        refusals[culprit] = refusal("Vela fails on it", f"Vela fails on it: {cause}")
+            culprit, cause = first_to_fail(names, compiled, failure)
+        refusals[culprit] = _failing(cause)
         names.remove(culprit)
     said = {shown.writer_of(name): lines for name, lines in output.refusals.items()}
-    position_of = {op.name: position for position, op in enumerate(shown.graph.operations)}
     for name in schedule.refused:
-        refusals[name] = _in_velas_words(said.get(position_of[name], []), shown)
+        refusals[name] = _in_velas_words(said.get(shown.positions[name], []), shown)
     for op in graph.operations:
         if op.name not in refusals and (why := _without_size(op, graph)):
             refusals[op.name] = refusal("needs static shapes", why)
+    # Vela's own placement is priced in any case, and only then is the file itself checked.
+    own = compiled_whole(chip, graph, graph.by_name.keys() - refusals.keys())
+    refusals |= {name: _failing(cause) for name, cause in own.failures.items()}
     return Support(refusals, {n: each for n, each in schedule.cycles.items() if n not in refusals})
+
+
+def _failing(cause: str) -> Refusal:
+    return refusal("Vela fails on it", f"Vela fails on it: {cause}")
 
 
 def _unshown(op: Operation, graph: Graph) -> str | None:
@@ -77,33 +82,12 @@ def _without_size(op: Operation, graph: Graph) -> str | None:
     return None
 
 
-def _first_to_fail(
-    names: Sequence[str], compiled: Callable[[Sequence[str]], object], failure: VelaFailed
-) -> tuple[str, str]:
-    """The end of the shortest prefix that fails, and why. So a pair that fails is parted too."""
-    try:
-        compiled([])
-    except VelaFailed as cause:
-        raise InvalidModel(
-            f"Vela fails on this model and configuration even with nothing on the NPU: {cause}"
-        ) from cause
-    passing, failing = 0, len(names)
-    while failing - passing > 1:
-        middle = (passing + failing) // 2
-        try:
-            compiled(names[:middle])
-            passing = middle
-        except VelaFailed as cause:
-            failing, failure = middle, cause
-    return names[failing - 1], str(failure)
-
-
 def _in_velas_words(lines: Sequence[str], shown: Disguised) -> Refusal:
     """It gives the particular cause, if it has one, and then the rule."""
     if not lines:
         return refusal("Vela leaves it on the CPU, and gives no reason")
     sentences = [" ".join(line.removeprefix("Reason:").split()) for line in lines]
-    in_brief = re.sub(r" ?\(?'?\bt\d+\.\w*'?\)?", "", sentences[0]).rstrip(".")
+    in_brief = without_names(sentences[0])
     rule = " ".join(sentences[1:]).rstrip(".")
     whole = f"{sentences[0].rstrip('.')}. {rule}" if rule else sentences[0].rstrip(".")
     return refusal(f"Vela: {in_brief}", f"Vela: {shown.with_names(whole)}")

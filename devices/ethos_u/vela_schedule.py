@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from devices.ethos_u.disguise import Disguised
+from devices.ethos_u.disguise import DISGUISE, ETHOS_U, Disguised
 from devices.ethos_u.vela import Pass, VelaFailed, VelaOutput
 from partitioner.costs.compiler import CompiledStep
 from partitioner.formats import DEFAULT_LIMITS, ModelFile
@@ -32,10 +32,7 @@ class VelaSchedule:
 def schedule_of(shown: Disguised, output: VelaOutput) -> VelaSchedule:
     flatbuffer = Flatbuffer(ModelFile(output.model), DEFAULT_LIMITS)
     subgraph = flatbuffer.subgraphs[0]
-    positions = [
-        shown.position_of(flatbuffer.codes[operator.opcodeIndex], operator, subgraph.tensors)
-        for operator in subgraph.operators or ()
-    ]
+    positions = _positions(shown, flatbuffer, output.passes)
     runs = [list(run) for _, run in groupby(positions, lambda position: position is None)]
     on_npu = [index for index, run in enumerate(runs) if run[0] is None]
     passes = [list(run) for on_cpu, run in groupby(output.passes, lambda p: p.on_cpu) if not on_cpu]
@@ -52,7 +49,7 @@ def schedule_of(shown: Disguised, output: VelaOutput) -> VelaSchedule:
             working[owner].append(step)
     npu_units = [position for position in range(len(operations)) if position not in step_of]
     astray = _place(shown, npu_units, on_npu, working, step_of)
-    astray |= _bypassed(shown, subgraph, positions) & set(npu_units)
+    astray |= _rewired(shown, subgraph, positions) & set(npu_units)
     members: list[list[int]] = [[p for p in run if p is not None] for run in runs]
     for position in (p for p in npu_units if p not in astray):
         members[step_of[position]].append(position)
@@ -68,6 +65,23 @@ def schedule_of(shown: Disguised, output: VelaOutput) -> VelaSchedule:
         refused,
         [operations[position].name for position in sorted(astray)],
     )
+
+
+def _positions(shown: Disguised, flatbuffer: Flatbuffer, passes: list[Pass]) -> list[int | None]:
+    """Vela may rename an operator's output, so that is the last thing to go by."""
+    subgraph, origins = flatbuffer.subgraphs[0], (each.operator for each in passes if each.on_cpu)
+    positions: list[int | None] = []
+    for operator in subgraph.operators or ():
+        if (name := flatbuffer.codes[operator.opcodeIndex].customCode) == ETHOS_U:
+            positions.append(None)
+            continue
+        origin = next(origins, -1)
+        if name == DISGUISE:
+            origin = int(bytes(operator.customOptions))
+        elif origin < 0:
+            origin = shown.writer_of(subgraph.tensors[operator.outputs[0]].name)
+        positions.append(origin)
+    return positions
 
 
 def _owners(passes: list[Pass], shown: Disguised, on_cpu: Collection[int]) -> list[int]:
@@ -86,18 +100,23 @@ def _owners(passes: list[Pass], shown: Disguised, on_cpu: Collection[int]) -> li
     return owners
 
 
-def _bypassed(shown: Disguised, subgraph: Any, positions: Sequence[int | None]) -> set[int]:
-    """Units that Vela dropped between the CPU's, so that a reader would get another shape."""
-    operators = list(zip(subgraph.operators or (), positions, strict=True))
-    from_cpu = set(as_list(subgraph.inputs))
-    reads = list(zip(as_list(subgraph.outputs), shown.graph.outputs, strict=True))
-    for operator, position in operators:
-        if position is not None:
-            from_cpu.update(as_list(operator.outputs))
-            reads += zip(
-                as_list(operator.inputs), shown.graph.operations[position].inputs, strict=False
-            )
-    return {shown.writers.get(name, -1) for index, name in reads if index in from_cpu}
+def _rewired(shown: Disguised, subgraph: Any, positions: Sequence[int | None]) -> set[int]:
+    """Units that Vela dropped in a way that changes what the CPU reads or writes.
+
+    A reader would get another shape. Or, where transposes cancel, Vela 5.2 has the operator before
+    them write their result as its first output, whichever output they read.
+    """
+    graph, from_cpu, dropped = shown.graph, set(as_list(subgraph.inputs)), set()
+    reads = list(zip(as_list(subgraph.outputs), graph.outputs, strict=True))
+    for operator, position in zip(subgraph.operators or (), positions, strict=True):
+        if position is None:
+            continue
+        op, written = graph.operations[position], as_list(operator.outputs)
+        from_cpu.update(written)
+        reads += zip(as_list(operator.inputs), op.inputs, strict=False)
+        if len(op.outputs) > 1:
+            dropped |= {shown.writer_of(subgraph.tensors[index].name) for index in written}
+    return dropped | {shown.writers.get(name, -1) for index, name in reads if index in from_cpu}
 
 
 def _place(
@@ -113,13 +132,12 @@ def _place(
     Gives those that have no such step before their readers on the CPU.
     """
     graph, astray = shown.graph, set()
-    position_of = {op.name: position for position, op in enumerate(graph.operations)}
     cpu_steps = dict(step_of)
     for unit in units:
         op = graph.operations[unit]
         writers = (shown.writers[name] for name in op.reads if name in shown.writers)
         earliest = max([*(step_of.get(writer, 0) for writer in writers), *working[unit][:1], 0])
-        readers = (position_of[o.name] for n in op.writes for o in graph.consumers.get(n, ()))
+        readers = (shown.positions[o.name] for n in op.writes for o in graph.consumers.get(n, ()))
         latest = min((cpu_steps[reader] for reader in readers if reader in cpu_steps), default=None)
         step = next((each for each in npu_steps if each >= earliest), None)
         if step is None or (latest is not None and step > latest):

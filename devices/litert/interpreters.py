@@ -14,11 +14,11 @@ from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
 from partitioner.formats import format_of
 from partitioner.formats.tflite.records import can_cross, is_variable
 from partitioner.formats.tflite.tflite_writer import runnable_file
-from partitioner.formats.tflite.trials import rehearse
+from partitioner.formats.tflite.trials import has_static_inputs, rehearse
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, numpy_dtype
 
-# From a file's content to an interpreter whose tensors are allocated.
+# From a file's content to an interpreter.
 Open = Callable[[bytes], Any]
 
 
@@ -35,6 +35,7 @@ class LiteRtPrepared:
         if not delegated:
             rehearse(sub_model, file, xnnpack)
         self._content, self._open = file.content(), open_file
+        self._is_static, self._has_run = has_static_inputs(sub_model), False
         # LiteRT's own kernels give up only on values that they cannot take.
         self._failure = DeviceFailed if delegated else InvalidInput
         index, operands = writer.tensors[0], sub_model.operands
@@ -66,6 +67,7 @@ class LiteRtPrepared:
                         given = _encoded(value) if index in self._text else value
                         interpreter.set_tensor(index, given)
                 interpreter.invoke()
+                self._has_run = True
                 pairs = zip(self._outputs, outputs, strict=True)
                 return [self._result(interpreter, *each, output) for each, output in pairs]
             except (RuntimeError, ValueError, TypeError) as cause:
@@ -77,12 +79,16 @@ class LiteRtPrepared:
         self._idle.clear()
 
     def _new(self) -> tuple[Any, list[tuple[int, ...]]]:
+        """With the shapes that it is allocated for, which are none until the inputs' are known."""
         interpreter = self._open(self._content)
+        if not self._is_static:
+            return interpreter, []
+        interpreter.allocate_tensors()
         return interpreter, [tuple(each["shape"]) for each in interpreter.get_input_details()]
 
     def _resize(self, interpreter: Any, shapes: list[tuple[int, ...]]) -> None:
         """Allocating clears the variables, so they are put back."""
-        state = {index: interpreter.get_tensor(index) for index in self._variables}
+        state = {index: interpreter.get_tensor(index) for index in self._variables if self._has_run}
         for index, shape in zip(self._inputs, shapes, strict=True):
             interpreter.resize_tensor_input(index, shape)
         interpreter.allocate_tensors()
@@ -95,7 +101,9 @@ class LiteRtPrepared:
             return np.empty(shape, dtype)
         if index in self._text:
             texts = np.asarray(interpreter.get_tensor(index), object)
-            return np.array([text.decode() for text in texts.flat], object).reshape(shape)
+            return np.array(
+                [text.decode(errors="surrogateescape") for text in texts.flat], object
+            ).reshape(shape)
         if output is None or output.shape != shape:
             return np.asarray(interpreter.get_tensor(index))
         # A view, which must be gone before the next call into the interpreter.
@@ -104,4 +112,6 @@ class LiteRtPrepared:
 
 
 def _encoded(texts: Array) -> Array:
-    return np.array([text.encode() for text in texts.flat], object).reshape(texts.shape)
+    return np.array([text.encode(errors="surrogateescape") for text in texts.flat], object).reshape(
+        texts.shape
+    )

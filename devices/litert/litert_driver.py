@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -61,7 +62,9 @@ class LiteRtDriver(BaseDriver):
             return self._engines.prepare(sub_model)
         try:
             xnnpack, delegated = self._options.xnnpack, not self.uses_engines
-            return LiteRtPrepared(sub_model, self._open, xnnpack, delegated)
+            return LiteRtPrepared(
+                sub_model, partial(self._interpreter, xnnpack=xnnpack), xnnpack, delegated
+            )
         except (RuntimeError, ValueError) as cause:
             failure = NotRunnable if self.uses_engines else DeviceFailed
             raise failure(f"LiteRT: {in_short(cause)}") from cause
@@ -73,11 +76,6 @@ class LiteRtDriver(BaseDriver):
         return (
             {} if sub_model.format == "tflite" else self._engines.profile(sub_model, inputs, runs)
         )
-
-    def _open(self, content: bytes) -> Any:
-        interpreter = self._interpreter(content, self._options.xnnpack)
-        interpreter.allocate_tensors()
-        return interpreter
 
     def _interpreter(self, content: bytes, xnnpack: bool) -> Any:
         return Interpreter(

@@ -29,6 +29,7 @@ Placement = tuple[int, ...]
 # Factors on the device's compute and on its launch. The close calls then fall either way.
 _SUPPOSITIONS = ((0.75, 1.0), (1.33, 1.0), (1.0, 8.0))
 _REFINEMENTS = 2
+_MOVES_FOR_MEMORY = 24
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def priced_whole(solution: Solution, compiler: CompilesWholeModels) -> Solution:
             raise NoPlan(f"the {options.strategy} strategy gives no valid plan: {reason}")
         raise NoPlan(
             f"none of the {len(pricer.results)} plans that {compiler.compiler} compiled will do. "
-            f"Of the nearest, {reason}"
+            f"Of the nearest, {reason}. One may exist: try more effort, or pins"
         )
     record = CompilerRecord(
         name=compiler.compiler,
@@ -100,7 +101,9 @@ class _WholePricer:
 
     def price(self, schedule: Schedule) -> _PricedWhole | str:
         devices = {unit: step.device for step in schedule for unit in step.units}
-        placement = tuple(devices[unit] for unit in range(self._problem.unit_count))
+        return self._price_placement(tuple(map(devices.__getitem__, range(len(devices)))))
+
+    def _price_placement(self, placement: Placement) -> _PricedWhole | str:
         if placement not in self.results:
             if self._options.progress:  # by which a caller may cancel
                 self._options.progress(1.0)
@@ -117,7 +120,46 @@ class _WholePricer:
         for _ in range(_REFINEMENTS):
             if not isinstance(best := min(self.results.values(), key=self._rank), str):
                 self._search(best.scope.problem)
+        self._move_until_it_fits()
         return min(self.results.values(), key=self._rank)
+
+    def _move_until_it_fits(self) -> None:
+        """The search knows nothing of the compiler's memories. So while a plan that exceeds one
+        would win, its operations are moved one at a time, those with the most data first.
+        """
+        problem = self._problem
+
+        def data_bytes(unit: int) -> int:
+            tensors = (*problem.reads[unit], *problem.writes[unit])
+            weights = (problem.weight_bytes[weight] for weight in problem.weights[unit])
+            return sum(problem.tensor_bytes[tensor] for tensor in tensors) + sum(weights)
+
+        units = sorted(range(problem.unit_count), key=data_bytes, reverse=True)
+        for _ in range(math.ceil(_MOVES_FOR_MEMORY * self._options.effort)):
+            if (nearest := self._nearest_too_large()) is None:
+                return
+            moved = (
+                (*nearest[:unit], device, *nearest[unit + 1 :])
+                for unit in units
+                for device in (problem.host, self._device)
+                if problem.time[unit][device] < math.inf
+            )
+            if (
+                untried := next((each for each in moved if each not in self.results), None)
+            ) is None:
+                return
+            self._price_placement(untried)
+
+    def _nearest_too_large(self) -> Placement | None:
+        wholes = {p: each for p, each in self.results.items() if not isinstance(each, str)}
+        ranks = {placement: self._rank(each) for placement, each in wholes.items()}
+        to_beat = min((cost for excess, cost in ranks.values() if not excess), default=math.inf)
+        too_large = (
+            placement
+            for placement, each in wholes.items()
+            if ranks[placement][1] < to_beat and any(map(_excess, each.compilation.memory))
+        )
+        return min(too_large, key=ranks.__getitem__, default=None)
 
     def _search(self, problem: Problem) -> None:
         with suppress(NoPlan):

@@ -5,6 +5,7 @@ from partitioner.isolation import CallFailed, ChildDied, ChildKilled, IsolatedSc
 SCRIPT = """
 import os, time
 from os import abort, getpid
+from signal import raise_signal
 from time import sleep
 
 def noisy(value):
@@ -29,6 +30,8 @@ def test_a_child_answers_fails_crashes_and_is_replaced(tmp_path):
             child.call("abort", timeout_s=60)
         with pytest.raises(ChildKilled, match=r"0\.2 seconds"):
             child.call("sleep", 60, timeout_s=0.2)
+        with pytest.raises(ChildKilled, match="Terminated"):
+            child.call("raise_signal", 15, timeout_s=60)
         assert child.call("getpid", timeout_s=60) != first
         child.close()
     assert (tmp_path / "log").read_bytes() == b"from native code"

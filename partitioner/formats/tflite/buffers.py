@@ -49,7 +49,9 @@ def strings(content: bytes, shape: tuple[int, ...]) -> Weights:
 
 
 def _texts(content: bytes, offsets: list[int], shape: tuple[int, ...]) -> Array:
-    texts = [content[start:end].decode(errors="replace") for start, end in pairwise(offsets)]
+    texts = [
+        content[start:end].decode(errors="surrogateescape") for start, end in pairwise(offsets)
+    ]
     return np.array(texts, object).reshape(shape)
 
 
@@ -120,18 +122,24 @@ def _entries(level: Any, above: int, size: int, stored: int) -> tuple[Array, Arr
     return counts, indices
 
 
-def dequantised(name: str, source: Weights, quantisation: Any) -> Weights:
-    """Known by name, since a digest of the source would read it."""
-    return DecodedWeights(f"{name} dequantised", partial(_dequantised, source, quantisation))
+@dataclass(frozen=True, eq=False)
+class DequantisedWeights:
+    source: Weights
+    quantisation: Any
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.source.digest} {self._scales()}".encode()).hexdigest()
 
-def _dequantised(weights: Weights, quantisation: Any) -> Array:
-    values = weights.array().astype(np.float32)
-    if quantisation is None or quantisation.scale is None or not len(quantisation.scale):
+    def array(self) -> Array:
+        values, (scales, zeros, axis) = self.source.array().astype(np.float32), self._scales()
+        along = [-1 if each == axis and len(scales) > 1 else 1 for each in range(values.ndim)]
+        if scales:
+            values -= np.array(zeros or 0, np.float32).reshape(along)
+            values *= np.array(scales, np.float32).reshape(along)
         return values
-    along = [1] * values.ndim
-    if len(quantisation.scale) > 1:
-        along[quantisation.quantizedDimension] = -1
-    zero = 0 if quantisation.zeroPoint is None else quantisation.zeroPoint.reshape(along)
-    result: Array = (values - np.float32(zero)) * quantisation.scale.reshape(along)
-    return result
+
+    def _scales(self) -> tuple[list[float], list[int], int]:
+        if (given := self.quantisation) is None:
+            return [], [], 0
+        return as_list(given.scale), as_list(given.zeroPoint), given.quantizedDimension

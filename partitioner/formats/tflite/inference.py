@@ -10,17 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from partitioner.errors import InvalidModel
+from partitioner.errors import DeviceFailed, InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import Hints
 from partitioner.formats.tflite import trials
-from partitioner.formats.tflite.operators import RANDOM_TYPES, RESOURCE_OPERANDS
+from partitioner.formats.tflite.operators import RANDOM_TYPES, RESOURCE_OPERANDS, SIZING_INPUTS
 from partitioner.formats.tflite.records import can_cross, is_variable, record_of
 from partitioner.formats.weights import LARGE_BYTES, MemoryWeights
 from partitioner.graph import Graph, Operand, Operation, Shape, format_shape
 from partitioner.graph.dtypes import Array, numpy_dtype
 from partitioner.graph.rewriting import with_bodies
-from partitioner.isolation import CallFailed, ChildDied
+from partitioner.isolation import CallFailed, ChildDied, ChildKilled
 
 Operands = dict[str, Operand]
 # By type: how many of its inputs come before those that its bodies take.
@@ -28,7 +28,10 @@ _CALLERS = {"IF": 1, "WHILE": 0, "STABLEHLO_WHILE": 0, "STABLEHLO_COMPOSITE": 0,
 
 
 class Inference:
-    def __init__(self, hints: Hints, limits: ModelLimits, is_resized: bool) -> None:
+    def __init__(
+        self, hints: Hints, limits: ModelLimits, is_resized: bool, is_resizable: bool
+    ) -> None:
+        self._is_resizable = is_resizable
         self._hints, self._limits, self._is_resized = hints, limits, is_resized
         # What follows from shapes alone, as constants.
         self.known: Operands = {}
@@ -58,9 +61,15 @@ class Inference:
             return replace(op, engine_refusal=refusal), self._as_declared(op, operands, outputs)
         if op.type in RESOURCE_OPERANDS or any(operands[name].dtype is None for name in op.reads):
             return op, self._as_declared(op, operands, outputs)
+        own = self._with_known(op, operands)
+        if any(
+            name and not own[name].constant
+            for name in op.inputs[SIZING_INPUTS.get(op.type, slice(0))]
+        ):
+            return op, [_open(operand) for operand in outputs]
         is_certain = all(operands[name].static_shape is not None for name in op.reads)
         try:
-            shapes = trials.output_shapes(op, self._with_known(op, operands))
+            shapes = trials.output_shapes(op, own)
         except CallFailed as error:
             if is_certain:
                 op = replace(op, engine_refusal=self._refusal(op, error))
@@ -74,6 +83,8 @@ class Inference:
 
     def _refusal(self, op: Operation, error: CallFailed) -> str:
         """TFLite Micro runs some files that LiteRT will not, but only at their own shapes."""
+        if isinstance(error, ChildKilled):
+            raise DeviceFailed(f"LiteRT did not finish checking {op.name!r}: {error}")
         if isinstance(error, ChildDied):
             raise InvalidModel(
                 f"operation {op.name!r} is inconsistent: when LiteRT checked its operands and "
@@ -81,7 +92,8 @@ class Inference:
             )
         if self._is_resized:
             raise InvalidModel(f"operation {op.name!r}: {trials.in_short(error)}")
-        return f"LiteRT refuses it: {trials.in_short(error)}"
+        remedy = "; if the file's starting size is at fault, give another" * self._is_resizable
+        return f"LiteRT refuses it: {trials.in_short(error).rstrip('.')}{remedy}"
 
     def _as_declared(
         self, op: Operation, operands: Operands, outputs: list[Operand]
@@ -90,11 +102,14 @@ class Inference:
         inputs = (operands[name] for name in op.reads if not operands[name].constant)
         if any(each.static_shape != record_of(each).declared_shape for each in inputs):
             return [_open(operand) for operand in outputs]
-        if op.vendor:  # converters know nothing of a custom operator's results
-            return [o if o.shape or record_of(o).tensor.hasRank else _open(o) for o in outputs]
-        if op.type == "READ_VARIABLE" or self._is_resized:
-            return outputs
-        return [_shaped(o, o.estimated_shape, o.estimated_shape) for o in outputs]
+        # An open dimension follows from the inputs, unless the operator is one that is not known.
+        stays_open = op.vendor or op.type == "READ_VARIABLE" or self._is_resized
+        return [
+            each
+            if stays_open or each.shape is None
+            else _shaped(each, each.estimated_shape, each.estimated_shape)
+            for each in outputs
+        ]
 
     def _through_bodies(
         self, op: Operation, operands: Operands, outputs: list[Operand]

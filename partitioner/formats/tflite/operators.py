@@ -106,6 +106,9 @@ LEADING_INPUT = {
     **dict.fromkeys(("FILL", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"), 1),
     **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), 2),
 }
+# The inputs whose values decide the output's shape, for the kernels that do not say so themselves:
+# given such an input at run time, they start from the declared shape.
+SIZING_INPUTS = {"RESHAPE": slice(1, 2), "SLICE": slice(1, 3), "STRIDED_SLICE": slice(1, 4)}
 # The built-in operators on resources: their numbers of inputs and outputs. The handle comes first.
 RESOURCE_OPERANDS = {
     **dict.fromkeys(("VAR_HANDLE", "HASHTABLE"), (0, 1)),

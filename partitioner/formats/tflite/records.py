@@ -91,7 +91,7 @@ class FileRecord:
 _NO_RECORD = TensorRecord()
 
 
-def as_list(vector: Any) -> list[int]:
+def as_list(vector: Any) -> list[Any]:
     """Unpacking gives an array, or None for a vector that the file leaves out."""
     return [] if vector is None else list(np.atleast_1d(vector).tolist())
 

@@ -23,7 +23,7 @@ def with_weights_unpacked(graph: Graph, keep: Collection[str]) -> Graph:
             continue
         result, data = operands[op.outputs[0]], source.data
         if data and op.type == "DEQUANTIZE":
-            data = buffers.dequantised(result.name, data, record_of(source).tensor.quantization)
+            data = buffers.DequantisedWeights(data, record_of(source).tensor.quantization)
         record = replace(record_of(result), recipe=(op, source))
         operands[result.name] = Operand(
             result.name, result.dtype, source.shape, True, data, native=record
@@ -35,6 +35,7 @@ def with_weights_unpacked(graph: Graph, keep: Collection[str]) -> Graph:
 
 
 def _unpacks(op: Operation, source: Operand, graph: Graph) -> bool:
+    """Even a model's output: XNNPACK would take it for a weight, and never write it."""
     if op.type not in ("DEQUANTIZE", "DENSIFY") or len(op.outputs) != 1:
         return False
     result, is_sparse = graph.operands[op.outputs[0]], bool(record_of(source).tensor.sparsity)
@@ -42,7 +43,7 @@ def _unpacks(op: Operation, source: Operand, graph: Graph) -> bool:
         fits = is_sparse and result.dtype == source.dtype
     else:
         fits = not is_sparse and result.dtype == "float32" and source.dtype in _STORED_DTYPES
-    return fits and source.constant and not is_variable(source) and result.name not in graph.outputs
+    return fits and source.constant and not is_variable(source)
 
 
 _STORED_DTYPES = ("float16", "int4", "int8", "uint8", "int16")

@@ -44,7 +44,9 @@ class TensorConverter:
         _check_scales(tensor.quantization)
         if tensor.isVariable and is_given:
             raise ValueError("it is a variable, and also an input or an operator's output")
-        if is_given or dtype is None:
+        if dtype is None:
+            return operand
+        if is_given:
             return replace(operand, shape=_signature(tensor, declared), assumed_shape=declared)
         if tensor.isVariable or not math.prod(declared):
             return without_values(operand, self._flatbuffer.read(span))
@@ -86,8 +88,10 @@ def without_values(operand: Operand, content: bytes = b"") -> Operand:
     return replace(operand, constant=True, data=data, native=record)
 
 
-def _signature(tensor: Any, declared: tuple[int, ...]) -> Shape:
+def _signature(tensor: Any, declared: tuple[int, ...]) -> Shape | None:
     """The shape with None for each dimension that the file leaves open."""
+    if not declared and not tensor.hasRank:  # a scalar, or of unknown rank
+        return None
     signature = as_list(tensor.shapeSignature)
     if len(signature) != len(declared):
         return declared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from partitioner.errors import InvalidInput
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import Hints
 from partitioner.formats.recorded import Recorded
@@ -22,14 +23,16 @@ def specialise_tflite(graph: Graph, hints: Hints, limits: ModelLimits, recorded:
     inputs = [_bound(operand, hints) for operand in declared]
     is_resized = any(each.shape != record_of(each).declared_shape for each in inputs)
     graph, dropped = _pruned(with_weights_unpacked(graph, keep=recorded.placed))
-    inference = Inference(hints, limits, is_resized)
+    inference = Inference(
+        hints, limits, is_resized, any(None in (each.shape or ()) for each in declared)
+    )
     graph = _folded(inference.run(graph, inputs), inference, recorded)
     graph, unread = _pruned(graph)
     assumptions = [
         f"{given.name!r} is {format_shape(bound.shape)}, "
         + ("as hinted" if given.name in hints else "the size that the file starts it with")
         for given, bound in zip(declared, inputs, strict=True)
-        if given.static_shape is None
+        if None in (given.shape or ())
     ]
     if others := [repr(key) for key in graph.signatures if key != graph.signature]:
         which = repr(graph.signature) if graph.signature else "of the first subgraph"
@@ -40,9 +43,14 @@ def specialise_tflite(graph: Graph, hints: Hints, limits: ModelLimits, recorded:
 
 def _bound(operand: Operand, hints: Hints) -> Operand:
     """A resizable input has a size all the same, at which every runtime starts."""
-    assert operand.shape is not None
     hint = hints.get(operand.name, ())
+    if operand.shape is None:
+        return replace(operand, shape=hint)
+    if operand.static_shape is not None:
+        return operand
     sizes = hint if len(hint) == len(operand.shape) else record_of(operand).declared_shape
+    if len(sizes) != len(operand.shape):
+        raise InvalidInput(f"the file has no size for {operand.name!r}; give all its dimensions")
     pairs = zip(operand.shape, sizes, strict=True)
     return replace(operand, shape=tuple(d if isinstance(d, int) else size for d, size in pairs))
 

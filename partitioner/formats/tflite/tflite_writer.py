@@ -22,6 +22,7 @@ from partitioner.formats.tflite.records import (
     record_of,
     subgraph_fields,
 )
+from partitioner.formats.tflite.wide_variables import with_wide_variables
 from partitioner.formats.weights import MemoryWeights, stored_content
 from partitioner.graph import Graph, Operand, Operation, Weights
 
@@ -232,7 +233,7 @@ def _write_shape(tensor: Any, operand: Operand) -> None:
 
 def runnable_file(sub_model: Graph) -> tuple[TfliteFile, TfliteWriter]:
     writer = TfliteWriter()
-    writer.add_graph(sub_model)
+    writer.add_graph(with_wide_variables(sub_model))
     # LiteRT reads this one, and then may compute in float16.
     hint = sub_model.native.metadata.get(_REDUCED_PRECISION) if sub_model.native else None
     if hint:

@@ -84,8 +84,13 @@ def rehearse(sub_model: Graph, file: TfliteFile, with_xnnpack: bool) -> None:
             f"the model is inconsistent: when LiteRT tried the step from {first!r}, {error}"
         ) from error
     except CallFailed as error:
-        raise NotRunnable(f"LiteRT: {in_short(error)}") from error
+        if has_static_inputs(sub_model):  # or else the assumed sizes may be at fault
+            raise NotRunnable(f"LiteRT: {in_short(error)}") from error
     _rehearsed.put(key, True)
+
+
+def has_static_inputs(graph: Graph) -> bool:
+    return all(graph.operands[name].static_shape is not None for name in graph.inputs)
 
 
 def in_short(error: Exception) -> str:
@@ -106,7 +111,10 @@ def _alone(op: Operation, operands: Mapping[str, Operand], with_weights: bool) -
         own[operand.name] = operand
     inputs = tuple(name for name, operand in own.items() if not operand.constant)
     for operand in map(operands.__getitem__, op.writes):
-        # One that had no bytes to begin with could not be told from one that was given none.
-        own[operand.name] = replace(operand, shape=tuple(d or 1 for d in operand.estimated_shape))
+        # Some kernels believe a shape that is declared in full. And one that had no bytes to begin
+        # with could not be told from one that was given none.
+        likely = tuple(dim or 1 for dim in operand.estimated_shape)
+        open_shape = (None,) * len(likely) or None
+        own[operand.name] = replace(operand, shape=open_shape, assumed_shape=likely)
     outputs = tuple(name for name in op.writes if not record_of(own[name]).is_token)
     return runnable_file(Graph("", own, (op,), inputs, outputs))[0]

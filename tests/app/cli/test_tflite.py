@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.devices.ethos_u.test_deploying import kinds
 from tests.partitioner.formats.tflite import models
@@ -66,6 +67,15 @@ def test_from_a_model_to_the_file_for_the_board(saved, tmp_path):
         assert done.status == 2 and words in " ".join(done.err.split())
 
 
+def test_an_image_fills_the_range_of_an_int8_input(saved):
+    g, shape = models.new(), (1, 1, 2, 1)
+    x = g.input("x", shape, "int8", 1 / 255, -128)
+    saved(g.gives(g.op("DEQUANTIZE", [x], g.tensor("y", shape), version=2)))
+    Image.fromarray(np.uint8([[0, 255]])).save("in.png")
+    succeeds("run", "model", "--inputs", "in.png", "--layout", "nhwc", "--outputs", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["y"].ravel(), [0, 1])
+
+
 def test_a_signature_is_chosen_and_a_stored_plan_remembers_it(saved):
     content, x = saved(models.two_signatures()), noise(1, 64)
     plan = json.loads(
@@ -77,3 +87,16 @@ def test_a_signature_is_chosen_and_a_stored_plan_remembers_it(saved):
     expected = Plain(content).interpreter.get_signature_runner("decode")(in0=x)["out0"]
     assert_same(dict(np.load("out.npz")), {"decode_y": expected}, tolerance=0)
     assert "SIN_1" in succeeds("explain", "model", "--plan", "plan.json", "--all")
+    succeeds(
+        "tune",
+        "model",
+        "--signature",
+        "decode",
+        "--system",
+        "cpu",
+        "--seconds",
+        "0.02",
+        "-o",
+        "costs.json",
+    )
+    assert "SIN_1" in succeeds("plan", "model", "--costs", "costs.json")

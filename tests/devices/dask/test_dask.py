@@ -21,6 +21,7 @@ from partitioner.errors import DeviceFailed, InvalidSystem
 from partitioner.tuning import tune
 from tests.devices.dask.cluster import Cluster, eventually
 from tests.devices.plugins import EXAMPLE, install
+from tests.partitioner.formats.tflite.models import recurrent
 from tests.support import FAST, assert_same, chain, loaded, noise, parse_onnx, system_of, unsplit
 
 distributed = pytest.importorskip("distributed")
@@ -194,6 +195,25 @@ def test_a_worker_killed_mid_run_means_fallback_until_it_returns(cluster, tmp_pa
     cluster.start_workers(right=["--resources", "npu=1"])
     eventually(lambda: not causes(compiled))
     assert [step.device for step in compiled.execute(INPUTS).report.steps] == ["cpu", "far", "cpu"]
+
+
+def test_state_that_a_restarted_worker_has_lost_is_an_error(cluster):
+    model, inputs = load_model(recurrent().content()), {"x": noise(1, 4)}
+    system = remote(cluster.address, worker="left")
+    compiled = compile_model(model, system, strategy="priority")
+    first = compiled.execute(inputs)
+    assert first.report.steps[0].device == "far"
+    cluster.kill("left")
+    cluster.start_workers(left=[])
+    # A step without state finds the worker first, so that the next call is not the one to fail.
+    probe = far_first(MODEL, system)
+    eventually(lambda: not probe.execute(INPUTS).report.fallbacks)
+    with pytest.raises(
+        DeviceFailed, match="the worker has been away, and the step's state is lost"
+    ):
+        compiled.run(inputs)
+    compiled.reset_state()
+    assert_same(compiled.run(inputs), first.outputs)
 
 
 def test_a_worker_that_fails_or_hangs_costs_one_run(cluster, tmp_path):

@@ -126,6 +126,54 @@ def test_a_resized_input_is_compiled_at_its_size(deploy):
     assert_same(run_over_arena(file, compiled, inputs), Plain(content)(inputs))
 
 
+def transposed(g, x, name, order, shape):
+    return g.op("TRANSPOSE", [x, g.ints(*order)], g.tensor(name, shape, "int8", 0.05))
+
+
+def second_output_transposed_and_back():
+    """Vela 5.2 would have the convolution read the first output."""
+    g, shape = models.new(), (1, 16, 16, 8)
+    halves = [g.tensor(name, shape, "int8", 0.05) for name in "ab"]
+    inputs = [g.constant("axis", np.int32(3)), g.input("x", (1, 16, 16, 16), "int8", 0.05)]
+    turned = transposed(
+        g, g.op("SPLIT", inputs, halves, "Split", numSplits=2)[1], "t", (0, 3, 1, 2), (1, 8, 16, 16)
+    )
+    return g.gives(
+        models.convolution(g, transposed(g, turned, "back", (0, 2, 3, 1), shape), "y", shape)
+    )
+
+
+def output_between_transposes():
+    """Vela 5.2 would never write `t`."""
+    g, shape = models.new(), (1, 16, 16, 8)
+    y = models.convolution(g, g.input("x", shape, "int8", 0.05), "y", shape)
+    turned = transposed(g, y, "t", (0, 3, 1, 2), (1, 8, 16, 16))
+    return g.gives(turned, transposed(g, turned, "z", (0, 1, 3, 2), (1, 8, 16, 16)))
+
+
+@pytest.mark.parametrize(
+    ("build", "pins"),
+    [(second_output_transposed_and_back, {"SPLIT_0": "cpu"}), (output_between_transposes, {})],
+)
+def test_what_vela_would_rewire_wrongly_is_planned_otherwise(deploy, build, pins):
+    compiled, file = deploy(content := build().content(), pins=pins, strategy="priority")
+    inputs = random_inputs(compiled.graph)
+    assert "npu" in kinds(file)
+    assert_same(run_over_arena(file, compiled, inputs), Plain(content)(inputs))
+
+
+def test_memory_counts_resource_variables_and_the_other_signatures(deploy):
+    def beside_the_file(file):
+        memory = deploy(file.content(), strategy="host")[0].plan.compiler.memory
+        return memory["sram"].needed_bytes - memory["flash"].needed_bytes
+
+    # The variable, and at once the input, the old value and the sum.
+    assert beside_the_file(models.streaming_convolution()) >= 4 * 16 * 16 * 8
+    alone = models.two_signatures()
+    del alone.model.signatureDefs[1]
+    assert beside_the_file(models.two_signatures()) - beside_the_file(alone) == 3 * 64 * 4
+
+
 def swap_operators(model):
     model.subgraphs[0].operators[1:3] = model.subgraphs[0].operators[2:0:-1]
 
@@ -141,9 +189,9 @@ def rescale_output(model):
     model.subgraphs[0].tensors[model.subgraphs[0].outputs[0]].quantization.scale = [1.0]
 
 
-def misread(model):
-    first, *_, last = model.subgraphs[0].operators
-    first.inputs = [*first.inputs[:4], *last.outputs]
+def misread(model, source=-1):
+    operators = model.subgraphs[0].operators
+    operators[0].inputs = [*operators[0].inputs[:4], *operators[source].outputs]
 
 
 @pytest.mark.parametrize(
@@ -157,6 +205,7 @@ def misread(model):
         (overlap_tensors, "'real' overlaps .*'sine'"),
         (rescale_output, "its outputs differ"),
         (misread, "reads .*'y' before anything writes it"),
+        (lambda model: misread(model, 2), "an NPU step reads 'sine', which none of its operations"),
     ],
 )
 def test_reading_back_catches_a_file_that_strays(deploy, damage, message):

@@ -213,6 +213,37 @@ def test_a_plan_keeps_within_the_stated_memories():
             plan_model(model, board(**{f"{memory}_bytes": 9000}))
 
 
+def test_operations_are_moved_until_the_plan_fits():
+    """On the NPU, the softmax of a long row needs far more room than its input and output."""
+    g, shape = models.new(), (1, 32, 32, 8)
+    y = models.convolution(g, g.input("x", shape, "int8", 0.05), "y", shape)
+    g.op(
+        "SOFTMAX",
+        [y],
+        scores := g.tensor("z", shape, "int8", 1 / 256, -128),
+        "Softmax",
+        2,
+        beta=1.0,
+    )
+    model, options = load_model(g.gives(scores).content()), {"memory_mode": "Shared_Sram"}
+    held = plan_model(model, board(**options), pins={"SOFTMAX_1": "cpu"})
+    limit = held.compiler.memory["sram"].needed_bytes
+    assert plan_model(model, board(**options)).compiler.memory["sram"].needed_bytes > limit
+    assert plan_model(model, board(**options, sram_bytes=limit)).cost <= held.cost
+
+
+def test_a_refusal_stays_with_its_operation_when_vela_renames_the_output():
+    g = models.new()
+    value = g.op(
+        "QUANTIZE", [g.input("x", (1, 4, 6, 8))], g.tensor("q", (1, 4, 6, 8), "int8", 0.05)
+    )
+    for name, shape in (("t", (1, 6, 4, 8)), ("back", (1, 4, 6, 8))):
+        value = g.op("TRANSPOSE", [value, g.ints(0, 2, 1, 3)], g.tensor(name, shape, "int8", 0.05))
+    model, system = load_model(g.gives(models.convolution(g, value, "y", shape)).content()), board()
+    [first] = explain(model, system, plan_model(model, system), ["QUANTIZE_0"]).operations
+    assert "unsupported DataType Float32" in first.reason
+
+
 CONFIG = """\ufeff; A slow board
 [System_Config.Slow]
 core_clock=100e6
@@ -258,7 +289,7 @@ def test_a_configuration_means_the_same_however_it_is_typed():
     ]
     costs = [plan_model(model, board(**mine(*form)), strategy="priority").cost for form in forms]
     assert set(costs) == {costs[0]}
-    assert plan_model(model, board(**mine("0.125", "1")), strategy="priority").cost < costs[0]
+    assert plan_model(model, board(**mine("0.125", "0.01")), strategy="priority").cost > costs[0]
 
 
 @pytest.mark.parametrize(

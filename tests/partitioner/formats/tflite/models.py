@@ -207,6 +207,30 @@ def value_dependent():
     return g.gives(g.op("NEG", [picked], g.tensor("y", (1,))))
 
 
+def sized_at_run_time(kind):
+    """The shape of a RESHAPE or SLICE whose sizes are computed. The file declares [1, 1]."""
+    g = new()
+    x, result = g.input("x", (3, 4)), g.tensor("cut", (-1, -1))
+    sizes = g.op(
+        "ABS",
+        [g.ints(-2, -6) if kind == "RESHAPE" else g.ints(-2, -3)],
+        g.tensor("sizes", (2,), "int32"),
+        version=5,
+    )
+    g.op(kind, [x, sizes] if kind == "RESHAPE" else [x, g.ints(0, 1), sizes], result)
+    return g.gives(
+        g.op("SHAPE", [result], g.tensor("y", (2,), "int32"), "Shape", outType=2), result
+    )
+
+
+def unranked_variable():
+    file = streaming()
+    for tensor in file.model.subgraphs[0].tensors:
+        if tensor.name.endswith("/old"):
+            tensor.shape, tensor.hasRank = [], False
+    return file
+
+
 def labels():
     g = new()
     words = g.tensor("words", (3,), "string", buffer=g.file.buffer(text_buffer("nul", "één", "")))
@@ -250,5 +274,8 @@ RUNNABLE = {
     "a growing loop": lambda: control_flow(grows=True),
     "resizable": resizable,
     "value-dependent": value_dependent,
+    "a computed reshape": lambda: sized_at_run_time("RESHAPE"),
+    "a computed slice": lambda: sized_at_run_time("SLICE"),
+    "an unranked variable": unranked_variable,
     "signatures": two_signatures,
 }

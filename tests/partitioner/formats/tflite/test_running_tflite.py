@@ -150,6 +150,35 @@ def test_a_resizable_input_starts_at_the_files_size_and_takes_others():
         compiled.run({"x": noise(1, 3, 3)})
 
 
+def test_a_starting_size_that_cannot_run_stops_nothing_at_other_sizes():
+    g = models.new()
+    folded = g.op(
+        "SPACE_TO_DEPTH",
+        [g.input("x", (1, -1, -1, 1))],
+        g.tensor("f", (1, -1, -1, 4)),
+        "SpaceToDepth",
+        blockSize=2,
+    )
+    model, x = (
+        load_model(g.gives(g.op("NEG", [folded], g.tensor("y", (1, -1, -1, 4)))).content()),
+        noise(1, 2, 2, 1),
+    )
+    assert (
+        "if the file's starting size is at fault"
+        in plan_model(model, system_of()).not_runnable_reason
+    )
+    compiled = compile_model(model, system_of(), shapes={"x": x.shape})
+    np.testing.assert_array_equal(compiled.run({"x": x})["y"], -x.reshape(1, 1, 1, 4))
+    assert verify(compiled, {"x": x}).ok
+
+
+def test_an_output_that_is_a_float16_weight_has_its_values():
+    file = models.float16_weights()
+    file.model.subgraphs[0].outputs.append(1)
+    outputs = cut_everywhere(file.content()).run({"x": noise(1, 96)})
+    np.testing.assert_array_equal(outputs["weights"], noise(96, 96).astype("f2"))
+
+
 def test_a_size_that_a_kernel_rejects_names_the_operation():
     g = models.new()
     pair = [g.input("a", (-1,)), g.input("b", (-1,))]

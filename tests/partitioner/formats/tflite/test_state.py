@@ -1,5 +1,6 @@
 """Variables: a run gives what LiteRT would after the same runs, or an error."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -140,3 +141,44 @@ def test_state_does_not_pass_in_silence_to_other_shapes():
         [[[3] * 4]],
         [[[6] * 4]],
     ]
+
+
+def reads_and_assignments(rng, inputs):
+    """A random program on two variables, and what it should give for each input in turn."""
+    g, state = models.new(), {name: noise(1, 4, seed=n) for n, name in enumerate("ab")}
+    models.initialise(g, state)
+    tensors, program = [g.input("x", (1, 4))], []
+    for step in range(rng.randrange(4, 10)):
+        kind, name, source = (
+            rng.choice(["READ", "ASSIGN", "NEG"]),
+            rng.choice("aab"),
+            rng.randrange(len(tensors)),
+        )
+        program.append((kind, name, source))
+        if kind == "ASSIGN":
+            g.op("ASSIGN_VARIABLE", [models.handle(g, name), tensors[source]], [])
+        else:
+            operator = (
+                ("NEG", [tensors[source]])
+                if kind == "NEG"
+                else ("READ_VARIABLE", [models.handle(g, name)])
+            )
+            tensors.append(g.op(*operator, g.tensor(f"t{step}", (1, 4))))
+    expected = []
+    for x in inputs:
+        values = [x]
+        for kind, name, source in program:
+            if kind == "ASSIGN":
+                state[name] = values[source]
+            else:
+                values.append(-values[source] if kind == "NEG" else state[name])
+        expected.append([value.tolist() for value in values])
+    return g.gives(*tensors).content(), expected
+
+
+def test_reads_and_assignments_keep_their_order_although_xnnpack_would_not():
+    inputs, system = [noise(1, 4, seed=seed) for seed in (7, 8, 9)], system_of()
+    for seed in range(60):
+        content, expected = reads_and_assignments(random.Random(seed), inputs)
+        compiled = compile_model(load_model(content), system)
+        assert [listed(compiled.run({"x": x})) for x in inputs] == expected, seed
