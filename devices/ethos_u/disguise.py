@@ -15,7 +15,7 @@ from itertools import groupby
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from partitioner.formats.tflite.records import (
+from partitioner.formats.tflite.native import (
     OperatorRecord,
     TensorRecord,
     can_cross,

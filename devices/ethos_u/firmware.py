@@ -13,7 +13,7 @@ from devices.ethos_u.disguise import Disguised, is_laid_out
 from devices.ethos_u.vela_schedule import VelaSchedule
 from partitioner.costs.compiler import MemoryNeed
 from partitioner.formats.tflite.groups import resources_of
-from partitioner.formats.tflite.records import (
+from partitioner.formats.tflite.native import (
     DTYPES,
     OFFLINE_ALLOCATION,
     OperatorRecord,

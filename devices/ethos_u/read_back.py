@@ -17,7 +17,7 @@ from partitioner.costs.compiler import CompiledStep
 from partitioner.errors import BrokenPlan
 from partitioner.formats import DEFAULT_LIMITS, ModelFile
 from partitioner.formats.tflite.flatbuffer import Flatbuffer
-from partitioner.formats.tflite.records import (
+from partitioner.formats.tflite.native import (
     DTYPES,
     OFFLINE_ALLOCATION,
     OPERATOR_NAMES,

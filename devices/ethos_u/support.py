@@ -12,7 +12,7 @@ from devices.ethos_u.vela import VelaFailed, VelaOutput, run_vela
 from devices.ethos_u.vela_schedule import VelaSchedule, schedule_of
 from partitioner.driver import Refusal
 from partitioner.errors import InvalidModel
-from partitioner.formats.tflite.records import record_of
+from partitioner.formats.tflite.native import record_of
 from partitioner.graph import Graph, Operation, format_shape
 
 

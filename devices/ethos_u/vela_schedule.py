@@ -13,7 +13,7 @@ from devices.ethos_u.vela import Pass, VelaFailed, VelaOutput
 from partitioner.costs.compiler import CompiledStep
 from partitioner.formats import DEFAULT_LIMITS, ModelFile
 from partitioner.formats.tflite.flatbuffer import Flatbuffer
-from partitioner.formats.tflite.records import as_list
+from partitioner.formats.tflite.native import as_list
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from partitioner.driver import Value
 from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
 from partitioner.formats import format_of
-from partitioner.formats.tflite.records import can_cross, is_variable
+from partitioner.formats.tflite.kernel_trials import has_static_inputs, rehearse
+from partitioner.formats.tflite.native import can_cross, is_variable
 from partitioner.formats.tflite.tflite_writer import runnable_file
-from partitioner.formats.tflite.trials import has_static_inputs, rehearse
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, numpy_dtype
 

@@ -19,8 +19,8 @@ from devices.systems.schema import DeviceSpec
 from partitioner.documents import Schema
 from partitioner.driver import Prepared, PrepareOptions, Value
 from partitioner.errors import DeviceFailed, InvalidSystem, NotRunnable
+from partitioner.formats.tflite.kernel_trials import in_short
 from partitioner.formats.tflite.tflite_writer import runnable_file
-from partitioner.formats.tflite.trials import in_short
 from partitioner.graph import Graph
 
 

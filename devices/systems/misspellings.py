@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from partitioner.formats.lookup import all_formats
 from partitioner.formats.onnx.operators import NEWEST_OPSET, find_schema, known_types, split_type
-from partitioner.formats.tflite.operators import NEAREST_ONNX
+from partitioner.formats.tflite.operator_types import NEAREST_ONNX
 
 # Which domain is meant where several have a name. Others come after these.
 _LIKELY_DOMAINS = ("", "com.microsoft", "ai.onnx.ml")

@@ -14,7 +14,7 @@ _START_AGAIN = "call reset_state() to start again"
 
 
 @dataclass
-class _HeldStep:
+class _StepWithState:
     target: Target
     # How many runs its state has come through. None from the start of one until its end.
     runs: int | None = 0
@@ -29,7 +29,7 @@ class Variables:
     def __init__(self) -> None:
         # Held throughout a run, unless a controller steps through it.
         self.lock = threading.RLock()
-        self._steps: dict[int, _HeldStep] = {}
+        self._steps: dict[int, _StepWithState] = {}
         self._shapes: object = None
 
     def next_turn(self, program: Program) -> Turn:
@@ -37,7 +37,9 @@ class Variables:
             if self._shapes is None:
                 self._shapes = program.plan.model.shapes
                 stages = (stage for stage in program.stages if stage.has_variables)
-                self._steps = {stage.step.index: _HeldStep(stage.take_target()) for stage in stages}
+                self._steps = {
+                    stage.step.index: _StepWithState(stage.take_target()) for stage in stages
+                }
             if self._shapes != program.plan.model.shapes:
                 raise BadState(
                     f"the model's state belongs to inputs of other shapes; {_START_AGAIN}"
@@ -54,7 +56,7 @@ class Variables:
 class Turn:
     """One run's use of the state. Each `bind` must be followed by `done`, if the step succeeds."""
 
-    def __init__(self, steps: dict[int, _HeldStep], number: int) -> None:
+    def __init__(self, steps: dict[int, _StepWithState], number: int) -> None:
         self._steps, self._number = steps, number
 
     def has_moved(self, stage: Stage) -> bool:
@@ -82,12 +84,12 @@ class Turn:
     def done(self, stage: Stage) -> None:
         self._steps[stage.step.index].runs = self._number + 1
 
-    def _due(self, stage: Stage) -> _HeldStep:
+    def _due(self, stage: Stage) -> _StepWithState:
         held = self._steps[stage.step.index]
         if held.runs != self._number:
             raise BadState("another run has changed the model's state since this one began")
         return held
 
-    def _enter(self, held: _HeldStep) -> Run:
+    def _enter(self, held: _StepWithState) -> Run:
         held.runs, held.last_turn = None, self
         return held.target.bind()

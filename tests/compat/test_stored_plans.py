@@ -7,8 +7,17 @@ import onnx
 import pytest
 
 from devices import load_system
-from partitioner import compile_model, explain, load_model, load_plan, plan_model, verify
+from partitioner import (
+    compile_model,
+    explain,
+    load_bundle,
+    load_model,
+    load_plan,
+    plan_model,
+    verify,
+)
 from partitioner.tuning import load_costs, with_costs
+from tests.partitioner.formats.tflite.building import Plain, random_inputs
 from tests.support import ROOT, assert_same, unsplit
 
 STORED = ROOT / "tests/fixtures/plans-v1"
@@ -54,3 +63,16 @@ def test_a_cost_file_outlives_a_change_in_folding():
     costs = load_costs(STORED / "folding.costs.json")
     plan = plan_model(load_model(STORED / "folding.onnx"), with_costs(load_system("cpu"), costs))
     assert plan.costs.measured == ["cpu"]
+
+
+def test_a_tflite_plan_and_bundle_of_version_1_open_whole_and_run():
+    folder, system = STORED.with_name("tflite-v1"), load_system("ethos-u55")
+    content, path = (folder / "model.tflite").read_bytes(), folder / "bundle/plan.json"
+    plan = load_plan(path)
+    assert plan.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_text())
+    stored = compile_model(load_model(content), system, plan=plan, fallback=False)
+    bundled, plain = load_bundle(folder / "bundle", system, fallback=False), Plain(content)
+    for inputs in (random_inputs(stored.graph, seed) for seed in range(2)):
+        expected = plain(inputs)
+        assert_same(stored.run(inputs), expected)
+        assert_same(bundled.run(inputs), expected)

@@ -68,7 +68,7 @@ function headline(model) {
   const simulated = [...model.devices.values()].filter(
     (device) => device.simulated && device.operations,
   );
-  const title = `The speed of ${listed(simulated.map((device) => device.name))} is stated in the system file, not measured.`;
+  const title = `The speed of ${listed(simulated.map((device) => device.name))} comes from the system file${plan.compiler ? ` or from ${plan.compiler.name}` : ""}, and is not measured.`;
   return h(
     "div.headline",
     h("h2", `Estimated ${figure.name} `, simulated.length > 0 && source("simulated", title)),
@@ -169,12 +169,16 @@ function figures(model) {
     plan.objective === "latency"
       ? ["Estimated energy", cost(plan.estimate.energy, "energy")]
       : ["Estimated latency", time(plan.estimate.latency_us)];
+  // The bound covers sums of operations, and so proves nothing of plans that are compiled whole.
+  const quality = plan.compiler
+    ? ["Priced whole", counted(plan.compiler.plans_priced, "plan"), `by ${plan.compiler.name}`]
+    : [
+        "Proven gap",
+        proven ? "Optimal" : `≤ ${percent(Math.ceil(plan.gap * 1000) / 1000)}`,
+        proven ? "no plan has a lower estimate" : bound,
+      ];
   const items = [
-    [
-      "Proven gap",
-      proven ? "Optimal" : `≤ ${percent(Math.ceil(plan.gap * 1000) / 1000)}`,
-      proven ? "no plan has a lower estimate" : bound,
-    ],
+    quality,
     [
       "Steps",
       `${count(plan.steps.length)}${nested ? ` + ${count(nested)} nested` : ""}`,

@@ -5,7 +5,7 @@ import { tail } from "./format.js";
 
 const SOURCES = {
   estimated: "From the cost model. Nothing was run.",
-  simulated: "Not real hardware: a simulated device’s speed is stated in the system file.",
+  simulated: "Not real hardware: a simulated device’s speed comes from the system file or its compiler.",
   measured: "Timed in a real run.",
 };
 

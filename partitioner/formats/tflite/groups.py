@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from partitioner.formats.tflite.records import can_cross, is_variable, operations_within
+from partitioner.formats.tflite.native import can_cross, is_variable, operations_within
 from partitioner.graph import Graph, Group, Operation
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from partitioner.formats.tflite import buffers
-from partitioner.formats.tflite.records import is_variable, record_of
+from partitioner.formats.tflite import buffer_values
+from partitioner.formats.tflite.native import is_variable, record_of
 from partitioner.graph import Graph, Operand, Operation
 
 
@@ -23,7 +23,7 @@ def with_weights_unpacked(graph: Graph, keep: Collection[str]) -> Graph:
             continue
         result, data = operands[op.outputs[0]], source.data
         if data and op.type == "DEQUANTIZE":
-            data = buffers.DequantisedWeights(data, record_of(source).tensor.quantization)
+            data = buffer_values.DequantisedWeights(data, record_of(source).tensor.quantization)
         record = replace(record_of(result), recipe=(op, source))
         operands[result.name] = Operand(
             result.name, result.dtype, source.shape, True, data, native=record

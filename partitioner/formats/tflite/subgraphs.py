@@ -13,13 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.tflite.flatbuffer import Flatbuffer
-from partitioner.formats.tflite.operators import (
-    LEADING_INPUT,
-    NEAREST_ONNX,
-    RESOURCE_OPERANDS,
-    STOCK_CUSTOM_TYPES,
-)
-from partitioner.formats.tflite.records import (
+from partitioner.formats.tflite.native import (
     OPERATOR_NAMES,
     FileRecord,
     OperatorRecord,
@@ -28,7 +22,13 @@ from partitioner.formats.tflite.records import (
     is_variable,
     subgraph_fields,
 )
-from partitioner.formats.tflite.tensors import TensorConverter, without_values
+from partitioner.formats.tflite.operator_types import (
+    LEADING_INPUT,
+    NEAREST_ONNX,
+    RESOURCE_OPERANDS,
+    STOCK_CUSTOM_TYPES,
+)
+from partitioner.formats.tflite.tensor_converter import TensorConverter, without_values
 from partitioner.graph import Graph, Operand, Operation, in_runnable_order
 from partitioner.graph.rewriting import Names, body_constants, with_bodies
 

@@ -24,7 +24,7 @@ from partitioner.formats.protocol import (
 from partitioner.formats.recorded import Recorded
 from partitioner.formats.rounding import rounded_to_float16
 from partitioner.formats.tflite import workloads
-from partitioner.formats.tflite.operators import NEAREST_ONNX, RANDOM_TYPES, STOCK_CUSTOM_TYPES
+from partitioner.formats.tflite.operator_types import NEAREST_ONNX, RANDOM_TYPES, STOCK_CUSTOM_TYPES
 from partitioner.formats.weights import WeightFile, WeightStore
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.rewriting import nested_graphs, nested_operations
@@ -60,7 +60,7 @@ class TfliteFormat(Format):
 
     def write_step(self, sub_model: Graph, path: Path, store: WeightStore) -> None:
         """With its own weights, since no stock runtime looks for them in another file."""
-        from partitioner.formats.tflite.records import OPERATION_NAMES
+        from partitioner.formats.tflite.native import OPERATION_NAMES
         from partitioner.formats.tflite.tflite_writer import TfliteWriter, operand_name
 
         writer = TfliteWriter(operand_name)
@@ -84,12 +84,12 @@ class TfliteFormat(Format):
         return self.has_variables(sub_model) or self.is_random(sub_model)
 
     def has_variables(self, graph: Graph) -> bool:
-        from partitioner.formats.tflite.records import has_variables
+        from partitioner.formats.tflite.native import has_variables
 
         return has_variables(graph)
 
     def can_cross(self, operand: Operand) -> bool:
-        from partitioner.formats.tflite.records import can_cross
+        from partitioner.formats.tflite.native import can_cross
 
         return can_cross(operand)
 
@@ -97,14 +97,14 @@ class TfliteFormat(Format):
         return any(op.type in RANDOM_TYPES for op in nested_operations(graph))
 
     def is_quantised(self, graph: Graph) -> bool:
-        from partitioner.formats.tflite.records import record_of
+        from partitioner.formats.tflite.native import record_of
 
         operands = (o for inner in nested_graphs(graph) for o in inner.operands.values())
         scales = (getattr(record_of(o).tensor.quantization, "scale", None) for o in operands)
         return any(each is not None and len(each) for each in scales)
 
     def rounded_to_float16(self, sub_model: Graph) -> Graph:
-        from partitioner.formats.tflite.records import builtin_record
+        from partitioner.formats.tflite.native import builtin_record
 
         def cast(name: str, source: str, target: str, dtype: str) -> Operation:
             return Operation(name, "CAST", (source,), (target,), native=builtin_record("CAST"))
@@ -148,6 +148,6 @@ def _known_types() -> frozenset[str]:
     known = frozenset({*NEAREST_ONNX, *STOCK_CUSTOM_TYPES})
     if not _is_installed():
         return known
-    from partitioner.formats.tflite.records import OPERATOR_NAMES
+    from partitioner.formats.tflite.native import OPERATOR_NAMES
 
     return known.union(OPERATOR_NAMES.values())

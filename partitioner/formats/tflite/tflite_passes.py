@@ -9,8 +9,8 @@ from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import Hints
 from partitioner.formats.recorded import Recorded
 from partitioner.formats.tflite.groups import with_groups
-from partitioner.formats.tflite.inference import Inference
-from partitioner.formats.tflite.records import is_variable, operations_within, record_of
+from partitioner.formats.tflite.kernel_shapes import KernelShapes
+from partitioner.formats.tflite.native import is_variable, operations_within, record_of
 from partitioner.formats.tflite.stored_weights import with_weights_unpacked
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.graph.rewriting import without_unused
@@ -23,7 +23,7 @@ def specialise_tflite(graph: Graph, hints: Hints, limits: ModelLimits, recorded:
     inputs = [_bound(operand, hints) for operand in declared]
     is_resized = any(each.shape != record_of(each).declared_shape for each in inputs)
     graph, dropped = _pruned(with_weights_unpacked(graph, keep=recorded.placed))
-    inference = Inference(
+    inference = KernelShapes(
         hints, limits, is_resized, any(None in (each.shape or ()) for each in declared)
     )
     graph = _folded(inference.run(graph, inputs), inference, recorded)
@@ -55,7 +55,7 @@ def _bound(operand: Operand, hints: Hints) -> Operand:
     return replace(operand, shape=tuple(d if isinstance(d, int) else size for d, size in pairs))
 
 
-def _folded(graph: Graph, inference: Inference, recorded: Recorded) -> Graph:
+def _folded(graph: Graph, inference: KernelShapes, recorded: Recorded) -> Graph:
     """Only at the top. A body is written back whole."""
     folded = [
         op

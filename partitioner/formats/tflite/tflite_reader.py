@@ -13,10 +13,10 @@ from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import ModelFile
 from partitioner.formats.tflite.flatbuffer import Flatbuffer, attachments_of
 from partitioner.formats.tflite.groups import with_initialisers
-from partitioner.formats.tflite.records import INDEXED_METADATA, OPERATION_NAMES, FileRecord
+from partitioner.formats.tflite.native import INDEXED_METADATA, OPERATION_NAMES, FileRecord
 from partitioner.formats.tflite.stored_weights import with_weights_unpacked
 from partitioner.formats.tflite.subgraphs import SubgraphReader
-from partitioner.formats.tflite.tensors import TensorConverter
+from partitioner.formats.tflite.tensor_converter import TensorConverter
 from partitioner.graph import Graph
 
 

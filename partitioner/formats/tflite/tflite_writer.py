@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.formats.tflite.flatbuffer import DATA_FIELD
-from partitioner.formats.tflite.records import (
+from partitioner.formats.tflite.native import (
     TENSOR_TYPES,
     FileRecord,
     record_of,

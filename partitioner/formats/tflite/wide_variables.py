@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from partitioner.formats.tflite.records import builtin_record
+from partitioner.formats.tflite.native import builtin_record
 from partitioner.graph import Graph, Operand, Operation
 
 _WIDER = {"float32": "float64", "int8": "int32", "uint8": "int32"}

@@ -21,6 +21,7 @@ from tests.app.web.cases import (
     region,
     sandwich,
 )
+from tests.partitioner.formats.tflite.models import with_float_island
 from tests.support import HOST
 
 TOKEN = "open-sesame"
@@ -70,6 +71,17 @@ def test_slips_in_a_system_reach_the_plan_and_its_page(page, server, visit):
         assert "launch_us: a boolean" in warning
     visit(plan["id"])
     expect(region(page, "Summary").locator(".warnings li")).to_have_text(warning)
+
+
+def test_a_tflite_model_is_chosen_and_planned_for_an_ethos_u(page, server, visit):
+    visit()
+    file = {"name": "net.tflite", "mimeType": "", "buffer": with_float_island(32).content()}
+    page.locator("input[type=file]").first.set_input_files(file)
+    page.get_by_label("System", exact=True).select_option("ethos-u55")
+    press(page, "Plan")
+    assert shown_plan(page, server)["compiler"]["device"] == "npu"
+    expect(region(page, "Summary")).to_contain_text("Priced whole")
+    expect(region(page, "Summary")).not_to_contain_text("Optimal")
 
 
 def test_the_page_needs_no_token_but_its_data_does(server):

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from partitioner import compile_model, load_model, plan_model
 from partitioner.errors import InvalidModel, NotRunnable, TooLarge
-from partitioner.formats.tflite import trials
+from partitioner.formats.tflite import kernel_trials
 from partitioner.isolation import IsolatedScript
 from tests.partitioner.formats.tflite import fuzzing, models
 from tests.partitioner.formats.tflite.building import with_buffers_outside
@@ -92,14 +92,14 @@ def crashing_in(monkeypatch, tmp_path):
     """LiteRT's own crashes come and go with its version, so a stand-in supplies them."""
 
     def replace(function):
-        real = Path(trials.__file__).with_name("trial_script.py").read_text()
+        real = Path(kernel_trials.__file__).with_name("trial_script.py").read_text()
         (script := tmp_path / "script.py").write_text(
             f"{real}\nimport os\n{function} = lambda *_: os.abort()"
         )
-        monkeypatch.setattr(trials, "_litert", IsolatedScript(script))
+        monkeypatch.setattr(kernel_trials, "_litert", IsolatedScript(script))
 
     yield replace
-    trials._litert.close()
+    kernel_trials._litert.close()
 
 
 def test_an_operation_on_which_litert_crashes_is_named(crashing_in):

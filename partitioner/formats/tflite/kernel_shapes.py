@@ -13,9 +13,9 @@ import numpy as np
 from partitioner.errors import DeviceFailed, InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import Hints
-from partitioner.formats.tflite import trials
-from partitioner.formats.tflite.operators import RANDOM_TYPES, RESOURCE_OPERANDS, SIZING_INPUTS
-from partitioner.formats.tflite.records import can_cross, is_variable, record_of
+from partitioner.formats.tflite import kernel_trials
+from partitioner.formats.tflite.native import can_cross, is_variable, record_of
+from partitioner.formats.tflite.operator_types import RANDOM_TYPES, RESOURCE_OPERANDS, SIZING_INPUTS
 from partitioner.formats.weights import LARGE_BYTES, MemoryWeights
 from partitioner.graph import Graph, Operand, Operation, Shape, format_shape
 from partitioner.graph.dtypes import Array, numpy_dtype
@@ -27,7 +27,7 @@ Operands = dict[str, Operand]
 _CALLERS = {"IF": 1, "WHILE": 0, "STABLEHLO_WHILE": 0, "STABLEHLO_COMPOSITE": 0, "CALL_ONCE": 0}
 
 
-class Inference:
+class KernelShapes:
     def __init__(
         self, hints: Hints, limits: ModelLimits, is_resized: bool, is_resizable: bool
     ) -> None:
@@ -69,7 +69,7 @@ class Inference:
             return op, [_open(operand) for operand in outputs]
         is_certain = all(operands[name].static_shape is not None for name in op.reads)
         try:
-            shapes = trials.output_shapes(op, own)
+            shapes = kernel_trials.output_shapes(op, own)
         except CallFailed as error:
             if is_certain:
                 op = replace(op, engine_refusal=self._refusal(op, error))
@@ -91,9 +91,9 @@ class Inference:
                 f"options, {error}"
             )
         if self._is_resized:
-            raise InvalidModel(f"operation {op.name!r}: {trials.in_short(error)}")
+            raise InvalidModel(f"operation {op.name!r}: {kernel_trials.in_short(error)}")
         remedy = "; if the file's starting size is at fault, give another" * self._is_resizable
-        return f"LiteRT refuses it: {trials.in_short(error).rstrip('.')}{remedy}"
+        return f"LiteRT refuses it: {kernel_trials.in_short(error).rstrip('.')}{remedy}"
 
     def _as_declared(
         self, op: Operation, operands: Operands, outputs: list[Operand]
@@ -169,7 +169,7 @@ class Inference:
             each.constant and not is_variable(each) for each in inputs
         ):
             try:
-                values = trials.output_values(op, own)
+                values = kernel_trials.output_values(op, own)
             except CallFailed:
                 return
         else:

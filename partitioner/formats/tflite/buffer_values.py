@@ -14,7 +14,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.formats.bit_packing import from_bytes
-from partitioner.formats.tflite.records import as_list
+from partitioner.formats.tflite.native import as_list
 from partitioner.graph import Weights
 from partitioner.graph.dtypes import BITS, Array, numpy_dtype
 

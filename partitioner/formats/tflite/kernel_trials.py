@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from partitioner.errors import InvalidModel, NotRunnable
-from partitioner.formats.tflite.records import can_cross, record_of
+from partitioner.formats.tflite.native import can_cross, record_of
 from partitioner.formats.tflite.tflite_writer import TfliteFile, runnable_file
 from partitioner.formats.tflite.workloads import work
 from partitioner.formats.weights import LARGE_BYTES

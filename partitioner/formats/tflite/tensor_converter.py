@@ -9,9 +9,9 @@ from typing import Any
 from partitioner.errors import InvalidModel
 from partitioner.formats.bit_packing import from_bytes
 from partitioner.formats.limits import MAX_RANK, ModelLimits
-from partitioner.formats.tflite import buffers
+from partitioner.formats.tflite import buffer_values
 from partitioner.formats.tflite.flatbuffer import Flatbuffer, Span
-from partitioner.formats.tflite.records import DTYPES, TensorRecord, as_list, record_of
+from partitioner.formats.tflite.native import DTYPES, TensorRecord, as_list, record_of
 from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights
 from partitioner.graph import Operand, Shape, Weights, format_shape
 
@@ -56,9 +56,9 @@ class TensorConverter:
             return replace(operand, constant=True, data=self._dense(operand, span))
         content = self._flatbuffer.read(span)
         data = (
-            buffers.strings(content, declared)
+            buffer_values.strings(content, declared)
             if dtype == "string"
-            else buffers.sparse(content, dtype, declared, tensor.sparsity)
+            else buffer_values.sparse(content, dtype, declared, tensor.sparsity)
         )
         return replace(operand, constant=True, data=data, native=replace(record, encoded=content))
 
@@ -83,7 +83,7 @@ class TensorConverter:
 
 def without_values(operand: Operand, content: bytes = b"") -> Operand:
     """State or scratch space. A device holds it as it holds a constant, and it never crosses."""
-    data = buffers.zeros(str(operand.dtype), operand.estimated_shape)
+    data = buffer_values.zeros(str(operand.dtype), operand.estimated_shape)
     record = replace(record_of(operand), encoded=content)
     return replace(operand, constant=True, data=data, native=record)
 
