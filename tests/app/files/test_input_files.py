@@ -96,7 +96,7 @@ def test_ways_to_fit():
         ({"shape": (1, 3, 8, 8), "size": (8, 9)}, "cannot take images of 8x9"),
         ({"mean": (0.1, 0.2)}, "2 figures"),
         ({"mean": (123.7,)}, "--pixel-max 255"),
-        ({"dtype": "int8"}, "255.* does not fit int8"),
+        ({"dtype": "int8", "pixel_max": 255}, "255.* does not fit int8"),
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(options, message):
