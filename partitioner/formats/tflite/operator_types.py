@@ -106,6 +106,16 @@ LEADING_INPUT = {
     **dict.fromkeys(("FILL", "IF", "ASSIGN_VARIABLE", "READ_VARIABLE"), 1),
     **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), 2),
 }
+# Their first result has the type of their leading input.
+KEEP_TYPE = frozenset(
+    {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "TILE", "FILL"}
+    | {"SPLIT", "SPLIT_V", "PACK", "UNPACK", "CONCATENATION", "PAD", "PADV2", "MIRROR_PAD"}
+    | {"BROADCAST_TO", "REVERSE_V2", "REVERSE_SEQUENCE", "GATHER", "GATHER_ND", "SCATTER_ND"}
+    | {"SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "ZEROS_LIKE"}
+    | {"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SELECT", "SELECT_V2", "MATRIX_DIAG"}
+    | {"MATRIX_SET_DIAG", "DYNAMIC_UPDATE_SLICE", "SEGMENT_SUM", "CUMSUM", "TOPK_V2", "UNIQUE"}
+    | {"SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ALL", "REDUCE_ANY"}
+)
 # The inputs whose values decide the output's shape, for the kernels that do not say so themselves:
 # given such an input at run time, they start from the declared shape.
 SIZING_INPUTS = {"RESHAPE": slice(1, 2), "SLICE": slice(1, 3), "STRIDED_SLICE": slice(1, 4)}

@@ -19,10 +19,12 @@ from partitioner.formats.tflite.native import (
     OperatorRecord,
     TensorRecord,
     as_list,
+    can_cross,
     is_variable,
     subgraph_fields,
 )
 from partitioner.formats.tflite.operator_types import (
+    KEEP_TYPE,
     LEADING_INPUT,
     NEAREST_ONNX,
     RESOURCE_OPERANDS,
@@ -130,6 +132,8 @@ class SubgraphReader:
             table.take_as_scratch(each)
         if kind in RESOURCE_OPERANDS or not (record.is_custom or subgraph_fields(record.options)):
             _check_resources(place, kind, inputs, outputs, table.operands)
+        if kind in KEEP_TYPE:
+            _check_type_kept(place, inputs[LEADING_INPUT.get(kind, 0) :], outputs, table.operands)
         if not any(outputs):
             outputs = (self._operand_names.claim(f"{name}:done"),)
             token = Operand(outputs[0], "bool", (), native=TensorRecord(is_token=True))
@@ -216,6 +220,20 @@ def _check_resources(
         each and (each.dtype is not None or not position) for position, each in enumerate(named)
     ):
         raise InvalidModel(f"{place} does not have the operands that {kind} takes")
+
+
+def _check_type_kept(
+    place: str, inputs: Sequence[str], outputs: Sequence[str], operands: Mapping[str, Operand]
+) -> None:
+    """Some kernels copy bytes unchecked, and overrun a narrower result without crashing."""
+    if inputs and outputs and inputs[0] and outputs[0]:
+        given, result = operands[inputs[0]], operands[outputs[0]]
+        # Values of less than a byte may be unpacked on the way.
+        if given.dtype != result.dtype and can_cross(given):
+            raise InvalidModel(
+                f"{place} cannot turn {given.name!r}, which is {given.dtype}, into "
+                f"{result.name!r}, which is {result.dtype}"
+            )
 
 
 def _has_known_kind(operator: Any) -> bool:

@@ -64,6 +64,13 @@ def operator(file, index):
         ),
         (models.streaming, (operator, 4), "inputs", [1], "operands that ASSIGN_VARIABLE takes"),
         (models.streaming, (operator, 3), "inputs", [0, 1], "'ADD_3' cannot take 'a', a resource"),
+        (
+            models.RUNNABLE["a computed reshape"],
+            (tensor, 1),
+            "type",
+            schema.TensorType.FLOAT16,
+            "'RESHAPE_1' cannot turn 'x', which is float32, into 'cut', which is float16",
+        ),
         (models.labels, (tensor, 0), "shape", [4], "does not hold 4 strings"),
         (models.sparse_weights, (tensor, 0), "shape", [4, 4], "index of its sparsity lies outside"),
         (models.control_flow, (operator, 2), "inputs", [4], "'IF_2' has 0 arguments"),
@@ -119,7 +126,7 @@ def test_files_that_crash_litert_2_4_leave_this_process_alive():
     tensor(mistyped := models.labels(), 2).type = schema.TensorType.FLOAT16
     tensor(off_scale := models.with_float_island(), 6).quantization.zeroPoint = [255]
     system = fuzzing.two_devices()
-    assert fuzzing.outcome(mistyped.content(), system) in ("refused on planning", "planned")
+    assert fuzzing.outcome(mistyped.content(), system) == "refused on loading"
     assert fuzzing.outcome(off_scale.content(), system) in ("planned", "ran")
 
 
