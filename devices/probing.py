@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from partitioner.formats import format_of
 from partitioner.formats.onnx.writer import write_onnx
+from partitioner.formats.weights import Zeros
 from partitioner.graph import Graph, Operation
-from partitioner.graph.dtypes import Array, numpy_dtype
 from partitioner.graph.rewriting import with_weights
 from partitioner.lru import LruCache
 
@@ -19,23 +17,6 @@ from partitioner.lru import LruCache
 Query = Callable[[Graph], Mapping[str, str]]
 
 _REMEMBERED = 16
-
-
-@dataclass(frozen=True)
-class Zeros:
-    """Stands in for weights whose values do not matter to the question."""
-
-    dtype: str
-    shape: tuple[int, ...]
-
-    @property
-    def digest(self) -> str:
-        return f"zeros {self.dtype} {self.shape}"
-
-    def array(self) -> Array:
-        if self.dtype == "string":
-            return np.full(self.shape, "", object)
-        return np.zeros(self.shape, numpy_dtype(self.dtype))
 
 
 class Prober:

@@ -6,8 +6,7 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from devices.probing import Zeros
-from partitioner.formats.weights import LARGE_BYTES
+from partitioner.formats.weights import LARGE_BYTES, Zeros
 from partitioner.graph import Graph, Operand, Weights
 from partitioner.graph.rewriting import with_weights
 

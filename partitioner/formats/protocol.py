@@ -14,6 +14,9 @@ from partitioner.formats.recorded import Recorded
 from partitioner.formats.weights import WeightFile, WeightStore
 from partitioner.graph import Graph, Operand, Operation
 
+# For a loop whose model does not say how often it runs.
+ASSUMED_TRIPS = 8
+
 Content = bytes | mmap
 Hints = Mapping[str, tuple[int, ...]]
 ControlFlow = Literal["branch", "loop"]

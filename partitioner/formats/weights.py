@@ -9,6 +9,7 @@ import os
 import tempfile
 import threading
 import weakref
+from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
 
@@ -183,3 +184,20 @@ class WeightStore:
             self._spans[weights.digest] = (self._size + padding, len(content))
             self._size += padding + len(content)
         return self._spans[weights.digest]
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """The start of a variable, or a stand-in for weights whose values do not matter."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def digest(self) -> str:
+        return f"zeros {self.dtype} {self.shape}"
+
+    def array(self) -> Array:
+        if self.dtype == "string":
+            return np.full(self.shape, "", object)
+        return np.zeros(self.shape, numpy_dtype(self.dtype))

@@ -25,7 +25,7 @@ from .planning_options import PlanFlags, RunFlags
 def open_model(path: Path, planning: PlanFlags, running: RunFlags) -> Graph | Bundle:
     if bundle_folder(path) is None:
         model = planning.load_model(path)
-        if running.plan:
+        if running.plan and model.signatures:
             model = as_planned(model, load_plan(running.plan))
         return with_inputs(model, stated_shapes(planning, running))
     if running.plan:

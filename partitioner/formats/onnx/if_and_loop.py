@@ -9,11 +9,10 @@ import numpy as np
 
 from partitioner.driver import Value
 from partitioner.errors import InvalidInput
-from partitioner.formats.protocol import ControlFlow, RunBody
+from partitioner.formats.protocol import ASSUMED_TRIPS, ControlFlow, RunBody
 from partitioner.graph import Graph, Operation
 from partitioner.graph.dtypes import numpy_dtype
 
-ASSUMED_TRIPS = 8
 _KINDS: dict[str, ControlFlow] = {"If": "branch", "Loop": "loop"}
 
 

@@ -30,10 +30,6 @@ class DecodedWeights:
         return self.compute()
 
 
-def zeros(dtype: str, shape: tuple[int, ...]) -> Weights:
-    return DecodedWeights(f"zeros {dtype} {shape}", partial(np.zeros, shape, numpy_dtype(dtype)))
-
-
 def strings(content: bytes, shape: tuple[int, ...]) -> Weights:
     """A count, one offset more than that, and the text. Raises ValueError."""
     count = math.prod(shape)

@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.dtypes import BITS, numpy_dtype
-from partitioner.graph.rewriting import nested_graphs
+from partitioner.graph.rewriting import nested_operations
 
 
 def names_of(enumeration: type) -> dict[int, str]:
@@ -122,8 +122,7 @@ def has_variables(graph: Graph) -> bool:
 
 def operations_within(op: Operation) -> list[Operation]:
     """Itself, and all in its bodies."""
-    graphs = (inner for body in op.bodies.values() for inner in nested_graphs(body))
-    return [op, *(each for graph in graphs for each in graph.operations)]
+    return [op, *(each for body in op.bodies.values() for each in nested_operations(body))]
 
 
 def builtin_record(name: str, version: int = 1) -> OperatorRecord:

@@ -12,7 +12,7 @@ from partitioner.formats.limits import MAX_RANK, ModelLimits
 from partitioner.formats.tflite import buffer_values
 from partitioner.formats.tflite.flatbuffer import Flatbuffer, Span
 from partitioner.formats.tflite.native import DTYPES, TensorRecord, as_list, record_of
-from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights
+from partitioner.formats.weights import LARGE_BYTES, FileWeights, MemoryWeights, Zeros
 from partitioner.graph import Operand, Shape, Weights, format_shape
 
 
@@ -83,7 +83,7 @@ class TensorConverter:
 
 def without_values(operand: Operand, content: bytes = b"") -> Operand:
     """State or scratch space. A device holds it as it holds a constant, and it never crosses."""
-    data = buffer_values.zeros(str(operand.dtype), operand.estimated_shape)
+    data = Zeros(str(operand.dtype), operand.estimated_shape)
     record = replace(record_of(operand), encoded=content)
     return replace(operand, constant=True, data=data, native=record)
 

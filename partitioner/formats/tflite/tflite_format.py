@@ -13,6 +13,7 @@ from partitioner.driver import Value
 from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import (
+    ASSUMED_TRIPS,
     ControlFlow,
     Format,
     Hints,
@@ -29,7 +30,6 @@ from partitioner.formats.weights import WeightFile, WeightStore
 from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.rewriting import nested_graphs, nested_operations
 
-ASSUMED_TRIPS = 8
 _FIRST_SETTING = {"RANGE": 0, "NON_MAX_SUPPRESSION_V4": 2, "NON_MAX_SUPPRESSION_V5": 2}
 
 
