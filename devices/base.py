@@ -40,6 +40,10 @@ class BaseDriver(ABC):
     thread_safe = False
     # Whether the format's stock engine computes its steps, and so cannot run what that refuses.
     uses_engines = False
+    # Whether it may refuse in a step what it takes in the whole model. Each step is then put to it.
+    judges_by_neighbours = False
+    # Why it can be planned for on this machine, and not run.
+    absent: str | None = None
     # Set by the system that it belongs to.
     is_host = False
 
@@ -60,6 +64,11 @@ class BaseDriver(ABC):
     def discover(cls) -> Sequence[Mapping[str, Any]]:
         """This machine's devices, each as in a system file but for `driver`."""
         return ()
+
+    @classmethod
+    def left_out(cls) -> Mapping[str, str]:
+        """By name, what is installed and is not among this machine's devices, and why."""
+        return {}
 
     @abstractmethod
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared: ...

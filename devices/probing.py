@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from partitioner.graph.dtypes import is_float
+from partitioner.exporting.stock.sessions import Interrupted
+
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from partitioner.formats import format_of
 from partitioner.formats.onnx.writer import write_onnx
-from partitioner.formats.weights import Zeros
-from partitioner.graph import Graph, Operation
+from partitioner.formats.weights import Ones, Zeros
+from partitioner.graph import Graph, Operand, Operation, Weights
 from partitioner.graph.rewriting import with_weights
 from partitioner.lru import LruCache
 
@@ -30,11 +33,9 @@ class Prober:
     def refused(self, graph: Graph, operations: Sequence[Operation]) -> Mapping[str, str]:
         if not operations:
             return {}
-        filled = with_weights(
-            graph, lambda o: o.data or Zeros(str(o.dtype), tuple(o.estimated_shape))
-        )
+        filled = with_weights(graph, lambda o: o.data or _stand_in(o))
         names = [op.name for op in operations]
-        key = _likeness(filled.segment(names))
+        key = likeness(filled.segment(names))
         with self._lock:
             if (answer := self._answers.get(key)) is None:
                 answer = self._answers.put(key, self._bisect(filled, names))
@@ -44,15 +45,26 @@ class Prober:
         """One operation that the runtime cannot open must not cost it all the others."""
         try:
             return dict(self._query(graph.segment(names)))
+        except Interrupted:
+            raise
         except Exception as error:  # native code raises many kinds, with no common base
-            if len(names) == 1:
-                return {names[0]: self._describe(error)}
-        middle = len(names) // 2
+            groups = [graph.by_name[name].group or name for name in names]
+            cuts = [at for at in range(1, len(names)) if groups[at] != groups[at - 1]]
+            if not cuts:
+                return dict.fromkeys(names, self._describe(error))
+        middle = cuts[(len(cuts) - 1) // 2]
         return self._bisect(graph, names[:middle]) | self._bisect(graph, names[middle:])
 
 
-def _likeness(graph: Graph) -> Hashable:
+def _stand_in(operand: Operand) -> Weights:
+    """A float may be a scale or a divisor, and an integer a zero point or an index."""
+    kind = Ones if is_float(operand.dtype) else Zeros
+    return kind(str(operand.dtype), tuple(operand.estimated_shape))
+
+
+def likeness(graph: Graph) -> str:
+    """Equal for graphs that get the same answer."""
     if graph.format == "onnx":
         # The values of large weights decide nothing, and reading them all would take long.
         return replace(write_onnx(graph), external={}).digest
-    return format_of(graph).digest(graph), *graph.by_name
+    return repr([format_of(graph).digest(graph), *graph.by_name])

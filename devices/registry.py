@@ -18,6 +18,7 @@ BUILT_IN = {
     "dask": "devices.dask.dask_driver:DaskDriver",
     "litert": "devices.litert.litert_driver:LiteRtDriver",
     "ethos-u": "devices.ethos_u.ethos_driver:EthosUDriver",
+    "qnn": "devices.qnn.qnn_driver:QnnDriver",
 }
 # By driver: the module that it needs, and the extra that brings it.
 _EXTRAS = {
@@ -25,6 +26,7 @@ _EXTRAS = {
     "dask": ("distributed", "cluster"),
     "litert": ("ai_edge_litert", "tflite"),
     "ethos-u": ("ethosu", "ethos-u"),
+    "qnn": ("onnxruntime_qnn", "qnn"),
 }
 
 DriverFactory = Callable[[DeviceSpec], Driver]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from devices.systems.reach import SIMULATING_DRIVERS
+
 import itertools
 import logging
 import threading
@@ -42,7 +44,7 @@ class DaskDriver(BaseDriver):
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
         options = self.parse_options(DaskOptions)
-        self.simulated = options.driver == "simulated"
+        self.simulated = options.driver in SIMULATING_DRIVERS
         self._unanswered = False
         inner = spec.model_dump() | {"driver": options.driver, "options": options.options}
         with _links_lock:

@@ -73,7 +73,7 @@ class OrtPrepared:
             raise _translated(error) from error
         return [
             # The runtime may hand back the very memory that it was given.
-            _detached(result) if target is None else _copied_into(target, result)
+            _detached(result) if target is None else copied_into(target, result)
             for result, target in zip(results, outputs, strict=True)
         ]
 
@@ -142,7 +142,7 @@ class _IoBinding:
         ):
             if self._outputs[position] is _nothing:
                 array = _view_of(produced[position])
-                results[position] = array.copy() if target is None else _copied_into(target, array)
+                results[position] = array.copy() if target is None else copied_into(target, array)
                 # Lets the runtime's own copy go.
                 self._binding.bind_output(name, _CPU)
         return results
@@ -164,7 +164,7 @@ def _detached(value: Value) -> Value:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _copied_into(target: Array, result: Array) -> Array:
+def copied_into(target: Array, result: Array) -> Array:
     if result.shape != target.shape:
         raise DeviceFailed(f"an output has the shape {result.shape}, not {target.shape}")
     np.copyto(target, result)

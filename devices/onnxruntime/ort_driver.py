@@ -1,35 +1,58 @@
-"""The `onnxruntime` driver: the processor, or any installed execution provider."""
+"""The `onnxruntime` driver: the processor, or any execution provider, built in or plug-in."""
 
 from __future__ import annotations
 
+import logging
 import platform
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Self
 
 import onnxruntime
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
 from devices.engines import CpuOptions, Engines
+from devices.onnxruntime.builds import build_clash
+from devices.onnxruntime.dialects import Dialect, short_name
 from devices.onnxruntime.io_binding import OrtPrepared
+from devices.onnxruntime.located import Located, locate, provider_name
+from devices.onnxruntime.plugins import plugin_names
 from devices.onnxruntime.profiler import ProfiledSession, profile_operations
-from devices.onnxruntime.provider import Provider, installed_provider, other_providers, short_name
-from devices.onnxruntime.session import CPU_PROVIDER, open_session
+from devices.onnxruntime.provider import Provider
+from devices.onnxruntime.session import open_session
+from devices.qnn.htp import HtpProvider
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Value
+from partitioner.errors import DeviceFailed, InvalidSystem
+from partitioner.exporting.stock.provider import CPU_PROVIDER, StockProvider
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 
+# It serves operators that call a web service, and is no device.
+_NOT_A_DEVICE = "AzureExecutionProvider"
+
+_log = logging.getLogger("hetplan")
+
 
 class OrtOptions(CpuOptions):
-    provider: Annotated[str, AfterValidator(installed_provider)] = CPU_PROVIDER
+    provider: str = CPU_PROVIDER
+    library: str | None = None
     device_index: Annotated[int, Field(ge=0)] | None = None
     provider_options: dict[str, str | bool | int | float] = {}
 
+    @property
+    def full_name(self) -> str:
+        return provider_name(self.provider, any_name=self.library is not None)
+
     @model_validator(mode="after")
     def _fit_the_provider(self) -> Self:
-        if self.provider == CPU_PROVIDER and (self.device_index or self.provider_options):
-            raise ValueError("`device_index` and `provider_options` need a `provider` besides CPU")
+        if self.full_name == CPU_PROVIDER and (
+            self.device_index or self.provider_options or self.library
+        ):
+            raise ValueError(
+                "`library`, `device_index` and `provider_options` need a `provider` besides CPU"
+            )
         if self.device_index is not None and "device_id" in self.provider_options:
             raise ValueError("`device_index` cannot go with the provider option `device_id`")
         return self
@@ -41,16 +64,21 @@ class OnnxRuntimeDriver(BaseDriver):
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
-        self._options = given = self.parse_options(OrtOptions)
+        self._options = given = self._read_options()
         self._engines = Engines(spec.name, given.threads)
         self._provider = None
-        self.uses_engines = given.provider == CPU_PROVIDER
-        if given.provider != CPU_PROVIDER:
-            index = {} if given.device_index is None else {"device_id": given.device_index}
-            self._provider = Provider(given.provider, given.provider_options | index, given.threads)
+        self.uses_engines = given.full_name == CPU_PROVIDER
+        if not self.uses_engines:
+            located = self._locate(given)
+            self._provider = _provider_at(located, given.threads)
+            self.absent = located.place.absent
+            self.simulated = self.simulated or located.emulated or self.absent is not None
+            self.judges_by_neighbours = self.absent is None
 
     @classmethod
     def discover(cls) -> Sequence[Mapping[str, Any]]:
+        if clash := build_clash():
+            _log.warning("warning: %s", clash)
         processor = f"The {platform.machine()} processor, through ONNX Runtime."
         return [
             {"name": "cpu", "description": processor, "launch_us": 10},
@@ -61,9 +89,14 @@ class OnnxRuntimeDriver(BaseDriver):
                     "options": {"provider": provider},
                     **GUESSED_ACCELERATOR,
                 }
-                for provider in other_providers()
+                for provider, obstacle in other_providers()
+                if obstacle is None
             ),
         ]
+
+    @classmethod
+    def left_out(cls) -> Mapping[str, str]:
+        return {short_name(name): obstacle for name, obstacle in other_providers() if obstacle}
 
     def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
         # The processor has a kernel for every type that is not a vendor's.
@@ -71,29 +104,75 @@ class OnnxRuntimeDriver(BaseDriver):
 
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         if self._provider:
-            return self._provider.open(sub_model, options.relaxed)
+            return self._provider.prepare(sub_model, options.relaxed)
         if self._delegates(sub_model):
             return self._engines.prepare(sub_model)
         return open_session(sub_model, self._options.threads)
 
     def prepare_traced(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
-        if self._delegates(sub_model):
-            return self._engines.prepare(sub_model)
-        return ProfiledSession(self.open, sub_model)
+        if self._delegates(sub_model) or self.simulated:
+            return self.prepare(sub_model, options)
+        return ProfiledSession(partial(self.open, relaxed=options.relaxed), sub_model)
 
     def profile(
         self, sub_model: Graph, options: PrepareOptions, inputs: Sequence[Value], runs: int
     ) -> Mapping[str, float]:
+        if self.simulated:
+            return {}
         if self._delegates(sub_model):
             return self._engines.profile(sub_model, inputs, runs)
-        return profile_operations(self.open, sub_model, inputs, runs)
+        opener = partial(self.open, relaxed=options.relaxed)
+        return profile_operations(opener, sub_model, inputs, runs)
 
-    def open(self, sub_model: Graph, configure: Callable[[Any], None]) -> OrtPrepared:
+    def open(
+        self, sub_model: Graph, configure: Callable[[Any], None], relaxed: bool = False
+    ) -> OrtPrepared:
         """The session that `prepare` would give, after `configure` has seen its SessionOptions."""
         if self._provider:
-            return self._provider.open(sub_model, False, configure)
+            return self._provider.open(sub_model, relaxed, configure)
         return open_session(sub_model, self._options.threads, configure=configure)
+
+    def stock_provider(self, options: PrepareOptions) -> StockProvider:
+        return self._provider.located.stock(options.relaxed) if self._provider else StockProvider()
+
+    def compiled_step(self, sub_model: Graph, options: PrepareOptions) -> bytes:
+        if not self._provider:
+            raise DeviceFailed("the CPU's provider compiles nothing")
+        return self._provider.compiled(sub_model, options.relaxed)
+
+    def _read_options(self) -> OrtOptions:
+        return self.parse_options(OrtOptions)
+
+    def _locate(self, given: OrtOptions) -> Located:
+        place = f"options of device {self.name!r}"
+        try:
+            dialect = Dialect(given.full_name, given.provider_options)
+            located = locate(dialect, given.library, given.device_index)
+        except ValueError as cause:
+            raise InvalidSystem(f"{place}: {cause}") from cause
+        if located.place.absent and self.spec.ops is None:
+            raise InvalidSystem(
+                f"{place}: {located.place.absent}. To plan for the device without it, list the "
+                "types that it takes in `ops`"
+            )
+        return located
 
     def _delegates(self, sub_model: Graph) -> bool:
         """The processor takes every format, so that one system file serves them all."""
         return not self._provider and format_of(sub_model).engine != "onnxruntime"
+
+
+def other_providers() -> Iterator[tuple[str, str | None]]:
+    """Each that is installed, with why it is no device of this machine if it is not.
+
+    A build lists its providers whether or not their hardware is there.
+    """
+    for name in dict.fromkeys([*onnxruntime.get_available_providers(), *plugin_names()]):
+        if name not in (CPU_PROVIDER, _NOT_A_DEVICE):
+            located = locate(Dialect(name, {}))
+            emulated = "it is only emulated here, on the processor" if located.emulated else None
+            yield name, located.place.absent or emulated or _provider_at(located, 1).fault()
+
+
+def _provider_at(located: Located, threads: int | None) -> Provider:
+    return (HtpProvider if located.dialect.qnn_backend == "htp" else Provider)(located, threads)

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from devices.hardware_limits import needing_dynamic_shapes, needing_float32
+from devices.onnxruntime.dialects import short_name
+from devices.onnxruntime.located import Located
+from partitioner.exporting.stock.sessions import compiled_context, original_name
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,12 +17,12 @@ import onnxruntime
 
 from devices.engines import refused_unless
 from devices.onnxruntime.io_binding import OrtPrepared
-from devices.onnxruntime.session import CPU_PROVIDER, open_session
+from devices.onnxruntime.session import open_session
 from devices.openvino.element_types import dtype_refusals
 from devices.openvino.repairs import in_need_of_repair
 from devices.openvino.supported import unproven
 from devices.probing import Prober
-from partitioner.driver import Run
+from partitioner.driver import Prepared, Run
 from partitioner.errors import DeviceFailed, NotRunnable, suggest
 from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
@@ -25,11 +30,6 @@ from partitioner.formats.onnx.passes.evaluation import runtime_message
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import nested_graphs
 
-_SUFFIX = "ExecutionProvider"
-# The option by which each of these providers trades precision for speed.
-_LOWERS_PRECISION = {"CUDA": "use_tf32", "Tensorrt": "trt_fp16_enable"}
-# It serves operators that call a web service, and is no device.
-_NOT_A_DEVICE = "AzureExecutionProvider"
 _SMALLEST_MODEL = {
     "operands": [{"name": "x", "dtype": "float32", "shape": [1, 4, 4, 4]}],
     "operations": [{"type": "Relu", "inputs": ["x"], "outputs": ["y"]}],
@@ -38,50 +38,25 @@ _SMALLEST_MODEL = {
 }
 
 
-def short_name(provider: str) -> str:
-    return provider.removesuffix(_SUFFIX)
-
-
-def installed_provider(spelling: str) -> str:
-    """The full name of `cuda`, `CUDA` or `CUDAExecutionProvider`. Raises ValueError."""
-    wanted = spelling.lower().removesuffix(_SUFFIX.lower()).replace(" ", "")
-    installed: list[str] = onnxruntime.get_available_providers()
-    known: list[str] = [*installed, *onnxruntime.get_all_providers()]
-    provider = next((name for name in known if short_name(name).lower() == wanted), None)
-    if provider is None:
-        raise ValueError(f"unknown provider {spelling!r}{suggest(wanted, map(short_name, known))}")
-    if provider not in installed:
-        raise ValueError(
-            f"this build of ONNX Runtime has only {', '.join(map(short_name, installed))}; replace "
-            f"the onnxruntime package with a build that has the {short_name(provider)} provider"
-        )
-    return provider
-
-
-def other_providers() -> list[str]:
-    """Those that start here. A build lists its providers whether or not their hardware is there."""
-    return [
-        name
-        for name in onnxruntime.get_available_providers()
-        if name not in (CPU_PROVIDER, _NOT_A_DEVICE) and not Provider(name, {}, 1).fault()
-    ]
-
-
 class Provider:
-    def __init__(self, name: str, options: Mapping[str, object], threads: int | None) -> None:
-        self._name, self._options, self._threads = name, options, threads
-        self._label = f"the {short_name(name)} provider"
+    def __init__(self, located: Located, threads: int | None) -> None:
+        self.located, self._name, self._threads = located, located.name, threads
+        self._label = f"the {short_name(self._name)} provider"
         # It says that it takes what it then gets wrong, like the runtime beneath it.
-        self._is_openvino = short_name(name) == "OpenVINO"
+        self._is_openvino = short_name(self._name) == "OpenVINO"
         self._probers = {
             relaxed: Prober(partial(self._left_to_the_cpu, relaxed), self._cannot_open)
             for relaxed in (False, True)
         }
 
+    @staticmethod
+    def smallest_model() -> Graph:
+        return specialise(load_model(_SMALLEST_MODEL))
+
     def fault(self) -> str | None:
         """Why it does not start, if it does not."""
         try:
-            self._open(specialise(load_model(_SMALLEST_MODEL)), False, _record_assignments).close()
+            self._open(self.smallest_model(), False, _record_assignments).close()
         except (DeviceFailed, NotRunnable) as error:
             return str(error)
         return None
@@ -89,13 +64,22 @@ class Provider:
     def unsupported(self, graph: Graph, relaxed: bool) -> Mapping[str, str]:
         if refused := refused_unless("onnx", graph, self._label):
             return refused
+        refused = self._ruled_out(graph, relaxed)
+        if self._is_openvino:
+            refused |= dtype_refusals(graph, False)
+        if self.located.place.absent:
+            return refused
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
-        refused = self._unproven(graph) | (
-            dtype_refusals(graph, False) if self._is_openvino else {}
-        )
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._probers[relaxed].refused(graph, rest)}
+
+    def prepare(self, sub_model: Graph, relaxed: bool) -> Prepared:
+        return self.open(sub_model, relaxed)
+
+    def compiled(self, sub_model: Graph, relaxed: bool) -> bytes:
+        self._check(sub_model, relaxed)
+        return compiled_context(sub_model, self.located.stock(relaxed))
 
     def open(
         self, sub_model: Graph, relaxed: bool, configure: Callable[[Any], None] | None = None
@@ -105,9 +89,7 @@ class Provider:
             if configure:
                 configure(options)
 
-        refused = refused_unless("onnx", sub_model, self._label) or self._unproven(sub_model)
-        for name, reason in refused.items():
-            raise DeviceFailed(f"operation {name!r}: {reason}")
+        self._check(sub_model, relaxed)
         # A provider may mistake one input for another if any is unused.
         is_read = [name in sub_model.consumers for name in sub_model.inputs]
         graph = replace(sub_model, inputs=tuple(compress(sub_model.inputs, is_read)))
@@ -117,20 +99,39 @@ class Provider:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause
 
-    def _unproven(self, graph: Graph) -> dict[str, str]:
-        if not self._is_openvino:
-            return {}
-        refused = unproven(graph)
-        rest = graph.segment([name for name in graph.by_name if name not in refused])
-        return refused | in_need_of_repair(rest)
+    def _check(self, sub_model: Graph, relaxed: bool) -> None:
+        if absent := self.located.place.absent:
+            raise NotRunnable(absent)
+        foreign = refused_unless("onnx", sub_model, self._label)
+        for name, reason in (foreign or self._ruled_out(sub_model, relaxed)).items():
+            raise DeviceFailed(f"operation {name!r}: {reason}")
+
+    def _ruled_out(self, graph: Graph, relaxed: bool) -> dict[str, str]:
+        """What the provider would take, and should not."""
+        refused, dialect = {}, self.located.dialect
+        if self._is_openvino:
+            refused = unproven(graph)
+            rest = graph.segment([name for name in graph.by_name if name not in refused])
+            refused |= in_need_of_repair(rest)
+        if dialect.needs_static_shapes:
+            refused |= needing_dynamic_shapes(graph, self._label)
+        if dialect.lacks_float32 and not relaxed:
+            refused |= needing_float32(graph, self._label)
+        return refused
 
     def _open(self, graph: Graph, relaxed: bool, configure: Callable[[Any], None]) -> OrtPrepared:
-        options = dict(self._options)
-        if switch := _LOWERS_PRECISION.get(short_name(self._name)):
-            options.setdefault(switch, relaxed)
-        # Providers differ in whether they read `True` or `true`, and all read 1.
-        spelt = {key: int(v) if isinstance(v, bool) else v for key, v in options.items()}
-        prepared = open_session(graph, self._threads, [(self._name, spelt)], configure)
+        stock = self.located.stock(relaxed)
+
+        def with_plugin(options: Any) -> None:
+            # Given only a plug-in's name, the runtime would open the CPU's provider.
+            devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == stock.name]
+            options.add_provider_for_devices([devices[stock.position]], stock.options)
+            configure(options)
+
+        if stock.library:
+            prepared = open_session(graph, self._threads, (), with_plugin)
+        else:
+            prepared = open_session(graph, self._threads, [(stock.name, stock.options)], configure)
         # A provider that cannot load its libraries only logs that, and the session goes on.
         if self._name not in prepared.session.get_providers():
             raise DeviceFailed(f"{self._label} did not start; check its libraries and options")
@@ -138,14 +139,14 @@ class Provider:
 
     def _left_to_the_cpu(self, relaxed: bool, graph: Graph) -> dict[str, str]:
         prepared = self._open(graph, relaxed, _record_assignments)
+        known = {name for each in nested_graphs(graph) for name in each.by_name}
         taken: set[str] = set()
         on_cpu: set[str] = set()
         for part in prepared.session.get_provider_graph_assignment_info():
             (taken if part.ep_name == self._name else on_cpu).update(
-                node.name for node in part.get_nodes()
+                original_name(node.name, known) for node in part.get_nodes()
             )
         prepared.close()
-        known = {name for each in nested_graphs(graph) for name in each.by_name}
         # The runtime expands some operations into others, under names of its own making.
         expanded = not taken | on_cpu <= known
         refused, unclear = [], []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from partitioner.exporting.stock.provider import CPU_PROVIDER
+
 import contextlib
 import os
 import threading
@@ -24,7 +26,6 @@ from partitioner.graph import Graph
 from partitioner.graph.dtypes import fills_whole_bytes
 from partitioner.graph.rewriting import misleads_inference
 
-CPU_PROVIDER = "CPUExecutionProvider"
 # Each session starts threads of its own, so a small step gets only as many as it can use.
 _WORK_PER_THREAD_US = 100
 _MARGIN_FOR_ASSUMED_SHAPES = 10
@@ -40,7 +41,10 @@ def open_session(
     providers: Sequence[Any] = (CPU_PROVIDER,),
     configure: Callable[[Any], None] | None = None,
 ) -> OrtPrepared:
-    """`configure` may adjust the SessionOptions. Raises NotRunnable if the runtime refuses."""
+    """Raises NotRunnable if the runtime refuses.
+
+    `configure` may adjust the SessionOptions. Without `providers`, it adds them there.
+    """
     # Another provider compiles constants into the step.
     on_cpu = tuple(providers) == (CPU_PROVIDER,)
     graph, shared = with_shared_weights(sub_model) if on_cpu else (sub_model, {})
@@ -61,7 +65,7 @@ def open_session(
         _supplied = _supply_weights(options, model, graph)
         try:
             session = onnxruntime.InferenceSession(
-                model.content, options, list(providers), enable_fallback=False
+                model.content, options, list(providers) or None, enable_fallback=False
             )
         except Exception as error:  # the runtime's errors have no common base
             failure = error

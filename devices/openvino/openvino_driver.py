@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from devices.hardware_limits import needing_dynamic_shapes
+
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -73,6 +75,8 @@ class OpenVinoDriver(BaseDriver):
             reason = f"OpenVINO's {self._device} has no float32; allow float16 with `relaxed`"
             return dict.fromkeys(graph.by_name, reason)
         refused = unproven(graph) | dtype_refusals(graph, self._options.int64_fits_32_bits)
+        if self._device.startswith("NPU"):
+            refused |= needing_dynamic_shapes(graph, "OpenVINO's NPU")
         rest = [op for op in graph.operations if op.name not in refused]
         return {**refused, **self._prober.refused(graph, rest)}
 

@@ -16,9 +16,10 @@ SELF_CONTAINED_DRIVERS = {
     "simulated": frozenset[str](),
     "litert": frozenset({"xnnpack"}),
     "ethos-u": _VELA_OPTIONS,
+    "qnn": frozenset({"soc_model", "htp_arch", "htp_performance_mode", "vtcm_mb"}),
 }
 # They stand for hardware that is not here.
-SIMULATING_DRIVERS = ("simulated", "ethos-u")
+SIMULATING_DRIVERS = ("simulated", "ethos-u", "qnn")
 
 
 def far_reaching_options(device: DeviceSpec) -> list[str]:

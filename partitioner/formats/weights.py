@@ -201,3 +201,14 @@ class Zeros:
         if self.dtype == "string":
             return np.full(self.shape, "", object)
         return np.zeros(self.shape, numpy_dtype(self.dtype))
+
+
+class Ones(Zeros):
+    """A stand-in that may be divided by."""
+
+    @property
+    def digest(self) -> str:
+        return f"ones {self.dtype} {self.shape}"
+
+    def array(self) -> Array:
+        return np.ones(self.shape, numpy_dtype(self.dtype))

@@ -45,6 +45,7 @@ class OnnxContext:
     stored_bytes: int = 0
     # Of a body whose inputs and outputs its kernel goes by: those, as the file declares them.
     interface: onnx.GraphProto | None = None
+    is_body: bool = False
 
 
 def read_onnx(

@@ -1,0 +1,31 @@
+"""Refusals that follow from what kind of hardware a device is, whichever runtime drives it."""
+
+from __future__ import annotations
+
+from partitioner.formats import format_of
+from partitioner.graph import Graph, Operation, format_shape
+
+
+def needing_float32(graph: Graph, device: str) -> dict[str, str]:
+    """For a device that would compute them in float16. Quantising float32 loses nothing by that."""
+    pairs = format_of(graph).quantisation.dequantizers
+    converts = {*pairs, *pairs.values()}
+
+    def computes_float32(op: Operation) -> bool:
+        if op.in_quantised_group or op.type in converts:
+            return False
+        if any(graph.operands[name].dtype == "float32" for name in op.reads + op.writes):
+            return True
+        return any(needing_float32(body, device) for body in op.bodies.values())
+
+    reason = f"{device} computes float32 as float16; allow that with `relaxed`"
+    return {op.name: reason for op in graph.operations if computes_float32(op)}
+
+
+def needing_dynamic_shapes(graph: Graph, device: str) -> dict[str, str]:
+    return {
+        op.name: f"{device} needs static shapes; {operand.name!r} is {format_shape(operand.shape)}"
+        for op in graph.operations
+        for operand in map(graph.operands.__getitem__, reversed(op.reads + op.writes))
+        if operand.static_shape is None
+    }

@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon NPU (the HTP), through the QNN plug-in of ONNX Runtime."""
