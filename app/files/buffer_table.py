@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from partitioner.memory.allocator import fault_in
 
-from ..errors import InvalidInput
 from ..memory import Buffer
+from .spreadsheet import read_sheet
 
 _COLUMNS = ("id", "lower", "upper", "size")
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 100
 
 # Digits, perhaps in groups of three, perhaps with zeros for decimals. A lone point or comma before
 # three digits is left out, since it means thousands in one country and decimals in the next.
@@ -45,33 +42,20 @@ class BufferTable:
 
 def read_table(data: bytes, source: str, alignment: int = 1) -> BufferTable:
     """Parse a file's bytes. Errors name `source` and the line."""
-    # Bytes that are not UTF-8 can only be in names, and are written back as they came.
-    try:
-        text = data.decode(json.detect_encoding(data), "surrogateescape")
-    except UnicodeError as error:
-        raise InvalidInput(f"{source} is not a text file: {error}") from None
-    lines = io.StringIO(text, newline="").readlines()
-    skipped, delimiter, header = _find_header(lines, source)
-    names = [name.lower() for name in header]
-    others = [at for at, name in enumerate(names) if name not in (*_COLUMNS, "offset")]
+    sheet = read_sheet(data, source, _COLUMNS)
+    header = sheet.header.cells
+    others = [at for at, name in enumerate(sheet.columns) if name not in (*_COLUMNS, "offset")]
     line_of: dict[str, int] = {}
     buffers, other_cells = [], []
-    for line, cells in _rows(lines, skipped, delimiter, source):
-        if cells == header:
-            continue
-        try:
-            if any(cells[len(header) :]):
-                raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
-            cells += [""] * (len(header) - len(cells))
-            row = dict(zip(names, cells, strict=False))
-            buffers.append(_buffer(row, delimiter, alignment))
-            if _TOTAL.fullmatch(row["id"]) and _last_sums_the_rest(buffers):
+    for row in sheet.rows:
+        with sheet.naming(row):
+            cells = sheet.by_column(row)
+            buffers.append(_buffer(cells, sheet.delimiter, alignment))
+            if _TOTAL.fullmatch(cells["id"]) and _last_sums_the_rest(buffers):
                 raise ValueError("it totals the rows above; delete it, or rename it if it is real")
-            if (first := line_of.setdefault(row["id"], line)) != line:
-                raise ValueError(f"the id {row['id'][:40]!r} is already used on line {first}")
-        except ValueError as error:
-            raise InvalidInput(f"{source}, line {line}: {error}") from None
-        other_cells.append([cells[at] for at in others])
+            if (first := line_of.setdefault(cells["id"], row.line)) != row.line:
+                raise ValueError(f"the id {cells['id'][:40]!r} is already used on line {first}")
+        other_cells.append([row.cell(at) for at in others])
     used = [n for n, at in enumerate(others) if header[at] or any(row[n] for row in other_cells)]
     return BufferTable(
         list(line_of),
@@ -100,46 +84,6 @@ def _last_sums_the_rest(buffers: list[Buffer]) -> bool:
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def _find_header(lines: list[str], source: str) -> tuple[int, str, list[str]]:
-    """The header's line number, its delimiter and its cells."""
-    nearest: tuple[int, Sequence[str]] = 0, _COLUMNS
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
-        for delimiter in _DELIMITERS:
-            reader = csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
-            header = [cell.strip() for cell in next(reader, [])]
-            names = [name.lower() for name in header]
-            missing = [name for name in _COLUMNS if name not in names]
-            if not missing:
-                if twice := [name for name in _COLUMNS if names.count(name) > 1]:
-                    raise InvalidInput(f"{source}, line {number}: two columns are named {twice[0]}")
-                return number, delimiter, header
-            if len(missing) < len(nearest[1]):
-                nearest = number, missing
-    number, lacking = nearest
-    if number:
-        raise InvalidInput(
-            f"{source}, line {number}: the header lacks {' and '.join(lacking)}; "
-            f"it needs {','.join(_COLUMNS)}"
-        )
-    raise InvalidInput(f"{source} has no header; it must be CSV that starts {','.join(_COLUMNS)}")
-
-
-def _rows(
-    lines: list[str], skipped: int, delimiter: str, source: str
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold anything, each with the line on which it starts."""
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
-    line = skipped + 1
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells):
-                yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InvalidInput(f"{source}, line {line}: {error}; is a quote left open?") from None
 
 
 def _buffer(row: dict[str, str], delimiter: str, alignment: int) -> Buffer:
