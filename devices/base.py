@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from devices.constraints import broken_constraints
-from devices.systems.schema import Constraints, DeviceSpec
+from devices.systems.schema import Constraints, DeviceSpec, SpeedTerms
 from partitioner.documents import validate
-from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal, Speed
+from partitioner.driver import Performance, Prepared, PrepareOptions, Ratio, Refusal, Seen, Speed
 from partitioner.errors import InvalidSystem
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
@@ -134,6 +134,11 @@ def _merged_rules(spec: DeviceSpec) -> dict[str, Constraints]:
     }
 
 
+def _speed(terms: SpeedTerms) -> Speed:
+    fields: dict[str, Any] = dict(terms) | {"seen": terms.seen and Seen(**dict(terms.seen))}
+    return Speed(**fields)
+
+
 def _performance(spec: DeviceSpec) -> Performance:
     classes = None
     if spec.performance is not None:
@@ -141,7 +146,7 @@ def _performance(spec: DeviceSpec) -> Performance:
         classes = {name: Ratio(**figures) for name, figures in given.items()}
     speed = None
     if spec.speed is not None:
-        speed = {name: Speed(**dict(terms)) for name, terms in spec.speed if terms is not None}
+        speed = {name: _speed(terms) for name, terms in spec.speed if terms is not None}
     return Performance(
         speed=speed,
         classes=classes,

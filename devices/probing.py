@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from partitioner.graph.dtypes import is_float
-from partitioner.exporting.stock.sessions import Interrupted
-
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from partitioner.exporting.stock.sessions import Interrupted
 from partitioner.formats import format_of
 from partitioner.formats.onnx.writer import write_onnx
 from partitioner.formats.weights import Ones, Zeros
 from partitioner.graph import Graph, Operand, Operation, Weights
+from partitioner.graph.dtypes import is_float
 from partitioner.graph.rewriting import with_weights
 from partitioner.lru import LruCache
 

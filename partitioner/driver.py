@@ -36,6 +36,15 @@ class Ratio:
 
 
 @dataclass(frozen=True, slots=True)
+class Seen:
+    """The operations that a speed was fitted on: their types, and the most that one had."""
+
+    types: Sequence[str]
+    mflop: float
+    activation_mb: float
+
+
+@dataclass(frozen=True, slots=True)
 class Speed:
     """An operation's time in absolute terms: the sum of each of these times what it has of it."""
 
@@ -46,10 +55,15 @@ class Speed:
     other_us_per_mflop: float = 0.0
     weight_us_per_mb: float = 0.0
     activation_us_per_mb: float = 0.0
+    # In place of the device's own, for a model whose arithmetic is mostly of this class.
+    launch_us: float | None = None
+    # For a device whose times come from a vendor's compiler: what to multiply them by.
+    compiler_factor: float = 1.0
     # `stated` or `fitted`; from what; and for a fit, its median leave-one-out error as a share.
     basis: str = "stated"
     source: str = ""
     error: float | None = None
+    seen: Seen | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +78,7 @@ class Performance:
     transfer_gb_s: float | None = None
     memory_bytes: int | None = None
     max_steps: int | None = None
-    # By class. It gives the times, and the ratios then give only energy.
+    # By class. Where it gives the times, the ratios give only energy.
     speed: Mapping[str, Speed] | None = None
 
 
@@ -180,6 +194,8 @@ class System:
     findings: tuple[SystemWarning, ...] = field(default=(), repr=False)
     # By device: fields of its Performance that were measured, or that are supposed to differ.
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    # By device: the launch time of the class that the model at hand mostly is.
+    class_launch_us: Mapping[str, float] = field(default_factory=dict, repr=False)
     # Of a built-in system: gives its other revisions, by hash.
     find_revision: Callable[[str], System | None] | None = field(
         default=None, repr=False, compare=False
@@ -202,7 +218,9 @@ class System:
         return [driver.name for driver in self.drivers if driver.simulated]
 
     def performance(self, device: str) -> Performance:
-        return replace(self.driver(device).performance, **self.overrides.get(device, {}))
+        stated = self.driver(device).performance
+        launch_us = self.class_launch_us.get(device, stated.launch_us)
+        return replace(stated, **{"launch_us": launch_us, **self.overrides.get(device, {})})
 
     def at_revision(self, sha256: str) -> System:
         """The revision that a stored file names. Itself, if it has no such revision."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from devices.systems.reach import SIMULATING_DRIVERS
-
 import itertools
 import logging
 import threading
@@ -18,6 +16,7 @@ from devices.base import BaseDriver
 from devices.dask.connection import Connection, DaskOptions, Link
 from devices.dask.device_thread import StillBusy
 from devices.dask.payload import pack
+from devices.systems.reach import SIMULATING_DRIVERS
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Refusal, Value
 from partitioner.errors import DeviceFailed

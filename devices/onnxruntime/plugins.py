@@ -34,7 +34,7 @@ class Plugin:
 @cache
 def installed_plugins() -> Mapping[str, str]:
     """Each one's library, by the provider's name."""
-    found = {}
+    found: dict[str, str] = {}
     for name in sorted(each.name for each in pkgutil.iter_modules()):
         if _PACKAGE.fullmatch(name):
             try:

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from devices.hardware_limits import needing_dynamic_shapes, needing_float32
-from devices.onnxruntime.dialects import short_name
-from devices.onnxruntime.located import Located
-from partitioner.exporting.stock.sessions import compiled_context, original_name
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,14 +11,18 @@ from typing import Any
 import onnxruntime
 
 from devices.engines import refused_unless
+from devices.hardware_limits import needing_dynamic_shapes, needing_float32
+from devices.onnxruntime.dialects import short_name
 from devices.onnxruntime.io_binding import OrtPrepared
+from devices.onnxruntime.located import Located
 from devices.onnxruntime.session import open_session
 from devices.openvino.element_types import dtype_refusals
 from devices.openvino.repairs import in_need_of_repair
 from devices.openvino.supported import unproven
 from devices.probing import Prober
 from partitioner.driver import Prepared, Run
-from partitioner.errors import DeviceFailed, NotRunnable, suggest
+from partitioner.errors import DeviceFailed, NotRunnable
+from partitioner.exporting.stock.sessions import compiled_context, original_name
 from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
 from partitioner.formats.onnx.passes.evaluation import runtime_message

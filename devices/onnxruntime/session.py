@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from partitioner.exporting.stock.provider import CPU_PROVIDER
-
 import contextlib
 import os
 import threading
@@ -18,6 +16,7 @@ from devices.onnxruntime.io_binding import OrtPrepared, to_ort_value
 from devices.onnxruntime.shared_weights import with_shared_weights
 from partitioner.costs.roofline import host_time_us
 from partitioner.errors import NotRunnable
+from partitioner.exporting.stock.provider import CPU_PROVIDER
 from partitioner.formats.onnx.passes.evaluation import runtime_message
 from partitioner.formats.onnx.passes.unreliable_shapes import is_safer_without_shapes
 from partitioner.formats.onnx.writer import OnnxModel, memory_location, write_onnx

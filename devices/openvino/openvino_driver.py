@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from devices.hardware_limits import needing_dynamic_shapes
-
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,6 +13,7 @@ import openvino
 
 from devices.base import GUESSED_ACCELERATOR, BaseDriver
 from devices.engines import CpuOptions, refused_unless
+from devices.hardware_limits import needing_dynamic_shapes
 from devices.openvino.element_types import dtype_refusals
 from devices.openvino.guards import guarded
 from devices.openvino.infer_request import BoundStep, OpenVinoPrepared, openvino_message

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
@@ -113,7 +112,7 @@ class HtpProvider(Provider):
         return json.dumps([question, versions, provider.options, subject], sort_keys=True)
 
 
-def _reasons(trace: Path) -> Mapping[str, str]:
+def _reasons(trace: Path) -> dict[str, str]:
     """The compiler's own words, by node."""
     return {
         node["node_name"]: " ".join(node["reason"].split()).removeprefix("QNN EP: ")

@@ -25,7 +25,10 @@ class SimulatedDriver(BaseDriver):
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
         self._engines = Engines(spec.name, self.parse_options(CpuOptions).threads)
-        self._has_float16 = "relaxed" in (self.performance.classes or ())
+        self._has_float16 = any(
+            "relaxed" in (classes or ())
+            for classes in (self.performance.classes, self.performance.speed)
+        )
         # By type, with "" for the rest. What is prepared enforces these, so they identify it too.
         self._size_rules = {
             op_type: (rules.max_dim, rules.max_tensor_bytes)

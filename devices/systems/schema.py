@@ -63,7 +63,14 @@ class Classes(Schema):
     quant8: Ratios | None = None
 
 
+class SeenOperations(Schema):
+    types: list[Name]
+    mflop: Figure
+    activation_mb: Figure
+
+
 class SpeedTerms(Schema):
+    launch_us: Figure | None = None
     operation_us: Figure = 0.0
     convolution_us_per_mflop: Figure = 0.0
     depthwise_us_per_mflop: Figure = 0.0
@@ -71,9 +78,11 @@ class SpeedTerms(Schema):
     other_us_per_mflop: Figure = 0.0
     weight_us_per_mb: Figure = 0.0
     activation_us_per_mb: Figure = 0.0
+    compiler_factor: Figure = 1.0
     basis: Literal["stated", "fitted"] = "stated"
     source: str = ""
     error: Figure | None = None
+    seen: SeenOperations | None = None
 
 
 class Speeds(Schema):

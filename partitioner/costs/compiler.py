@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from partitioner.costs.cost_model import OperationCosts
 from partitioner.costs.ratios import RatioCosts
-from partitioner.driver import Ratio, Refusal, System
+from partitioner.driver import Ratio, Refusal, Speed, System
 from partitioner.graph import Graph
 
 
@@ -83,7 +83,8 @@ class CompilerCosts:
         if not self.driver.compiles(graph):
             return stated
         cycles = {**self.driver.operation_cycles(graph), **self.compiled_cycles}
-        us_per_cycle = 1e6 / self.driver.clock_hz
+        speed = (self.stated.performance.speed or {}).get("quant8", Speed())
+        us_per_cycle = speed.compiler_factor * 1e6 / self.driver.clock_hz
         pairs = list(zip(graph.operations, host_us, strict=True))
         # Advice may suppose that a refused operation is taken. It then gains as the others do.
         taken_us = sum(us for op, us in pairs if op.name in cycles)

@@ -33,7 +33,7 @@ class RatioCosts:
         return {
             op.name: Refusal("class", f"has no {kind} performance class", kind)
             for op in graph.operations
-            if (kind := self._class_of(op, graph)) not in classes
+            if (kind := self.class_of(op, graph)) not in classes
         }
 
     def operation_costs(self, graph: Graph, host_us: Sequence[float]) -> OperationCosts:
@@ -41,7 +41,7 @@ class RatioCosts:
         time, energy, ratios = [], [], []
         for op, on_host in zip(graph.operations, host_us, strict=True):
             listed = op.type_among(self.performance.by_type)
-            key = (listed, "" if self.is_host else self._class_of(op, graph))
+            key = (listed, "" if self.is_host else self.class_of(op, graph))
             ratio = known.get(key) or known.setdefault(key, self._ratio(*key))
             stated = op.cost_us.get(self.device) if isinstance(op.cost_us, Mapping) else None
             time.append(on_host * ratio.time if stated is None else stated)
@@ -49,7 +49,12 @@ class RatioCosts:
             ratios.append(ratio)
         return OperationCosts(time, energy, ratios)
 
-    def _class_of(self, op: Operation, graph: Graph) -> str:
+    def is_stated(self, op: Operation) -> bool:
+        if isinstance(op.cost_us, Mapping):
+            return self.device in op.cost_us
+        return op.cost_us is not None and self.is_host
+
+    def class_of(self, op: Operation, graph: Graph) -> str:
         return class_of(op, graph, self.relaxed and "relaxed" in (self.performance.classes or ()))
 
     def _ratio(self, op_type: str, kind: str) -> Ratio:

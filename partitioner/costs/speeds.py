@@ -2,32 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from partitioner.costs.amounts import amounts
 from partitioner.costs.cost_model import OperationCosts
 from partitioner.costs.ratios import RatioCosts, class_of
-from partitioner.driver import Ratio, Refusal, Speed
+from partitioner.costs.roofline import host_time_us
+from partitioner.driver import Ratio, Refusal, Speed, System
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
+from partitioner.graph.rewriting import nested_graphs
 
 
-def amounts(op: Operation, graph: Graph) -> dict[str, float]:
-    """How much an operation without bodies has of each term of a Speed."""
-    work = format_of(graph).work(op, graph)
-    read = (graph.operands[name] for name in op.reads)
-    weights = min(work.bytes_moved, sum(each.estimated_bytes for each in read if each.constant))
-    return {
-        "operation_us": 1,
-        f"{work.kind}_us_per_mflop": work.flops / 1e6,
-        "weight_us_per_mb": weights / 1e6,
-        "activation_us_per_mb": (work.bytes_moved - weights) / 1e6,
-    }
+def speed_class(op: Operation, graph: Graph, classes: Collection[str], relaxed: bool) -> str:
+    """What is float16 already needs nobody's leave to be computed so."""
+    is_half = graph.operands[op.leading_operand].dtype == "float16"
+    return class_of(op, graph, (relaxed or is_half) and "relaxed" in classes)
+
+
+def main_class(graph: Graph, classes: Collection[str], relaxed: bool) -> str | None:
+    """Of these classes, the one that has most of the graph's arithmetic."""
+    flops: Counter[str] = Counter()
+    for inner in nested_graphs(graph):
+        for op in inner.operations:
+            if not op.bodies and (kind := speed_class(op, inner, classes, relaxed)) in classes:
+                flops[kind] += format_of(graph).work(op, inner).flops
+    return max(flops, key=flops.__getitem__, default=None)
+
+
+def with_class_launches(system: System, graph: Graph, relaxed: bool) -> System:
+    """A step has one launch time, so the model's main class decides it."""
+    launches = {}
+    for driver in system.drivers:
+        speeds = driver.performance.speed or {}
+        if any(speed.launch_us is not None for speed in speeds.values()):
+            kind = main_class(graph, speeds, relaxed)
+            if kind and (launch_us := speeds[kind].launch_us) is not None:
+                launches[driver.name] = launch_us
+    same = launches == system.class_launch_us
+    return system if same else replace(system, class_launch_us=launches)
 
 
 @dataclass(frozen=True)
 class SpeedCosts:
-    """A time that the model states for this device outranks the speed."""
+    """A time that the model states outranks the speed. A class without one goes by its ratio."""
 
     stated: RatioCosts
     speeds: Mapping[str, Speed]
@@ -42,7 +62,7 @@ class SpeedCosts:
     def operation_costs(self, graph: Graph, host_us: Sequence[float]) -> OperationCosts:
         costs = self.stated.operation_costs(graph, host_us)
         time = [
-            by_ratio if self._is_stated(op) else self._time_us(op, graph, by_ratio)
+            by_ratio if self.stated.is_stated(op) else self._time_us(op, graph, by_ratio)
             for op, by_ratio in zip(graph.operations, costs.time, strict=True)
         ]
         if self.stated.is_host:
@@ -53,28 +73,30 @@ class SpeedCosts:
         ]
         return OperationCosts(time, costs.energy, ratios)
 
-    def _is_stated(self, op: Operation) -> bool:
-        if isinstance(op.cost_us, Mapping):
-            return self.stated.device in op.cost_us
-        return op.cost_us is not None and self.stated.is_host
-
     def _class_of(self, op: Operation, graph: Graph) -> str:
-        return class_of(op, graph, self.stated.relaxed and "relaxed" in self.speeds)
+        return speed_class(op, graph, self.speeds, self.stated.relaxed)
 
     def _missing_class(self, op: Operation, graph: Graph) -> str | None:
-        if not op.bodies:
-            return None if (kind := self._class_of(op, graph)) in self.speeds else kind
-        inner = (self._missing_class(o, b) for b in op.bodies.values() for o in b.operations)
-        return next(filter(None, inner), None)
+        if op.bodies:
+            inner = (self._missing_class(o, b) for b in op.bodies.values() for o in b.operations)
+            return next(filter(None, inner), None)
+        kind = self._class_of(op, graph)
+        has_ratio = self.stated.class_of(op, graph) in (self.stated.performance.classes or ())
+        return None if kind in self.speeds or has_ratio else kind
 
-    def _time_us(self, op: Operation, graph: Graph, otherwise: float) -> float:
-        """`otherwise` is for a refused operation, which advice may suppose to be taken."""
-        if self._missing_class(op, graph):
-            return otherwise
+    def _time_us(self, op: Operation, graph: Graph, by_ratio: float) -> float:
+        """`by_ratio` serves a refused operation too, which advice may suppose to be taken."""
         if op.bodies:
             bodies = (
-                sum(self._time_us(o, b, 0.0) for o in b.operations) for b in op.bodies.values()
+                sum(self.operation_costs(body, self._estimates(body)).time)
+                for body in op.bodies.values()
             )
             return max(bodies) * format_of(graph).trip_count(op, graph)[0]
-        speed = self.speeds[self._class_of(op, graph)]
-        return sum(float(getattr(speed, term)) * n for term, n in amounts(op, graph).items())
+        if (kind := self._class_of(op, graph)) not in self.speeds:
+            return by_ratio
+        priced = amounts(op, graph, kind).items()
+        return sum(float(getattr(self.speeds[kind], term)) * amount for term, amount in priced)
+
+    @staticmethod
+    def _estimates(body: Graph) -> list[float]:
+        return [host_time_us(replace(op, cost_us=None), body, "") for op in body.operations]

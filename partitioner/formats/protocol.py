@@ -123,6 +123,10 @@ class Format(Protocol):
     def work(self, op: Operation, graph: Graph) -> Workload:
         """Of an operation without bodies, at its estimated shapes."""
 
+    def is_fused(self, op: Operation, graph: Graph) -> bool:
+        """Whether runtimes do it within the kernel before it, as they do a Relu after a Conv."""
+        return False
+
     def control_flow(self, op: Operation) -> ControlFlow | None:
         """None unless the operation has bodies that may get plans of their own."""
 

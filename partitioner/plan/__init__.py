@@ -44,6 +44,26 @@ class SpeedRecord(Record):
     )
 
 
+class Unlike(Record):
+    device: str
+    type: str
+    reason: str = Field(description="`type` if the fit saw none; `size` if it saw none so large.")
+    operations: int
+    time_us: float
+
+
+class Uncertainty(Record):
+    error: float | None = Field(
+        default=None,
+        description="The fits' median leave-one-out errors, weighted by the time that each gives. "
+        "Absent if a fit had too few rows to tell.",
+    )
+    fitted_share: float = Field(description="Of the steps' time, how much comes from those fits.")
+    unlike: list[Unlike] = Field(
+        default=[], description="Operations for which `error` does not speak, the slowest first."
+    )
+
+
 class SystemRecord(Record):
     name: str
     sha256: str
@@ -52,7 +72,7 @@ class SystemRecord(Record):
         default=[], description="Devices whose speeds are stated, not real."
     )
     speeds: list[SpeedRecord] | None = Field(
-        default=None, description="What the absolute speeds rest on, for devices that have them."
+        default=None, description="What the absolute speeds that it uses rest on."
     )
 
 
@@ -185,6 +205,9 @@ class Plan(Record):
     )
     compiler: CompilerRecord | None = Field(
         default=None, description="Present if a vendor's compiler priced the plan whole."
+    )
+    uncertainty: Uncertainty | None = Field(
+        default=None, description="Present if the estimates rest on fitted speeds."
     )
     steps: list[PlanStep]
     pool: Pool

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from partitioner.costs.speeds import main_class
 from partitioner.driver import System
 from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
@@ -14,7 +15,6 @@ from partitioner.plan import (
     Plan,
     PlanStep,
     Pool,
-    SpeedRecord,
     StepEstimate,
     Temporary,
     WholeBodies,
@@ -30,7 +30,9 @@ from partitioner.planning.pricing import (
     schedule_of,
 )
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.runnable import why_not_runnable
 from partitioner.planning.solution import Solution
+from partitioner.planning.uncertainty import speed_records, uncertainty
 
 
 def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
@@ -44,10 +46,11 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     # The two are sums of the same terms in different orders.
     if cost * (1 - 1e-9) <= lower_bound <= cost * (1 + 1e-9):
         lower_bound = cost
-    obstacle = _why_not_runnable(graph, system, steps)
+    obstacle = why_not_runnable(graph, system, steps)
     # Whether split or whole, an operation's cost rests on all that is assumed within it.
     assumed = [each for inner in nested_graphs(graph) for each in context.costs.assumptions(inner)]
     assumed += [solution.compiler.bound_covers] if solution.compiler else []
+    assumed += _held_to_float32(graph, system, options.relaxed) if graph is context.graph else []
     fields: dict[str, Any] = {
         "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
         "objective": options.objective,
@@ -65,9 +68,10 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
             "sha256": system.sha256,
             "host": system.host,
             "simulated": system.simulated,
-            "speeds": _speeds(system) or None,
+            "speeds": speed_records(system, graph, steps, options.relaxed) or None,
         },
         "compiler": solution.compiler,
+        "uncertainty": uncertainty(context, graph, steps),
         "options": {name: getattr(options, name) for name in OptionsRecord.model_fields},
         "steps": steps,
         "pool": _pool(graph, problem, priced, options.objective),
@@ -85,20 +89,6 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "not_runnable_reason": obstacle,
     }
     return Plan(**fields)
-
-
-def _speeds(system: System) -> list[SpeedRecord]:
-    return [
-        SpeedRecord(
-            device=device,
-            performance_class=kind,
-            basis=speed.basis,
-            source=speed.source,
-            error=speed.error,
-        )
-        for device in system.device_names
-        for kind, speed in (system.performance(device).speed or {}).items()
-    ]
 
 
 def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None:
@@ -119,6 +109,20 @@ def _warnings(graph: Graph, system: System) -> list[str]:
         each.warning
         for each in system.findings
         if each.op_type not in types and each.only_for_format in (None, graph.format)
+    ]
+
+
+def _held_to_float32(graph: Graph, system: System, relaxed: bool) -> list[str]:
+    speeds = {name: system.performance(name).speed or {} for name in system.device_names}
+    idle = [name for name, has in speeds.items() if "relaxed" in has and "float32" not in has]
+    if (
+        relaxed
+        or not idle
+        or main_class(graph, ("float32", "relaxed", "quant8"), False) != "float32"
+    ):
+        return []
+    return [
+        f"float32 stays float32, but the speed of {idle[0]} is for float16; --relaxed allows that"
     ]
 
 
@@ -225,22 +229,3 @@ def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Poo
             if not problem.poolable[tensor] and not problem.is_output[tensor]
         ],
     )
-
-
-def _why_not_runnable(graph: Graph, system: System, steps: Sequence[PlanStep]) -> str | None:
-    for operand in graph.operands.values():
-        if operand.constant and operand.data is None:
-            return f"the constant {operand.name!r} has a size but no data"
-    simulated = system.simulated
-    for step in steps:
-        uses_engines = getattr(system.driver(step.device), "uses_engines", False)
-        for op in map(graph.by_name.__getitem__, step.operations):
-            if uses_engines and op.engine_refusal:
-                return f"operation {op.name!r} is on {step.device}, and {op.engine_refusal}"
-            if op.vendor and step.device in simulated:
-                return (
-                    f"the vendor operation {op.name!r} ({op.type}) is on "
-                    f"{step.device}, which is simulated and has no kernel for it"
-                )
-    bodies = (body for step in steps for body in (step.bodies or {}).values())
-    return next((body.not_runnable_reason for body in bodies if not body.runnable), None)

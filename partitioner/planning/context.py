@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Unpack
 
 from partitioner.costs.measured import check_measurements
+from partitioner.costs.speeds import with_class_launches
 from partitioner.costs.system_costs import SystemCosts
 from partitioner.driver import Driver, PrepareOptions, Refusal, System
 from partitioner.driver_lock import entered
@@ -55,8 +56,14 @@ class PlanningContext:
     stored_placement: Mapping[str, str] = field(default_factory=dict, repr=False)
     # By operation, once a vendor's compiler has priced one plan whole.
     compiled_cycles: Mapping[str, int] = field(default_factory=dict, repr=False)
+    # By device: what it took in the whole model, and then refused in the step that it was given.
+    refused_in_steps: Mapping[str, Refused] = field(default_factory=dict, repr=False)
     ask: Ask = field(default_factory=DriverAnswers, repr=False)
     _refusals: dict[int, Refusals] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        system = with_class_launches(self.system, self.graph, self.options.relaxed)
+        object.__setattr__(self, "system", system)
 
     @classmethod
     def new(
@@ -134,6 +141,9 @@ class PlanningContext:
             if self.stored_placement.get(name) != device
             or not all(rule.spares_stored_plans for rule in rules)
         }
+        for name, rules in self.refused_in_steps.get(device, {}).items():
+            if name in graph.by_name:
+                refused.setdefault(name, list(rules))
         for name, cause in measurements.failed.get(device, {}).items() if measurements else ():
             if name in graph.by_name:
                 refused.setdefault(

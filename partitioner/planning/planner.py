@@ -26,6 +26,7 @@ from partitioner.planning.problem import DeviceTerms
 from partitioner.planning.search.bounds import lower_bound
 from partitioner.planning.search.dispatch import search
 from partitioner.planning.solution import Solution
+from partitioner.planning.step_support import with_step_refusals
 from partitioner.planning.timed_plan import as_timed, marked
 from partitioner.planning.warm_start import Seed, seeded_schedule
 
@@ -45,7 +46,12 @@ def plan_model(
 
 def make_plan(context: PlanningContext) -> Plan:
     """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
-    return verified_plan(as_compiled(as_timed(solve(build_scope(context), context.options))))
+    while True:
+        solution = as_compiled(as_timed(solve(build_scope(context), context.options)))
+        plan = verified_plan(solution)
+        if (stricter := with_step_refusals(context, plan)) is None:
+            return plan
+        context = stricter
 
 
 def as_compiled(solution: Solution) -> Solution:

@@ -14,6 +14,7 @@ from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords
 from partitioner.planning.context import Hints, PlanningContext
 from partitioner.planning.planner import make_plan
+from partitioner.planning.runnable import as_runnable_here
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.devices.runtime import Runtime
@@ -54,7 +55,8 @@ def compile_model(
     given = [*options, *(["shapes"] if shapes else []), *(["hints"] if hints else [])]
     if given:
         raise InvalidInput(f"a plan is run as it is, and cannot go with {', '.join(given)}")
-    program = Program(PlanningContext.reopen(plan, model, system, limits), plan, settings)
+    context = PlanningContext.reopen(plan, model, system, limits)
+    program = Program(context, as_runnable_here(plan, context.graph, context.system), settings)
     prepare_steps(program)
     return CompiledModel(program)
 

@@ -12,6 +12,7 @@ from partitioner.exporting.bundle.reading import Bundle, read_bundle
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.plan.verifier import verify_structure
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.runnable import as_runnable_here
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.compiling import prepare_steps
 from partitioner.runtime.devices.cache import PreparedCache
@@ -59,9 +60,9 @@ def compile_bundle(
         raise InvalidModel(
             f"{bundle.folder}: its plan does not fit its steps or system {system.name!r}: {cause}"
         ) from cause
-    # A vendor operation that the planning machine only simulated may have a driver here.
-    if changed := system.sha256 != plan.system.sha256:
-        plan = plan.model_copy(update={"runnable": True})
-    program = Program(context, plan, settings, ask_devices=changed)
+    # A device that could not be asked where the bundle was made is asked here.
+    unasked = system.sha256 != plan.system.sha256 or not plan.runnable
+    plan = as_runnable_here(plan, bundle.graph, system)
+    program = Program(context, plan, settings, ask_devices=unasked)
     prepare_steps(program)
     return CompiledModel(program)

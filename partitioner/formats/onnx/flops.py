@@ -15,6 +15,9 @@ _MATRIX_PRODUCTS = {
     *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "Gemm", "FusedGemm", "QGemm"),
 }
 _BUILT_OF_PRODUCTS = {"LSTM", "GRU", "RNN", "Attention", "Einsum"}
+_CLAMPS = ("Relu", "Clip")
+_SCALES_AND_SHIFTS = ("BatchNormalization", "Add", "Mul")
+_LONGEST_FUSED_CHAIN = 6
 _FLOPS_PER_ELEMENT = {
     **dict.fromkeys(("Exp", "Log", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Elu", "Pow"), 20),
     **dict.fromkeys(("Erf", "Gelu", "Mish", "Softmax", "LogSoftmax", "LRN"), 30),
@@ -25,6 +28,38 @@ _FLOPS_PER_ELEMENT = {
 
 def work(op: Operation, graph: Graph) -> Workload:
     return Workload(_flops(op, graph), _bytes_moved(op, graph), _kind(op))
+
+
+def is_fused(op: Operation, graph: Graph) -> bool:
+    if op.type not in _CLAMPS + _SCALES_AND_SHIFTS:
+        return False
+    for _ in range(_LONGEST_FUSED_CHAIN):
+        before = _only_feeder(op, graph)
+        if before is None:
+            return False
+        if _kind(before) != "other" or (op.type in _CLAMPS and before.type in ("Add", "Sum")):
+            return True
+        if before.type not in _SCALES_AND_SHIFTS:
+            return False
+        op = before
+    return False
+
+
+def _only_feeder(op: Operation, graph: Graph) -> Operation | None:
+    """The operation whose result this one alone reads, and which is all that varies in it."""
+    varying = [name for name in op.reads if not _is_weight(name, graph)]
+    if len(varying) != 1 or len(graph.consumers[varying[0]]) > 1 or varying[0] in graph.outputs:
+        return None
+    before = graph.producers.get(varying[0])
+    requantises = before and before.in_quantised_group and before.type.endswith("uantizeLinear")
+    return _only_feeder(before, graph) if before and requantises else before
+
+
+def _is_weight(name: str, graph: Graph) -> bool:
+    source = graph.producers.get(name)
+    if source and source.type.endswith("DequantizeLinear"):
+        name = source.inputs[0]
+    return graph.operands[name].constant
 
 
 def _kind(op: Operation) -> WorkKind:

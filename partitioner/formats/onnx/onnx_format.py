@@ -35,6 +35,7 @@ class OnnxFormat(Format):
     write_step = staticmethod(write_model)
     knows = staticmethod(is_known)
     work = staticmethod(flops.work)
+    is_fused = staticmethod(flops.is_fused)
     control_flow = staticmethod(if_and_loop.control_flow)
     trip_count = staticmethod(if_and_loop.trip_count)
     run_control_flow = staticmethod(if_and_loop.run_control_flow)

@@ -158,7 +158,9 @@ class _Reader:
                 n for n, node in zip(node_names, proto.node, strict=True) if _is_constant(node)
             ),
         )
-        return as_body(graph) if depth else graph
+        if not depth:
+            return graph
+        return as_body(replace(graph, native=replace(graph.native, is_body=True)))
 
     def _keep_metadata(
         self, proto: onnx.GraphProto, node_names: list[str], local: Mapping[str, Operand]
