@@ -128,7 +128,7 @@ def _merged_rules(spec: DeviceSpec) -> dict[str, Constraints]:
         return {}
     defaults = spec.constraints or Constraints()
     return {
-        op_type: defaults.model_copy(update=own.model_dump(exclude_none=True))
+        op_type: defaults.model_copy(update={k: v for k, v in own if v is not None})
         for op_type, own in spec.ops.items()
         if own is not None
     }

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from devices.systems.schema import Constraints
+from devices.dtype_constraints import RulesOf, broken_dtypes
+from devices.operand_constraints import broken_operand_rules
+from devices.systems.schema import Form
 from partitioner.driver import Refusal
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operand, Operation, format_shape
-from partitioner.graph.dtypes import BITS, is_float
-
-RulesOf = Callable[[str], Constraints | None]
 
 
 def broken_constraints(
@@ -20,15 +20,29 @@ def broken_constraints(
 ) -> Iterator[Refusal]:
     """`rules_of` gives the device's constraints for a type.
 
-    Under its alias, an operation's attributes have other meanings, and its data may come later.
+    Where no form fits, the nearest one's refusals are given: they are the least to waive.
     """
     if (rules := rules_of(listed_as or op.type)) is None:
         return
     by_alias = listed_as not in (None, op.type)
+    found = list(_broken(op, graph, rules, rules_of, by_alias))
+    by_form = (list(_broken(op, graph, f, rules_of, by_alias)) for f in rules.forms or ())
+    for refusal in min(by_form, key=len, default=[]):
+        found.append(replace(refusal, reason=f"{refusal.reason} (in its nearest form)"))
+    # Several rules may miss one thing, such as a dtype.
+    distinct: dict[tuple[str, str], Refusal] = {}
+    for refusal in found:
+        distinct.setdefault((refusal.rule, refusal.subject), refusal)
+    yield from distinct.values()
+
+
+def _broken(
+    op: Operation, graph: Graph, rules: Form, rules_of: RulesOf, by_alias: bool
+) -> Iterator[Refusal]:
+    """Under its alias, attributes and positions have other meanings, and data may come later."""
     leading = graph.operands[op.leading_operand]
     touched = [graph.operands[name] for name in op.reads + op.writes]
-    if rules.dtypes is not None:
-        yield from _dtypes(op, graph, rules.dtypes, rules_of)
+    yield from broken_dtypes(op, graph, rules, rules_of)
     yield from _ranks(op, leading, touched, rules)
     yield from _sizes(touched, rules)
     for position in rules.constant_inputs or ():
@@ -43,63 +57,12 @@ def broken_constraints(
         if value is not None and not any(_same(value, choice) for choice in allowed):
             wanted = f"in {allowed}" if allowed else "unset"
             yield Refusal("attributes", f"needs {attribute} {wanted}, not {value!r}", attribute)
-
-
-def _dtypes(
-    op: Operation, graph: Graph, listed: Sequence[str], rules_of: RulesOf
-) -> Iterator[Refusal]:
-    leading = graph.operands[op.leading_operand].dtype
-    group = op.group if op.in_quantised_group else None
-    needed = _quantised_dtypes(op, graph) if group else [leading or "unknown"]
-    spared = group is not None and (group.dtype in listed or leading in listed)
-    listed_for = op.type
-    if group and leading in listed and is_float(leading) and not any(map(_is_narrow, listed)):
-        # Such a list speaks of the member's float side only. The device's quantised types are
-        # then those that it dequantises, which the group's DequantizeLinears check of themselves.
-        inverse = format_of(graph).quantisation.dequantizers.get(op.type)
-        rules = rules_of(inverse) if inverse else None
-        if inverse is None or rules is None or rules.dtypes is None:
-            return
-        listed, listed_for = rules.dtypes, inverse
-    for dtype in needed:
-        if dtype not in listed:
-            reason = f"takes {', '.join(listed) or 'no dtype'} for {listed_for}, not {dtype}"
-            yield Refusal("dtypes", reason, dtype, spares_stored_plans=spared)
-
-
-def _quantised_dtypes(member: Operation, graph: Graph) -> list[str]:
-    """The types that a member of a group really handles, although the members pass floats.
-
-    An int32 bias has none: it is added to the accumulator, whatever the device's types.
-    """
-    assert member.group is not None
-    quantisation = format_of(graph).quantisation
-    if member.type in quantisation.dequantizers:
-        return [str(graph.operands[member.outputs[0]].dtype)]
-    core = graph.by_name[member.group.name]
-    if member.type in quantisation.dequantizers.values():
-        dtype = str(graph.operands[member.inputs[0]].dtype)
-        read_at = [at for at, name in enumerate(core.inputs) if name == member.outputs[0]]
-        is_bias = read_at == [quantisation.bias_positions.get(core.type)]
-        return [] if dtype == "int32" and is_bias else [dtype]
-    # As outside a group, the core does not answer for its weights' types.
-    dtypes = [
-        dtype
-        for name in core.reads
-        if (source := graph.producers.get(name)) and source.group == core.group
-        if name == core.leading_operand or not graph.operands[source.inputs[0]].constant
-        for dtype in _quantised_dtypes(source, graph)
-    ]
-    return list(dict.fromkeys(dtypes)) or [str(member.group.dtype)]
-
-
-def _is_narrow(dtype: str) -> bool:
-    """Whether tensors are quantised to this type."""
-    return BITS[dtype] <= 16 and dtype not in ("bool", "float16", "bfloat16")
+    if (rules.inputs or rules.outputs) and not by_alias:
+        yield from broken_operand_rules(op, graph, rules)
 
 
 def _ranks(
-    op: Operation, leading: Operand, touched: list[Operand], rules: Constraints
+    op: Operation, leading: Operand, touched: list[Operand], rules: Form
 ) -> Iterator[Refusal]:
     rank = None if leading.shape is None else len(leading.shape)
     if rules.min_rank and (rank is None or rank < rules.min_rank):
@@ -114,7 +77,7 @@ def _ranks(
                 break
 
 
-def _sizes(touched: list[Operand], rules: Constraints) -> Iterator[Refusal]:
+def _sizes(touched: list[Operand], rules: Form) -> Iterator[Refusal]:
     if rules.static_shapes:
         dynamic = [operand for operand in touched if operand.static_shape is None]
         if dynamic:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from devices.systems.misspellings import attributes_of, is_known, onnx_type_for, types_meant
-from devices.systems.schema import Constraints, DeviceSpec, SystemSpec
+from devices.systems.schema import Constraints, DeviceSpec, Form, OperandRules, SystemSpec
 from partitioner.documents import place_of
 from partitioner.driver import SystemWarning
 from partitioner.errors import suggest
@@ -93,11 +93,20 @@ def _only_for_tflite(device: DeviceSpec, place: str) -> Iterator[SystemWarning]:
 def _about_constraints(
     rules: Constraints, op_type: str | None, place: str
 ) -> Iterator[SystemWarning]:
-    for field in ("dtypes", "spatial_dims"):
-        if getattr(rules, field) == []:
+    yield from _about_form(rules, op_type, place)
+    for index, form in enumerate(rules.forms or ()):
+        yield from _about_form(form, op_type, f"{place}.forms[{index}]")
+        if not form.model_dump(exclude_none=True):
             yield SystemWarning(
-                f"{place}.{field}: it is empty, so it allows nothing; leave it out to allow all"
+                f"{place}.forms[{index}]: it is empty, so the other forms limit nothing"
             )
+
+
+def _about_form(rules: Form, op_type: str | None, place: str) -> Iterator[SystemWarning]:
+    yield from _empty_lists(rules, ("dtypes", "spatial_dims"), place)
+    for side in ("inputs", "outputs"):
+        for index, each in enumerate(getattr(rules, side) or ()):
+            yield from _about_operands(each, f"{place}.{side}[{index}]")
     known = attributes_of(op_type) if op_type and rules.attributes else None
     for name, allowed in (rules.attributes or {}).items():
         if known is not None and name not in known:
@@ -112,6 +121,26 @@ def _about_constraints(
                         f"{place}.attributes.{name:.200}: {value!r:.200} counts as one value; "
                         "is a comma missing?"
                     )
+
+
+def _about_operands(rules: OperandRules, place: str) -> Iterator[SystemWarning]:
+    yield from _empty_lists(rules, ("dtypes", "shapes", "values"), place)
+    if rules.at == []:
+        yield SystemWarning(
+            f"{place}.at: it is empty, so this limits nothing; leave it out to mean all"
+        )
+    if rules.min is not None and rules.max is not None and rules.min > rules.max:
+        yield SystemWarning(f"{place}: min is above max, so it allows no value")
+
+
+def _empty_lists(
+    rules: Form | OperandRules, fields: tuple[str, ...], place: str
+) -> Iterator[SystemWarning]:
+    for field in fields:
+        if getattr(rules, field) == []:
+            yield SystemWarning(
+                f"{place}.{field}: it is empty, so it allows nothing; leave it out to allow all"
+            )
 
 
 def _boolean(place: str, value: bool) -> SystemWarning:

@@ -33,8 +33,27 @@ Figure = Annotated[float, Field(ge=0, le=1e15)]
 Location = tuple[str | int, ...]
 
 
-class Constraints(Schema):
-    """What a device needs of an operation. An absent field allows anything."""
+class OperandRules(Schema):
+    """What a device needs of the inputs or outputs `at` these positions, or else of all."""
+
+    at: list[Count] | None = None
+    present: bool | None = None
+    dtypes: list[Dtype] | None = None
+    # A name stands for one size throughout the operation, and None for any.
+    shapes: list[list[Count | Name | None]] | None = None
+    per_tensor: bool | None = None
+    values: list[float] | None = None
+    min: float | None = None
+    max: float | None = None
+
+    @field_validator("at", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int) else value
+
+
+class Form(Schema):
+    """Constraints that must all hold. An absent field allows anything."""
 
     dtypes: list[Dtype] | None = None
     min_rank: Count | None = None
@@ -45,11 +64,20 @@ class Constraints(Schema):
     spatial_dims: list[Count] | None = None
     constant_inputs: list[Count] | None = None
     attributes: dict[str, list[Any]] | None = None
+    quantised_dtypes: list[Dtype] | None = None
+    inputs: list[OperandRules] | None = None
+    outputs: list[OperandRules] | None = None
 
     @field_validator("spatial_dims", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, int) else value
+
+
+class Constraints(Form):
+    """What a device needs of an operation: all of its own fields, and any one of `forms`."""
+
+    forms: list[Form] | None = None
 
 
 class Ratios(Schema):

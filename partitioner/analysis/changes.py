@@ -19,6 +19,10 @@ _RULES_IN_WORDS = {
     "max_dim": "dimensions above its max_dim",
     "max_tensor_bytes": "tensors above its max_tensor_bytes",
 }
+# These mean something else for each operator type, and so are waived for one at a time.
+_RULES_BY_TYPE = frozenset(
+    {"constant_inputs", "attributes", "spatial_dims", "quantised_dtypes", "inputs", "outputs"}
+)
 
 
 class Waiver(NamedTuple):
@@ -33,8 +37,7 @@ class Waiver(NamedTuple):
     def of(cls, refusal: Refusal, op: Operation) -> Waiver:
         if refusal.rule in ("type", "driver", "compiler"):
             return cls("type", op.type)
-        by_type = refusal.rule in ("constant_inputs", "attributes", "spatial_dims")
-        return cls(refusal.rule, refusal.subject, op.type if by_type else "")
+        return cls(refusal.rule, refusal.subject, op.type if refusal.rule in _RULES_BY_TYPE else "")
 
     @property
     def kind(self) -> ChangeKind:
@@ -50,6 +53,9 @@ class Waiver(NamedTuple):
             "constant_inputs": f"{self.type} whose input {self.subject} is not constant",
             "attributes": f"{self.type} with any {self.subject}",
             "spatial_dims": f"{self.type} in any number of dimensions",
+            "quantised_dtypes": f"quantised {self.type}",
+            "inputs": f"{self.type} with any input {self.subject}",
+            "outputs": f"{self.type} with any output {self.subject}",
         }.get(self.rule, f"what its rule {self.rule} refuses")
 
 

@@ -305,4 +305,7 @@ def _cause(other: Alternative) -> str:
         "max_dim": "a dimension too large",
         "max_tensor_bytes": "a tensor too large",
         "spatial_dims": "wrong spatial rank",
+        "quantised_dtypes": "not when quantised",
+        "inputs": f"unfit input {first.subject}",
+        "outputs": f"unfit output {first.subject}",
     }.get(first.rule, first.rule)

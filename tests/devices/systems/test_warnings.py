@@ -72,6 +72,11 @@ def test_an_empty_ops(ops, effect):
         ("ops: {Conv: {attributes: {stride: [[1, 1]]}}}", "did you mean 'strides'?"),
         ("ops: {Conv: {attributes: {strides: [[1 1]]}}}", "'1 1' counts as one value"),
         ("constraints: {attributes: {mode: [linear nearest]}}", "is a comma missing?"),
+        ("ops: {Pad: {inputs: [{at: 1, values: []}]}}", "Pad.inputs[0].values: it is empty"),
+        ("ops: {Pad: {outputs: [{at: [], min: 0}]}}", "Pad.outputs[0].at: it is empty"),
+        ("ops: {Pad: {inputs: [{min: 1, max: 0}]}}", "min is above max"),
+        ("ops: {Pad: {forms: [{max_rank: 2}, {}]}}", "Pad.forms[1]: it is empty"),
+        ("ops: {Pad: {forms: [{attributes: {mod: [edge]}}]}}", "did you mean 'mode'?"),
     ],
 )
 def test_slips_in_what_a_device_allows(fields, said):
@@ -99,6 +104,7 @@ def test_attributes_of_older_opsets_and_of_vendors_earn_none():
         ("constraints: {max_rank: X}", "constraints.max_rank"),
         ("constraints: {spatial_dims: X}", "constraints.spatial_dims[0]"),
         ("ops: {Conv: {constant_inputs: [2, X]}}", "ops.Conv.constant_inputs[1]"),
+        ("ops: {Pad: {forms: [{inputs: [{min: X}]}]}}", "ops.Pad.forms[0].inputs[0].min"),
     ],
 )
 def test_a_boolean_for_a_number_keeps_its_hash_and_its_warning(fields, place):
