@@ -8,7 +8,9 @@ devices:
 
   - name: gpu
     driver: simulated
-    description: Operator rules after the ONNX parser of TensorRT 10.
+    description: >-
+      Operator rules after the ONNX parser of TensorRT 10: the operator table of 10.1, and the
+      parser's own checks, which outrank it.
     launch_us: 80
     transfer_gb_s: 10
     memory_bytes: 4000000000
@@ -30,15 +32,15 @@ devices:
       Atan: {}
       Atanh: {}
       AveragePool: {spatial_dims: [2, 3], attributes: {dilations: [[1, 1], [1, 1, 1]]}}
-      BatchNormalization: {}
-      Cast: {dtypes: [float32, float16, bfloat16, int32, int64, uint8, bool]}
-      CastLike: {dtypes: [float32, float16, bfloat16, int32, int64, uint8, bool]}
+      BatchNormalization: {attributes: {training_mode: [0]}, outputs: &one_output [{at: [1, 2, 3, 4], present: false}]}
+      Cast: &cast {dtypes: &castable [float32, float16, bfloat16, int32, int64, uint8, bool], outputs: [{dtypes: *castable}]}
+      CastLike: *cast
       Ceil: {}
       Celu: {}
       Clip: {}
       Concat: {dtypes: &all [float32, float16, bfloat16, int32, int64, bool]}
       Constant: {dtypes: *all, attributes: {sparse_value: [], value_string: [], value_strings: []}}
-      ConstantOfShape: {dtypes: *all}
+      ConstantOfShape: {dtypes: *all, outputs: [{dtypes: *all}]}
       Conv: {}
       ConvTranspose: {}
       Cos: {}
@@ -46,9 +48,10 @@ devices:
       CumSum: {constant_inputs: [1]}
       DeformConv: {dtypes: [float32, float16], spatial_dims: [1, 2]}
       DepthToSpace: {dtypes: *numbers}
-      DequantizeLinear: {dtypes: [int8, float8_e4m3fn, int4]}
+      # Quantisation is symmetric.
+      DequantizeLinear: {dtypes: &quantised [int8, float8_e4m3fn, int4], constant_inputs: [2], inputs: &zero [{at: 2, values: [0]}]}
       Div: {dtypes: *numbers}
-      Dropout: {constant_inputs: [2]}
+      Dropout: {constant_inputs: [2], inputs: [{at: 2, values: [0]}]}
       Einsum: {}
       Elu: {}
       Equal: {dtypes: *numbers}
@@ -82,18 +85,18 @@ devices:
       IsNaN: {dtypes: *numbers}
       LRN: {}
       LSTM: {attributes: {input_forget: [0], layout: [0]}}
-      LayerNormalization: {}
+      LayerNormalization: {outputs: *one_output}
       LeakyRelu: {}
       Less: {dtypes: *numbers}
       LessOrEqual: {dtypes: *numbers}
       Log: {}
       LogSoftmax: {}
       Loop: {dtypes: *all}
-      LpNormalization: {}
-      LpPool: {attributes: {dilations: [[1, 1], [1, 1, 1]]}}
+      LpNormalization: {attributes: {p: [1, 2]}}
+      LpPool: {attributes: {p: [1, 2], dilations: [[1], [1, 1], [1, 1, 1]]}}
       MatMul: {}
       Max: {dtypes: *numbers}
-      MaxPool: {spatial_dims: [2, 3], attributes: {dilations: [[1, 1], [1, 1, 1]]}}
+      MaxPool: {spatial_dims: [2, 3], attributes: {dilations: [[1, 1], [1, 1, 1]]}, outputs: *one_output}
       Mean: {dtypes: [float32, float16, bfloat16, float8_e4m3fn, int32, int64]}
       MeanVarianceNormalization: {}
       Min: {dtypes: *numbers}
@@ -110,12 +113,13 @@ devices:
       Pad: {dtypes: *numbers, constant_inputs: [3]}
       ParametricSoftplus: {}
       Pow: {}
-      QuantizeLinear: {}
+      QuantizeLinear: {constant_inputs: [2], inputs: *zero, outputs: [{dtypes: *quantised}]}
       RNN: {}
-      RandomNormal: {}
-      RandomNormalLike: {}
-      RandomUniform: {}
-      RandomUniformLike: {}
+      # ONNX's numbers for float32 and float16.
+      RandomNormal: &random {attributes: {dtype: [1, 10]}}
+      RandomNormalLike: *random
+      RandomUniform: *random
+      RandomUniformLike: *random
       Range: {dtypes: *numbers}
       Reciprocal: {}
       ReduceL1: {dtypes: *numbers, constant_inputs: [1]}
@@ -130,7 +134,11 @@ devices:
       ReduceSumSquare: {dtypes: *numbers, constant_inputs: [1]}
       Relu: {dtypes: *numbers}
       Reshape: {dtypes: *all}
-      Resize: {attributes: {mode: [nearest, linear], coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, tf_half_pixel_for_nn, asymmetric, align_corners], nearest_mode: [floor, ceil, round_prefer_floor, round_prefer_ceil], keep_aspect_ratio_policy: [stretch], antialias: [0]}}
+      Resize:
+        attributes: {keep_aspect_ratio_policy: [stretch], antialias: [0]}
+        forms:
+          - attributes: {coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, asymmetric, align_corners]}
+          - attributes: {coordinate_transformation_mode: [tf_half_pixel_for_nn], nearest_mode: [round_prefer_floor]}
       ReverseSequence: {dtypes: *all}
       RoiAlign: {dtypes: [float32, float16]}
       Round: {}
@@ -161,7 +169,7 @@ devices:
       Tanh: {}
       ThresholdedRelu: {}
       Tile: {dtypes: *all}
-      TopK: {dtypes: *numbers, attributes: {sorted: [1]}}
+      TopK: {dtypes: *numbers, attributes: {sorted: [1]}, inputs: [{at: 1, max: 3839}]}
       Transpose: {dtypes: *all}
       Trilu: {dtypes: *all}
       Unsqueeze: {dtypes: *all, constant_inputs: [1]}

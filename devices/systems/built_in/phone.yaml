@@ -8,68 +8,161 @@ devices:
 
   - name: npu
     driver: simulated
-    description: Operator rules after ONNX Runtime's NNAPI provider.
+    description: >-
+      Operator rules after ONNX Runtime's NNAPI provider at Android API level 30: the list in
+      release 1.32, and the checks in each operator's builder.
     launch_us: 300
     transfer_gb_s: 4
     performance:
       float32: {time: 0.2, energy: 0.1}
       relaxed: {time: 0.1, energy: 0.05}
       quant8: {time: 0.08, energy: 0.04}
-    constraints: {dtypes: [float32], max_rank: 4, static_shapes: true}
+    # Few operators have a quantised form. Its tensors are uint8, and only weights may be int8.
+    constraints: {dtypes: [float32], quantised_dtypes: [], max_rank: 4, static_shapes: true}
     ops:
       Abs: {}
-      Add: {max_rank: 4}
-      AveragePool: {spatial_dims: [2]}
-      BatchNormalization: {}
-      Cast: {}
-      Clip: {}
-      Concat: {min_rank: 1, max_rank: 4}
-      Conv: {spatial_dims: [2], constant_inputs: [1, 2]}
+      Add: &arithmetic {quantised_dtypes: [uint8], inputs: [{dtypes: [float32, uint8]}]}
+      AveragePool:
+        quantised_dtypes: [uint8]
+        spatial_dims: [2]
+        attributes: {ceil_mode: [0], count_include_pad: [0], dilations: [[1, 1]]}
+      BatchNormalization:
+        constant_inputs: [1, 2, 3, 4]
+        attributes: {spatial: [1]}
+        outputs: &one_output [{at: [1, 2, 3, 4], present: false}]
+      Cast: {outputs: [{dtypes: [float32, int32]}]}
+      # Only as RELU6 or RELU1. The bounds are inputs from opset 11, and attributes before it.
+      Clip:
+        constant_inputs: [1, 2]
+        forms:
+          - inputs: [{at: 1, present: true, values: [0]}, {at: 2, present: true, values: [6]}]
+          - inputs: [{at: 1, present: true, values: [-1]}, {at: 2, present: true, values: [1]}]
+          - {attributes: {min: [0], max: [6]}, inputs: [{at: [1, 2], present: false}]}
+          - {attributes: {min: [-1], max: [1]}, inputs: [{at: [1, 2], present: false}]}
+      Concat: {dtypes: [float32, uint8], quantised_dtypes: [uint8], min_rank: 1, inputs: [{dtypes: [float32, uint8]}]}
+      # A grouped convolution is dilated only if it is depthwise.
+      Conv:
+        quantised_dtypes: [uint8]
+        spatial_dims: [2]
+        constant_inputs: [1, 2]
+        forms:
+          - attributes: {dilations: [[1, 1]]}
+          - attributes: {group: [1]}
+          - inputs: [{at: 1, shapes: [[M, 1, H, W]]}]
       DepthToSpace: {attributes: {mode: [DCR]}}
-      DequantizeLinear: {constant_inputs: [1, 2], dtypes: [uint8, int8]}
-      Div: {max_rank: 4}
+      DequantizeLinear:
+        dtypes: [uint8]
+        quantised_dtypes: [uint8, int8]
+        constant_inputs: [1, 2]
+        forms:
+          - {dtypes: [uint8], inputs: [&one_scale {at: 1, shapes: &one [[], [1]]}]}
+          - {dtypes: [int8], constant_inputs: [0], inputs: [{at: 2, values: [0]}]}
+      Div: {}
       Elu: {}
       Exp: {}
-      Flatten: {min_rank: 1, max_rank: 4}
+      Flatten: {min_rank: 1}
       Floor: {}
-      Gather: {min_rank: 1, max_rank: 4}
-      Gemm: {}
+      Gather:
+        min_rank: 1
+        forms: [{constant_inputs: [1]}, {inputs: [{at: 1, dtypes: [int32]}]}]
+      # As FULLY_CONNECTED, whose weights are transposed and whose bias is one row.
+      Gemm:
+        quantised_dtypes: [uint8]
+        attributes: {transA: [0], alpha: [1.0], beta: [1.0]}
+        outputs: [{shapes: [[M, N]]}]
+        inputs: [&row {at: 2, shapes: [[N], [1, N]]}]
+        forms: [{constant_inputs: [1]}, {attributes: {transB: [1]}}]
       GlobalAveragePool: {spatial_dims: [2]}
       GlobalMaxPool: {spatial_dims: [2]}
       Identity: {}
-      LRN: {}
-      LeakyRelu: {}
+      LRN: {spatial_dims: [2]}
+      LeakyRelu: {min_rank: 1}
       Log: {}
-      MatMul: {}
-      Max: {}
-      MaxPool: {spatial_dims: [2]}
-      Min: {}
-      Mul: {max_rank: 4}
+      # A matrix by constant weights, or two float batches of one size. Nothing is broadcast.
+      MatMul:
+        quantised_dtypes: [uint8]
+        forms:
+          - constant_inputs: [1]
+            inputs: [{at: 0, shapes: [[M, K]]}, {at: 1, shapes: [[K, N]], per_tensor: true}]
+          - quantised_dtypes: []
+            inputs: [{at: 0, shapes: [[A, M, K]]}, {at: 1, shapes: [[A, K, N]]}]
+          - quantised_dtypes: []
+            inputs: [{at: 0, shapes: [[A, B, M, K]]}, {at: 1, shapes: [[A, B, K, N]]}]
+      Max: &two_inputs {inputs: [{at: 1, present: true}, {at: 2, present: false}]}
+      MaxPool:
+        dtypes: [float32, uint8]
+        spatial_dims: [2]
+        attributes: {ceil_mode: [0], storage_order: [0], dilations: [[1, 1]]}
+        outputs: *one_output
+      Min: *two_inputs
+      Mul: *arithmetic
       Neg: {}
-      PRelu: {max_rank: 4}
-      Pad: {min_rank: 1, max_rank: 4, constant_inputs: [1, 2], attributes: {mode: [constant]}}
-      Pow: {dtypes: [float32], max_rank: 4}
-      QLinearConv: {spatial_dims: [2], constant_inputs: [1, 2, 3, 4, 5, 6, 7, 8], dtypes: [uint8, int8]}
-      QLinearMatMul: {constant_inputs: [1, 2, 4, 5, 6, 7], dtypes: [uint8, int8]}
-      QuantizeLinear: {constant_inputs: [1, 2]}
-      ReduceMean: {}
+      PRelu: {}
+      # The builder reads neither the attribute `pads` of opset 2 nor the input `axes` of opset 18.
+      Pad:
+        min_rank: 1
+        constant_inputs: [1, 2]
+        attributes: {mode: [constant], pads: []}
+        inputs: [{at: 1, min: 0}, {at: 3, present: false}]
+      Pow: {inputs: [{at: 1, dtypes: [float32]}]}
+      QLinearConv:
+        dtypes: [uint8]
+        spatial_dims: [2]
+        constant_inputs: [1, 2, 3, 4, 5, 6, 7, 8]
+        outputs: &unsigned [{dtypes: [uint8]}]
+        forms:
+          - inputs: [{at: 3, dtypes: [uint8]}, {at: 4, shapes: *one}]
+          - inputs: &signed_weights [{at: 3, dtypes: [int8]}, {at: 5, values: [0]}]
+      QLinearMatMul:
+        dtypes: [uint8]
+        constant_inputs: [1, 2, 3, 4, 5, 6, 7]
+        inputs: [{at: 0, shapes: [[M, K]]}, {at: 3, shapes: [[K, N]]}, {at: [1, 4, 6], shapes: *one}]
+        outputs: *unsigned
+        forms: [{inputs: [{at: 3, dtypes: [uint8]}]}, {inputs: *signed_weights}]
+      QuantizeLinear:
+        quantised_dtypes: [uint8]
+        constant_inputs: [1, 2]
+        inputs: [*one_scale]
+        outputs: *unsigned
+      ReduceMean: {min_rank: 1, constant_inputs: [1]}
       Relu: {}
-      Reshape: {min_rank: 1, max_rank: 4, constant_inputs: [1]}
-      Resize: {spatial_dims: [2]}
-      Sigmoid: {}
+      Reshape: {quantised_dtypes: [uint8], min_rank: 1, constant_inputs: [1]}
+      # Of the height and width only, in either layout.
+      Resize:
+        dtypes: [float32, uint8]
+        quantised_dtypes: [uint8]
+        spatial_dims: [2]
+        constant_inputs: [2, 3]
+        attributes: {exclude_outside: [0], antialias: [0], axes: [], keep_aspect_ratio_policy: [stretch]}
+        outputs: [{shapes: [[N, C, H, W]]}]
+        inputs: [{at: 0, shapes: [[N, C, null, null], [N, null, null, W]]}]
+        forms:
+          - attributes: {mode: [nearest], coordinate_transformation_mode: [asymmetric], nearest_mode: [floor]}
+          - attributes: {mode: [linear], coordinate_transformation_mode: [asymmetric, half_pixel, align_corners]}
+      Sigmoid: {min_rank: 1}
       Sin: {}
-      Slice: {}
-      Softmax: {}
-      Split: {constant_inputs: [1]}
+      Slice: {constant_inputs: [1, 2, 3, 4]}
+      Softmax: {quantised_dtypes: [uint8]}
+      # Into equal parts.
+      Split: {constant_inputs: [1], outputs: [{shapes: [[A], [A, B], [A, B, C], [A, B, C, D]]}]}
       Sqrt: {}
       Squeeze: {constant_inputs: [1]}
-      Sub: {max_rank: 4}
+      Sub: {}
       Tanh: {}
-      Transpose: {}
-      Unsqueeze: {constant_inputs: [1]}
-      "com.microsoft:QLinearAdd": {max_rank: 4, constant_inputs: [1, 2, 4, 5, 6, 7], dtypes: [uint8, int8]}
-      "com.microsoft:QLinearAveragePool": {spatial_dims: [2], constant_inputs: [1, 2, 3, 4], dtypes: [uint8, int8]}
-      "com.microsoft:QLinearSigmoid": {constant_inputs: [1, 2, 3, 4], dtypes: [uint8, int8]}
+      Transpose: {dtypes: [float32, uint8], quantised_dtypes: [uint8], min_rank: 1}
+      Unsqueeze: {min_rank: 1, constant_inputs: [1]}
+      "com.microsoft:QLinearAdd": &qlinear {dtypes: [uint8], constant_inputs: [1, 2, 4, 5, 6, 7]}
+      "com.microsoft:QLinearAveragePool":
+        dtypes: [uint8]
+        spatial_dims: [2]
+        constant_inputs: [1, 2, 3, 4]
+        attributes: {ceil_mode: [0], count_include_pad: [0]}
+      "com.microsoft:QLinearMul": *qlinear
+      # The output's scale is fixed at 1/256, and its zero point at 0.
+      "com.microsoft:QLinearSigmoid":
+        dtypes: [uint8]
+        constant_inputs: [1, 2, 3, 4]
+        inputs: [{at: 3, values: [0.00390625]}, {at: 4, values: [0]}]
 
   - name: gpu
     driver: simulated
@@ -92,111 +185,119 @@ devices:
 
   - name: dsp
     driver: simulated
-    description: Operator rules after ONNX Runtime's QNN provider, for quantised tensors only.
+    description: >-
+      Operator rules after ONNX Runtime's QNN provider, for quantised tensors only: what release
+      2.7.0 of the provider compiles for an HTP of architecture 75, one operator at a time.
     launch_us: 200
     transfer_gb_s: 5
     performance:
       quant8: {time: 0.06, energy: 0.02}
-    constraints: {dtypes: [uint8, uint16], static_shapes: true}
+    constraints: {dtypes: [uint8, int8, uint16, int16], max_rank: 5, static_shapes: true}
     ops:
-      Abs: {}
+      Abs: {dtypes: &no_int16 [uint8, int8, uint16]}
       Add: {}
-      And: {}
-      ArgMax: {}
-      ArgMin: {}
-      Asin: {}
-      Atan: {}
-      AveragePool: {}
-      BatchNormalization: {dtypes: [uint8, uint16, float16]}
+      And: {dtypes: [bool]}
+      ArgMax: {dtypes: *no_int16, attributes: {select_last_index: [0]}}
+      ArgMin: {dtypes: *no_int16, attributes: {select_last_index: [0]}}
+      Asin: {dtypes: *no_int16}
+      Atan: {dtypes: *no_int16}
+      AveragePool: {dtypes: *no_int16, attributes: {dilations: &undilated [[1], [1, 1], [1, 1, 1]]}}
+      BatchNormalization: {dtypes: &unsigned_only [uint8, uint16]}
       Cast: {}
-      Ceil: {}
-      Clip: {dtypes: [uint8, uint16, float16]}
+      Ceil: {dtypes: *no_int16}
+      Clip: {dtypes: *no_int16, constant_inputs: [1, 2]}
       Concat: {}
       Conv: {}
-      ConvTranspose: {}
-      Cos: {}
-      CumSum: {}
-      DepthToSpace: {}
-      DequantizeLinear: {}
+      ConvTranspose: {attributes: {dilations: *undilated}}
+      Cos: {dtypes: *no_int16}
+      CumSum: {dtypes: *unsigned_only, constant_inputs: [1]}
+      DepthToSpace: {dtypes: *no_int16}
+      DequantizeLinear: &dequantise {quantised_dtypes: [uint8, int8, uint16, int16, int4]}
       Div: {}
-      Einsum: {}
+      Einsum: {dtypes: *no_int16}
       Elu: {}
       Equal: {}
-      Exp: {}
-      Expand: {}
+      Exp: {dtypes: *no_int16}
+      Expand: {dtypes: *no_int16}
       Flatten: {}
-      Floor: {}
+      Floor: {dtypes: *no_int16}
       Gather: {}
-      GatherElements: {}
+      GatherElements: {dtypes: *unsigned_only}
       GatherND: {}
       Gelu: {}
-      Gemm: {}
-      GlobalAveragePool: {}
+      Gemm: {attributes: {alpha: [1.0], beta: [1.0]}, inputs: [*row], outputs: [{shapes: [[M, N]]}]}
+      GlobalAveragePool: {dtypes: *no_int16}
       GlobalMaxPool: {}
       Greater: {}
       GreaterOrEqual: {}
-      GridSample: {}
-      HardSigmoid: {}
-      HardSwish: {}
-      InstanceNormalization: {}
-      LRN: {}
+      GridSample: {dtypes: *unsigned_only, attributes: {mode: [linear, bilinear, nearest]}}
+      HardSigmoid: {dtypes: *unsigned_only}
+      HardSwish: {dtypes: *no_int16}
+      Identity: {}
+      InstanceNormalization: {dtypes: *unsigned_only, max_rank: 4}
+      LRN: {dtypes: [uint8]}
       LSTM: {}
-      LayerNormalization: {}
-      LeakyRelu: {}
+      # Over the last axis only.
+      LayerNormalization:
+        dtypes: *no_int16
+        forms:
+          - attributes: {axis: [-1]}
+          - inputs: [{at: 1, shapes: [[N]]}]
+      LeakyRelu: {dtypes: *unsigned_only}
       Less: {}
       LessOrEqual: {}
-      Log: {}
-      LogSoftmax: {}
+      Log: {dtypes: *no_int16}
+      LogSoftmax: {dtypes: *unsigned_only}
       LpNormalization: {attributes: {p: [2]}}
       MatMul: {}
       Max: {}
-      MaxPool: {}
+      MaxPool: {spatial_dims: [1, 2], attributes: {dilations: *undilated}, outputs: [{at: 1, present: false}]}
       Mean: {}
-      Min: {}
-      Mod: {}
+      Min: {dtypes: *no_int16}
       Mul: {}
-      Neg: {}
-      Not: {}
-      Or: {}
-      PRelu: {dtypes: [uint8, uint16, float16, int32]}
-      Pad: {}
-      Pow: {}
+      Neg: {dtypes: *unsigned_only}
+      Not: {dtypes: [bool]}
+      Or: {dtypes: [bool]}
+      PRelu: {}
+      Pad: {attributes: {mode: [constant, reflect, edge]}}
+      Pow: {dtypes: *no_int16}
       QuantizeLinear: {}
-      RMSNormalization: {}
+      RMSNormalization: {dtypes: *unsigned_only}
       RandomUniformLike: {}
       Reciprocal: {}
       ReduceL2: {}
       ReduceMax: {}
       ReduceMean: {}
-      ReduceMin: {}
-      ReduceProd: {}
+      ReduceMin: {dtypes: *no_int16}
       ReduceSum: {}
       Relu: {}
       Reshape: {}
-      Resize: {}
-      Round: {}
+      Resize: {min_rank: 4, attributes: {antialias: [0], coordinate_transformation_mode: [half_pixel, pytorch_half_pixel, asymmetric, align_corners]}}
+      Round: {dtypes: *no_int16}
       STFT: {}
-      ScatterElements: {}
-      ScatterND: {}
+      ScatterElements: {dtypes: *unsigned_only}
+      ScatterND: {attributes: {reduction: [none, add, mul]}}
       Sigmoid: {}
-      Sign: {}
-      Sin: {}
+      Sign: {dtypes: *no_int16}
+      Sin: {dtypes: *no_int16}
       Slice: {}
       Softmax: {}
-      SpaceToDepth: {}
+      Softplus: {}
+      SpaceToDepth: {dtypes: *no_int16}
       Split: {}
       Sqrt: {}
       Squeeze: {}
       Sub: {}
       Sum: {}
+      Tan: {}
       Tanh: {}
       ThresholdedRelu: {}
-      Tile: {}
+      Tile: {dtypes: *no_int16}
       TopK: {}
       Transpose: {}
       Unsqueeze: {}
       Upsample: {}
       Where: {}
-      "com.microsoft:DequantizeLinear": {}
+      "com.microsoft:DequantizeLinear": *dequantise
       "com.microsoft:Gelu": {}
       "com.microsoft:QuantizeLinear": {}

@@ -124,4 +124,4 @@ def test_a_stored_plan_that_breaks_the_rule_still_opens():
     assert explain(model, phone, plan).cost == pytest.approx(plan.cost)
     assert advise(model, phone, plan).models[0].plan_cost == pytest.approx(plan.cost)
     with pytest.raises(NoPlan, match="takes uint8, uint16 for DequantizeLinear, not int8"):
-        plan_model(model, phone, pins={"core": "dsp"})
+        plan_model(model, phone.at_revision(plan.system.sha256), pins={"core": "dsp"})
