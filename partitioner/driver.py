@@ -41,6 +41,7 @@ class Seen:
 
     types: Sequence[str]
     mflop: float
+    weight_mb: float
     activation_mb: float
 
 
@@ -55,6 +56,7 @@ class Speed:
     other_us_per_mflop: float = 0.0
     weight_us_per_mb: float = 0.0
     activation_us_per_mb: float = 0.0
+    reorder_us_per_mb: float = 0.0
     # In place of the device's own, for a model whose arithmetic is mostly of this class.
     launch_us: float | None = None
     # For a device whose times come from a vendor's compiler: what to multiply them by.

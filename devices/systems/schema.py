@@ -94,6 +94,7 @@ class Classes(Schema):
 class SeenOperations(Schema):
     types: list[Name]
     mflop: Figure
+    weight_mb: Figure
     activation_mb: Figure
 
 
@@ -106,6 +107,7 @@ class SpeedTerms(Schema):
     other_us_per_mflop: Figure = 0.0
     weight_us_per_mb: Figure = 0.0
     activation_us_per_mb: Figure = 0.0
+    reorder_us_per_mb: Figure = 0.0
     compiler_factor: Figure = 1.0
     basis: Literal["stated", "fitted"] = "stated"
     source: str = ""

@@ -42,6 +42,7 @@ def amounts(op: Operation, graph: Graph, kind: str | None = None) -> dict[str, f
         **arithmetic,
         "weight_us_per_mb": weights / 1e6,
         "activation_us_per_mb": (moved - weights) / 1e6,
+        "reorder_us_per_mb": moved / 1e6 * work.reorders,
     }
 
 

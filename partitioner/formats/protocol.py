@@ -45,6 +45,8 @@ class Workload(NamedTuple):
     bytes_moved: int
     # Devices differ most in how fast they do each of these.
     kind: WorkKind = "other"
+    # It picks its bytes from here and there, which is far slower than streaming them.
+    reorders: bool = False
 
 
 @dataclass(frozen=True)

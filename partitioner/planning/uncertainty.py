@@ -103,7 +103,6 @@ def _how_unlike(op: Operation, graph: Graph, kind: str, seen: Seen | None) -> st
         return None
     if (op.alias or op.type) not in seen.types:
         return "type"
-    too_much = mflop(amount) > _REACH * seen.mflop
-    return (
-        "size" if too_much or amount["activation_us_per_mb"] > _REACH * seen.activation_mb else None
-    )
+    own = mflop(amount), amount["weight_us_per_mb"], amount["activation_us_per_mb"]
+    most = seen.mflop, seen.weight_mb, seen.activation_mb
+    return "size" if any(a > _REACH * b for a, b in zip(own, most, strict=True)) else None

@@ -164,6 +164,7 @@ def _seen(graph: Graph, kind: str) -> Seen:
     return Seen(
         sorted({op.alias or op.type for op, amount in found if amount}),
         max(map(mflop, plain), default=0.0),
+        max((amount.get("weight_us_per_mb", 0.0) for amount in plain), default=0.0),
         max((amount.get("activation_us_per_mb", 0.0) for amount in plain), default=0.0),
     )
 
@@ -208,6 +209,7 @@ class _Fitter:
         seen = Seen(
             sorted(set(chain.from_iterable(each.seen.types for each in samples))),
             max(each.seen.mflop for each in samples),
+            max(each.seen.weight_mb for each in samples),
             max(each.seen.activation_mb for each in samples),
         )
         free = len(self._groups(precision))

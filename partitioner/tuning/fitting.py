@@ -1,6 +1,6 @@
 """Fits the terms of a speed to whole models' times.
 
-A dozen times cannot settle eight terms: plain non-negative least squares sets some to zero, and is
+A dozen times cannot settle nine terms: plain non-negative least squares sets some to zero, and is
 then far off on a model that is rich in those. So terms are freed in stages, each shrunk towards the
 stage before (a hierarchical prior), by less the better the rows agree. Terms and residuals are
 both logarithms, which keeps terms positive and errors relative. The loss is soft L1, so that one
@@ -21,19 +21,20 @@ Terms = Mapping[str, float]
 Groups = Sequence[Sequence[str]]
 
 LAUNCH = "launch_us"
-# With what each costs beside a convolution's, until the rows say otherwise.
+# With what each costs beside the first of its kind, until the rows say otherwise.
 _ARITHMETIC = {
     "convolution_us_per_mflop": 1.0,
     "depthwise_us_per_mflop": 8.0,
     "matmul_us_per_mflop": 1.0,
     "other_us_per_mflop": 8.0,
 }
+_TRAFFIC = {"activation_us_per_mb": 1.0, "reorder_us_per_mb": 8.0}
 _COARSE: Groups = (
     (LAUNCH,),
     ("operation_us",),
     tuple(_ARITHMETIC),
     ("weight_us_per_mb",),
-    ("activation_us_per_mb",),
+    tuple(_TRAFFIC),
     ("compiler_factor",),
 )
 # The fewest rows for each term on its own, for each coarse group, and for launch beside the rest.
@@ -115,7 +116,7 @@ class _Problem:
 
     def equal_shares(self) -> Array:
         """The first guess: each coarse group accounts for as much of the times as any other."""
-        values = np.array([_ARITHMETIC.get(term, 1.0) for term in self.terms])
+        values = np.array([(_ARITHMETIC | _TRAFFIC).get(term, 1.0) for term in self.terms])
         for members in self._membership(_coarse(self.terms)).T:
             share = np.mean(self.amounts @ (values * members) / self.measured)
             values = np.where(members, values / share if share else 0.0, values)

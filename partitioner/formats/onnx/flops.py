@@ -15,6 +15,13 @@ _MATRIX_PRODUCTS = {
     *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "Gemm", "FusedGemm", "QGemm"),
 }
 _BUILT_OF_PRODUCTS = {"LSTM", "GRU", "RNN", "Attention", "Einsum"}
+_REORDER = {
+    *_READ_ONLY_WHAT_THEY_WRITE,
+    *("Transpose", "Pad", "Expand", "Tile", "Split", "DepthToSpace", "SpaceToDepth"),
+    *("ScatterND", "ScatterElements", "GridSample"),
+}
+# Between channels first and last, which a compiler mostly cancels against its own layout.
+_LAYOUT_CHANGES = ((0, 2, 3, 1), (0, 3, 1, 2))
 _CLAMPS = ("Relu", "Clip")
 _SCALES_AND_SHIFTS = ("BatchNormalization", "Add", "Mul")
 _LONGEST_FUSED_CHAIN = 6
@@ -27,7 +34,11 @@ _FLOPS_PER_ELEMENT = {
 
 
 def work(op: Operation, graph: Graph) -> Workload:
-    return Workload(_flops(op, graph), _bytes_moved(op, graph), _kind(op))
+    return Workload(_flops(op, graph), _bytes_moved(op, graph), _kind(op), _reorders(op))
+
+
+def _reorders(op: Operation) -> bool:
+    return op.type in _REORDER and tuple(op.attributes.get("perm", ())) not in _LAYOUT_CHANGES
 
 
 def is_fused(op: Operation, graph: Graph) -> bool:

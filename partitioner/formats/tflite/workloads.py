@@ -9,6 +9,10 @@ from partitioner.graph import Graph, Operation
 
 _MOVE_NO_DATA = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "SHAPE", "RANK", "VAR_HANDLE", "HASHTABLE"}
 _READ_ONLY_WHAT_THEY_WRITE = {"GATHER", "GATHER_ND", "SLICE", "STRIDED_SLICE", "EMBEDDING_LOOKUP"}
+_REORDER = {
+    *("TRANSPOSE", "PAD", "PADV2", "MIRROR_PAD", "BROADCAST_TO", "TILE", "SPLIT", "SPLIT_V"),
+    *("UNPACK", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SCATTER_ND"),
+}
 _FLOPS_PER_ELEMENT = {
     **dict.fromkeys(("EXP", "LOG", "LOGISTIC", "TANH", "SIN", "COS", "ELU", "POW"), 20),
     **dict.fromkeys(("GELU", "SOFTMAX", "LOG_SOFTMAX", "LOCAL_RESPONSE_NORMALIZATION"), 30),
@@ -22,7 +26,7 @@ def work(op: Operation, graph: Graph) -> Workload:
     produced = math.prod(graph.operands[op.writes[0]].estimated_shape)
     written = sum(graph.operands[name].estimated_bytes for name in op.writes)
     if op.type in _READ_ONLY_WHAT_THEY_WRITE:
-        return Workload(produced, 2 * written)
+        return Workload(produced, 2 * written, reorders=True)
     moved = written + sum(graph.operands[name].estimated_bytes for name in op.reads)
     shapes = [graph.operands[name].estimated_shape if name else () for name in op.inputs]
     first, weights, third = [*shapes, (), (), ()][:3]
@@ -49,4 +53,5 @@ def work(op: Operation, graph: Graph) -> Workload:
         # Every weight is used once for each item and each step in time.
         matrices = sum(math.prod(shape) for shape in shapes[1:] if len(shape) == 2)
         return Workload(2 * math.prod(first[:-1]) * matrices, moved, "matmul")
-    return Workload(max(produced, math.prod(first)) * _FLOPS_PER_ELEMENT.get(op.type, 1), moved)
+    flops = max(produced, math.prod(first)) * _FLOPS_PER_ELEMENT.get(op.type, 1)
+    return Workload(flops, moved, reorders=op.type in _REORDER)
