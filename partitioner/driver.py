@@ -171,6 +171,8 @@ class Measurements:
     timed: TimedPlan | None = None
     # By device, then by operation name: why it failed there, although the driver took it.
     failed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The devices whose times another tool took, elsewhere.
+    imported: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

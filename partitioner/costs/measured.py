@@ -1,4 +1,4 @@
-"""Costs that `hetplan tune` measured."""
+"""Costs that `hetplan tune` measured, or that were imported."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ def check_measurements(measurements: Measurements, graph: Graph, relaxed: bool) 
     """Raises InvalidInput unless they are of this very graph."""
 
     def refuse(reason: str) -> InvalidInput:
-        return InvalidInput(f"the costs were measured {reason}; run `hetplan tune` for this case")
+        remedy = "import times" if measurements.imported else "run `hetplan tune`"
+        return InvalidInput(f"the costs were measured {reason}; {remedy} for this case")
 
     if measurements.model_sha256 != graph.sha256:
         raise refuse(

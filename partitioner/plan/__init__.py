@@ -104,6 +104,9 @@ class OptionsRecord(Record):
 class CostsRecord(Record):
     sha256: str = Field(description="Of the cost file's content.")
     measured: list[str] = Field(description="Devices whose times were measured, not estimated.")
+    imported: list[str] | None = Field(
+        default=None, description="Devices whose times were imported, not measured by hetplan."
+    )
     timed_us: float | None = Field(
         default=None, description="What this very plan took when it was timed whole."
     )

@@ -38,7 +38,8 @@ def marked(plan: Plan, measurements: Measurements) -> Plan:
     )
     record = CostsRecord(
         sha256=measurements.sha256,
-        measured=list(measurements.times),
+        measured=[name for name in measurements.times if name not in measurements.imported],
+        imported=list(measurements.imported) or None,
         timed_us=timed.measured_us if timed and is_the_one else None,
     )
     return plan.model_copy(update={"costs": record})

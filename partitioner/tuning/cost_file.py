@@ -11,11 +11,13 @@ from pydantic import Field, model_validator
 from partitioner.documents import DocumentSource, Schema, digest_of, load_document
 from partitioner.driver import Measurements, System, TimedPlan
 from partitioner.errors import InvalidInput
-from partitioner.graph import Dim
+from partitioner.graph import Dim, Graph
 
 FORMAT_VERSION = 1
+MOST_US = 1e15
 
-Microseconds = Annotated[float, Field(ge=0, le=1e15)]
+Microseconds = Annotated[float, Field(ge=0, le=MOST_US)]
+ImportSource = Literal["onnxruntime", "litert", "table"]
 
 
 class MeasuredModel(Schema):
@@ -41,6 +43,8 @@ class DeviceCosts(Schema):
     operations_us: dict[str, Microseconds] = {}
     # Operations that the device said it takes and then failed to run, each with the cause.
     failed: dict[str, str] = {}
+    # Present if another tool took the times, on a device that may be only simulated here.
+    imported_from: ImportSource | None = None
 
 
 class FastestStep(Schema):
@@ -74,7 +78,9 @@ class Costs(Schema):
     def _known_version(cls, document: Any) -> Any:
         if isinstance(document, Mapping):
             if "devices" not in document or "model" not in document:
-                raise ValueError("this is not a cost file; `hetplan tune` writes one")
+                raise ValueError(
+                    "this is not a cost file; `hetplan tune` or `calibrate` writes one"
+                )
             if (version := document.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
                 raise ValueError(
                     f"this hetplan reads version {FORMAT_VERSION}, not {version!r:.20}"
@@ -83,6 +89,18 @@ class Costs(Schema):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True)
+
+
+def costs_for(graph: Graph, system: System, relaxed: bool) -> Costs:
+    """Of no device yet."""
+    shapes: Any = {name: graph.operands[name].shape for name in graph.inputs}
+    return Costs(
+        format_version=FORMAT_VERSION,
+        model=MeasuredModel(name=graph.name, sha256=graph.sha256, shapes=shapes),
+        system=MeasuredSystem(name=system.name, sha256=system.sha256),
+        relaxed=relaxed,
+        devices={},
+    )
 
 
 def load_costs(source: DocumentSource) -> Costs:
@@ -103,13 +121,21 @@ def with_costs(system: System, costs: Costs) -> System:
         )
     real = [driver.name for driver in system.drivers if not driver.simulated]
     timed_on = [step.device for step in costs.fastest.steps] if costs.fastest else []
-    for name in [*costs.devices, *timed_on]:
+    imported = _imported(costs)
+    for name in [*(name for name in costs.devices if name not in imported), *timed_on]:
         if name not in real:
             raise InvalidInput(f"the costs name {name!r}, which is no real device of the system")
+    for name in imported:
+        if name not in system.device_names:
+            raise InvalidInput(f"the costs name {name!r}, which is no device of the system")
     overheads = {name: dict(each.overhead) for name, each in costs.devices.items() if each.overhead}
     return replace(
         system, overrides={**system.overrides, **overheads}, measurements=_measurements(costs)
     )
+
+
+def _imported(costs: Costs) -> list[str]:
+    return [name for name, device in costs.devices.items() if device.imported_from]
 
 
 def _measurements(costs: Costs) -> Measurements:
@@ -128,4 +154,5 @@ def _measurements(costs: Costs) -> Measurements:
         times={name: device.operations_us for name, device in costs.devices.items()},
         timed=timed,
         failed={name: device.failed for name, device in costs.devices.items()},
+        imported=_imported(costs),
     )

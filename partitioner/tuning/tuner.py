@@ -22,13 +22,11 @@ from partitioner.planning.timed_plan import marked
 from partitioner.runtime.arguments import checked_inputs
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.tuning.cost_file import (
-    FORMAT_VERSION,
     Costs,
     DeviceCosts,
     Fastest,
     FastestStep,
-    MeasuredModel,
-    MeasuredSystem,
+    costs_for,
     with_costs,
 )
 from partitioner.tuning.finalists import Finalist, choose_finalists, fastest, timed
@@ -147,15 +145,9 @@ def _reference_plan(scope: Scope) -> Plan:
 
 
 def _costs(graph: Graph, system: System, relaxed: bool, devices: dict[str, DeviceCosts]) -> Costs:
-    shapes: Any = {name: graph.operands[name].shape for name in graph.inputs}
-    return Costs(
-        format_version=FORMAT_VERSION,
-        model=MeasuredModel(name=graph.name, sha256=graph.sha256, shapes=shapes),
-        system=MeasuredSystem(name=system.name, sha256=system.sha256),
-        relaxed=relaxed,
-        machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} processors",
-        devices=devices,
-    )
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} processors"
+    found = {"machine": machine, "devices": devices}
+    return costs_for(graph, system, relaxed).model_copy(update=found)
 
 
 def _decided(costs: Costs, finalists: Sequence[Finalist], system: System) -> Tuning:

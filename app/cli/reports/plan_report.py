@@ -147,5 +147,7 @@ def _print_notes(plan: Plan) -> None:
         return
     if plan.costs.timed_us is not None:
         say(f"Timed whole by tune, this was the fastest plan: {format_us(plan.costs.timed_us)}.")
-    measured = ", ".join(plan.costs.measured)
-    say(f"The estimates rest on measured costs, for {measured}.", "dim")
+    if measured := ", ".join(plan.costs.measured):
+        say(f"The estimates rest on measured costs, for {measured}.", "dim")
+    if imported := ", ".join(plan.costs.imported or ()):
+        say(f"The estimates rest on imported times, not measured here, for {imported}.", "dim")

@@ -68,7 +68,8 @@ function headline(model) {
   const simulated = [...model.devices.values()].filter(
     (device) => device.simulated && device.operations,
   );
-  const title = `The speed of ${listed(simulated.map((device) => device.name))} comes from the system file${plan.compiler ? ` or from ${plan.compiler.name}` : ""}, and is not measured.`;
+  const origins = ["the system file", plan.compiler?.name, plan.costs?.imported && "imported times"];
+  const title = `The speed of ${listed(simulated.map((device) => device.name))} comes from ${origins.filter(Boolean).join(" or from ")}, and is not measured${plan.costs?.imported ? " here" : ""}.`;
   return h(
     "div.headline",
     h("h2", `Estimated ${figure.name} `, simulated.length > 0 && source("simulated", title)),
@@ -205,9 +206,12 @@ function aboutPool({ size, size_without_reuse: unshared, outside }) {
   return size ? `${bytes(unshared)} without reuse` : "no temporary needs it";
 }
 
-function aboutCosts({ measured, timed_us: timed }) {
+function aboutCosts({ measured, imported, timed_us: timed }) {
   return [
-    `The estimates rest on costs that hetplan tune measured for ${listed(measured)}. `,
+    measured.length > 0 &&
+      `The estimates rest on costs that hetplan tune measured for ${listed(measured)}. `,
+    imported !== undefined &&
+      `The estimates rest on imported times, not measured here, for ${listed(imported)}. `,
     timed !== undefined && [`Timed whole, this plan took ${time(timed)} `, source("measured")],
   ];
 }
