@@ -38,6 +38,7 @@ __all__ = [
     "explain",
     "export_bundle",
     "export_deployable",
+    "import_costs",
     "load_bundle",
     "load_costs",
     "load_model",
@@ -55,6 +56,7 @@ _SUBMODULES = ("backend", "drivers", "errors", "memory", "types")
 _HOMES = {
     "built_in_systems": "devices",
     "load_system": "devices",
+    "import_costs": f"{__name__}.importing",
     "System": "partitioner.driver",
     "export_deployable": "partitioner.exporting",
     "ModelLimits": "partitioner.formats",
@@ -105,6 +107,7 @@ if TYPE_CHECKING:
     from . import errors as errors
     from . import memory as memory
     from . import types as types
+    from .importing import import_costs
 else:  # a type checker that saw `__getattr__` would pass any misspelt name
 
     def __getattr__(name: str) -> object:

@@ -29,6 +29,7 @@ from partitioner.runtime.report import Fallback, StepReport
 from partitioner.runtime.scheduling.batch import ItemResult
 from partitioner.tuning.cost_file import DeviceCosts
 from partitioner.tuning.finalists import Finalist
+from partitioner.tuning.importing.report import FusedTime, ImportedCosts, UnusedRow
 from partitioner.tuning.tuner import Tuning
 
 __all__ = [
@@ -43,7 +44,9 @@ __all__ = [
     "Fallback",
     "Finalist",
     "FrontierPoint",
+    "FusedTime",
     "HostGroup",
+    "ImportedCosts",
     "Inputs",
     "ItemResult",
     "Operand",
@@ -67,6 +70,7 @@ __all__ = [
     "Timing",
     "Tuning",
     "TypeTotal",
+    "UnusedRow",
     "Value",
     "Verdict",
     "Verification",

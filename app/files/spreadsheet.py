@@ -35,6 +35,8 @@ class Row:
 class Sheet:
     source: str
     delimiter: str
+    # The lines above the header, each as one cell.
+    titles: list[Row]
     header: Row
     # What each of the header's cells stands for.
     columns: list[str]
@@ -78,10 +80,14 @@ def read_sheet(
     delimiter, header = _find_header(lines, source, required, column_of)
     columns = [column_of(cell) for cell in header.cells]
     if twice := [name for name in (*required, *optional) if columns.count(name) > 1]:
-        raise InvalidInput(f"{source}, line {header.line}: two columns are named {twice[0]}")
-    rows = _rows(lines, header.line, delimiter, source)
-    # Files that were joined end to end repeat their header.
-    return Sheet(source, delimiter, header, columns, [r for r in rows if r.cells != header.cells])
+        both = " and ".join(repr(cell) for cell in header.cells if column_of(cell) == twice[0])
+        raise InvalidInput(
+            f"{source}, line {header.line}: two columns are named {twice[0]} or mean it: {both}"
+        )
+    titles = [Row(number, [line]) for number, line in enumerate(lines[: header.line - 1], 1)]
+    # Tables that were joined end to end repeat their header.
+    rows = [r for r in _rows(lines, header.line, delimiter, source) if r.cells != header.cells]
+    return Sheet(source, delimiter, titles, header, columns, rows)
 
 
 def is_summary(label: str) -> bool:
