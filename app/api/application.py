@@ -21,6 +21,7 @@ from .gate import RequestMiddleware
 from .openapi import add_body_schemas
 from .routes import (
     backup,
+    costs,
     executions,
     explanations,
     inference,
@@ -39,6 +40,7 @@ ROUTERS = [
     plans.router,
     executions.router,
     explanations.router,
+    costs.router,
     models.router,
     systems.router,
     jobs.router,

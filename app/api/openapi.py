@@ -15,6 +15,7 @@ from ..service.messages.oip import InferRequest
 from ..service.messages.requests import (
     AdviceRequest,
     ComparisonRequest,
+    CostsRequest,
     ExecutionRequest,
     PlanRequest,
     RenameRequest,
@@ -25,7 +26,7 @@ BINARY = {"type": "string", "format": "binary"}
 _TEMPLATE = "#/components/schemas/{model}"
 _BODIES = (
     *(PlanRequest, RenameRequest, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
-    *(Description, SystemSpec, InferRequest),
+    *(CostsRequest, Description, SystemSpec, InferRequest),
 )
 
 
@@ -82,9 +83,11 @@ def add_body_schemas(api: FastAPI) -> None:
 
 def _with_documents(schemas: dict[str, Any]) -> dict[str, Any]:
     """Their own readers check models and systems, so the requests hold them as plain objects."""
-    name, plan = {"type": "string"}, schemas["PlanRequest"]["properties"]
-    plan["model"]["anyOf"] = [name, reference(Description)]
-    plan["system"]["anyOf"] = [name, reference(SystemSpec), {"type": "null"}]
+    name = {"type": "string"}
+    for request in (PlanRequest, CostsRequest):
+        fields = schemas[request.__name__]["properties"]
+        fields["model"]["anyOf"] = [name, reference(Description)]
+        fields["system"]["anyOf"] = [name, reference(SystemSpec), {"type": "null"}]
     systems = schemas["ComparisonRequest"]["properties"]["systems"]
     systems["items"]["anyOf"] = [name, reference(SystemSpec)]
     return schemas

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -39,14 +39,19 @@ class Upload:
     attached: set[str] = field(default_factory=set)
 
 
-async def receive_model(request: Request, folder: Path, known: Collection[str]) -> Upload:
-    """`known` names the fields that a form may have besides `model` and `weights`."""
+async def receive_model(
+    request: Request, folder: Path, known: Collection[str], large: Mapping[str, Path] | None = None
+) -> Upload:
+    """`known` names the fields that a form may have besides `model` and `weights`.
+
+    Those in `large` are not held in memory, but written to their paths.
+    """
     kind, options = parse_options_header(request.headers.get("content-type", ""))
     if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
         await save(chunks(request), folder / MODEL_FILE)
         return Upload(has_model=True)
     with writing():
-        form = _Form(folder, known)
+        form = _Form(folder, known, large or {})
         try:
             parser = form.parser(options[b"boundary"])
             async for chunk in chunks(request):
@@ -65,9 +70,10 @@ async def receive_model(request: Request, folder: Path, known: Collection[str]) 
 
 
 class _Form:
-    def __init__(self, folder: Path, known: Collection[str]) -> None:
+    def __init__(self, folder: Path, known: Collection[str], large: Mapping[str, Path]) -> None:
         self.upload, self.ended = Upload(is_form=True), False
         self._folder, self._known = folder, ["model", "weights", *known]
+        self._large = large
         self._file: IO[bytes] | None = None
         self._header, self._headers = bytearray(), dict[bytes, bytes]()
         self._name, self._value = "", bytearray()
@@ -129,6 +135,10 @@ class _Form:
             self.upload.has_model = True
             self.upload.name = PureWindowsPath(filename).stem[:200] or "model"
             self._file = (self._folder / MODEL_FILE).open("wb")
+        elif name in self._large and self._large[name].exists():
+            raise InvalidInput(f"the form gives {name!r} twice")
+        elif name in self._large:
+            self._file = self._large[name].open("wb")
         if filename:
             self.upload.attached.add(name)
 

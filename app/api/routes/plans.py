@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import fastapi
 from fastapi import APIRouter, Request, Response
@@ -13,12 +11,11 @@ from fastapi import APIRouter, Request, Response
 from partitioner.documents import validate
 
 from ... import Plan
-from ...errors import InvalidInput, NotFound
+from ...errors import NotFound
 from ...service.clients import current_client
 from ...service.examples import EXAMPLES
 from ...service.messages.records import PlanSummary
 from ...service.messages.requests import (
-    REPEATED,
     PlanChoices,
     PlanRequest,
     RenameRequest,
@@ -27,13 +24,12 @@ from ...service.messages.requests import (
 )
 from ...service.messages.results import json_bytes
 from ...service.service import Service
-from ...service.store.layout import MODEL_FILE, PLAN_FILE, new_id
+from ...service.store.layout import PLAN_FILE, new_id
 from ...service.threads import in_thread
 from ...service.workers.rpc import task
 from ...service.workers.tasks import exporting
-from ...service.workers.tasks.planning import split_request
 from ...types import PlanStep
-from ..bodies import MAX_DOCUMENT_BYTES, document, head_of
+from ..bodies import document
 from ..common import (
     JOB_RESPONSE,
     AsJob,
@@ -46,8 +42,9 @@ from ..common import (
     service_of,
     wants_job,
 )
+from ..model_requests import form_fields, read_fields
 from ..openapi import BINARY, body, model_form
-from ..uploads import Upload, receive_model
+from ..uploads import receive_model
 
 router = APIRouter(tags=["plans"])
 
@@ -59,18 +56,8 @@ class StoredPlan(Plan):
     model_id: str
 
 
-def _form_fields() -> dict[str, Any]:
-    fields = PlanChoices.model_json_schema()["properties"]
-    for singular, plural in REPEATED.items():
-        example = "conv1=npu" if singular == "pin" else "x=1,3,224,224"
-        text = f"{fields.pop(plural)['description']} Each as `{example}`."
-        fields[singular] = {"type": "array", "items": {"type": "string"}, "description": text}
-    text = "The name of a system on offer, or a system as JSON or YAML."
-    return dict(fields, system={"type": "string", "description": text})
-
-
 _BYTES = "application/octet-stream"
-_FIELDS = _form_fields()
+_FIELDS = form_fields(PlanChoices)
 _BODY = body(
     PlanRequest,
     {"model": EXAMPLES["tiny"].describe(), "system": "phone"},
@@ -93,13 +80,10 @@ async def create_plan(request: Request, job: AsJob = False) -> Response:
         current_client.set(None)
     async with service.staging() as staged:
         upload = await receive_model(request, staged, _FIELDS)
-        if upload.is_form:
-            fields, system = _from_form(upload, staged)
-        else:
-            fields, system = await _from_json(service, staged), None
+        fields, system = await read_fields(service, upload, staged, PlanRequest)
         model_id = fields.pop("model", None)
         choices = validate(PlanChoices, fields, request_error)
-        resolved = await service.system(choices.system if system is None else system)
+        resolved = await service.system(choices.system_or_implied if system is None else system)
         choices = choices.model_copy(update={"system": resolved})
         service.store.check_name_free(choices.name)
         model = await service.add_model(staged, upload.name) if model_id is None else None
@@ -181,49 +165,3 @@ async def plan_file(service: Service, plan_id: str, name: str) -> bytes:
         return await in_thread((service.layout.plans / plan_id / name).read_bytes)
     except FileNotFoundError:
         raise NotFound("the plan has been deleted") from None
-
-
-async def _from_json(service: Service, staged: Path) -> dict[str, Any]:
-    if (await in_thread(head_of, str(staged / MODEL_FILE))).startswith(b"model="):
-        raise InvalidInput("the body is a URL-encoded form; send JSON, or with curl use -F, not -d")
-    if (staged / MODEL_FILE).stat().st_size <= MAX_DOCUMENT_BYTES:
-        return await in_thread(split_request, None, str(staged)) or {}
-    return await service.planners.perform(task(split_request, str(staged))) or {}
-
-
-def _from_form(upload: Upload, staged: Path) -> tuple[dict[str, Any], bytes | None]:
-    """The fields, and the system if the form holds one rather than names it."""
-    fields: dict[str, Any] = {}
-    system = None
-    if "model" not in upload.attached and (staged / MODEL_FILE).stat().st_size < 256:
-        text = (staged / MODEL_FILE).read_text(errors="replace")
-        if re.fullmatch("[0-9a-f]{64}", text):
-            fields["model"] = text
-        elif "{" not in text:
-            raise InvalidInput(
-                f"`model` is the text {text!r}, not a file; with curl, put @ before it"
-            )
-    for name, content in upload.fields:
-        if name in fields and name not in REPEATED:
-            raise InvalidInput(f"the form gives {name!r} twice")
-        if name == "system" and _holds_a_system(content, name in upload.attached):
-            fields[name], system = None, content
-        elif content:  # browsers send the fields that were left blank too
-            text = _text(name, content)
-            fields[name] = [*fields.get(name, ()), text] if name in REPEATED else text
-    return fields, system
-
-
-def _holds_a_system(content: bytes, is_file: bool) -> bool:
-    """Some clients send every field as a file, and others send a file's content as a field."""
-    text = content.decode(json.detect_encoding(content), "replace")
-    if is_file:
-        return not re.fullmatch(r"[\w.-]+", text, re.ASCII)
-    return bool(re.search(r"^\s*\{|\n.", text))
-
-
-def _text(name: str, content: bytes) -> str:
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        raise InvalidInput(f"the form's field {name!r} is not UTF-8 text") from None

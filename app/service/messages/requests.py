@@ -8,8 +8,10 @@ from typing import Annotated, Any, Self, TypeVar, cast
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
+from partitioner.graph.rewriting import with_signature
 from partitioner.plan.options import MAX_EFFORT, OBJECTIVES, PREFERENCES, STRATEGIES, PlanOptions
 
+from ... import Costs, Graph
 from ...assignments import parse_pins, parse_shapes
 from ...errors import InvalidInput
 from ...types import PlanKeywords
@@ -59,26 +61,17 @@ def request_error(message: str) -> InvalidInput:
     return InvalidInput(f"request: {message}")
 
 
-class PlanChoices(Schema):
+class ModelChoices(Schema):
+    """Which case of a model is meant. Costs stand in for what is left out."""
+
     system: SystemChoice | None = None
-    name: PlanName | None = Field(
-        default=None, description="Stands for the plan's id in any route."
-    )
-    strategy: Strategy = "search"
-    objective: Objective = "latency"
     signature: str | None = Field(default=None, description="One of a TFLite model's entry points.")
     shapes: dict[str, list[Size | str | None] | None] = Field(
         default={}, description="Shapes by input."
     )
-    hints: dict[str, list[Size]] = Field(
-        default={}, description="Likely shapes of tensors whose size depends on values."
-    )
-    pins: dict[str, str] = Field(default={}, description="Devices by operation.")
     relaxed: bool = Field(default=False, description="Allow float32 to run as float16.")
-    effort: Effort = 1.0
-    pool_limit: Size | None = Field(default=None, description="The most bytes for the pool.")
-    deadline_us: float | None = Field(
-        default=None, ge=0, description="Find the least energy within this latency."
+    costs: Costs | None = Field(
+        default=None, description="A cost file, from `POST /costs` or `hetplan tune`."
     )
 
     @model_validator(mode="before")
@@ -88,7 +81,7 @@ class PlanChoices(Schema):
             return given
         fields = dict(given)
         for singular, plural in REPEATED.items():
-            if singular not in fields:
+            if singular not in fields or plural not in cls.model_fields:
                 continue
             if plural in fields:
                 raise ValueError(f"give {singular!r} or {plural!r}, not both")
@@ -98,6 +91,33 @@ class PlanChoices(Schema):
                 value = (parse_pins if singular == "pin" else parse_shapes)(value, singular)
             fields[plural] = value
         return fields
+
+    @property
+    def system_or_implied(self) -> SystemChoice | None:
+        return self.costs.system.name if self.system is None and self.costs else self.system
+
+    def entry_point(self, model: Graph) -> Graph:
+        """A cost file knows its signature by that one's hash."""
+        measured = self.costs.model.sha256 if self.costs else None
+        keys = (key for key, each in model.signatures.items() if each.sha256 == measured)
+        return with_signature(model, next(keys, None) if self.signature is None else self.signature)
+
+
+class PlanChoices(ModelChoices):
+    name: PlanName | None = Field(
+        default=None, description="Stands for the plan's id in any route."
+    )
+    strategy: Strategy = "search"
+    objective: Objective = "latency"
+    hints: dict[str, list[Size]] = Field(
+        default={}, description="Likely shapes of tensors whose size depends on values."
+    )
+    pins: dict[str, str] = Field(default={}, description="Devices by operation.")
+    effort: Effort = 1.0
+    pool_limit: Size | None = Field(default=None, description="The most bytes for the pool.")
+    deadline_us: float | None = Field(
+        default=None, ge=0, description="Find the least energy within this latency."
+    )
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -109,6 +129,18 @@ class PlanChoices(Schema):
 
 
 class PlanRequest(PlanChoices):
+    model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
+
+
+class CostsChoices(ModelChoices):
+    device: str = Field(description="The system's device that the times are of.")
+    times: str | None = Field(
+        default=None,
+        description="ONNX Runtime's profile, LiteRT's benchmark CSV, or a table of `operation,us`.",
+    )
+
+
+class CostsRequest(CostsChoices):
     model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
 
 

@@ -19,6 +19,7 @@ from partitioner.planning import as_planned
 from ... import (
     CompiledModel,
     Controller,
+    Costs,
     Graph,
     ModelLimits,
     Plan,
@@ -26,8 +27,10 @@ from ... import (
     Runtime,
     System,
     compile_model,
+    load_costs,
     load_model,
     load_plan,
+    with_costs,
 )
 from ...errors import InvalidModel, NotFound
 from ...types import Progress, StepReport
@@ -125,12 +128,13 @@ class WorkerState:
                 raise
             raise NotFound("the model has been deleted") from None
 
-    def system(self, document: Mapping[str, Any]) -> System:
+    def system(self, document: Mapping[str, Any], costs: Costs | None = None) -> System:
         spec = read_system(document)
         # Checked here too, since a stored plan may outlive the operator's consent to its system.
         if digest(spec) not in self.settings.trusted_systems:
             check_harmless(spec)
-        return build_system(spec)
+        system = build_system(spec)
+        return with_costs(system, costs) if costs else system
 
     def stored(self, plan_id: str) -> LoadedPlan:
         folder = self.layout.plans / plan_id
@@ -140,7 +144,8 @@ class WorkerState:
         except FileNotFoundError:
             raise NotFound("the plan has been deleted") from None
         model = self.model(context["model_id"], plan.model.name)
-        system = self.system(context["system"])
+        costs = load_costs(context["costs"]) if "costs" in context else None
+        system = self.system(context["system"], costs)
         return LoadedPlan(as_planned(model, plan), system, plan, context["model_id"])
 
     def compiled(self, plan_id: str, fallback: bool = True) -> CompiledModel:

@@ -28,6 +28,8 @@ def advise(worker: WorkerState, plan_ids: list[str], effort: float) -> bytes:
     stored = [worker.stored(plan_id) for plan_id in plan_ids]
     if len({each.system.sha256 for each in stored}) > 1:
         raise InvalidInput("advice across several plans needs them all to be for one system")
+    if len({each.plan.costs and each.plan.costs.sha256 for each in stored}) > 1:
+        raise InvalidInput("advice across several plans needs them all to rest on the same costs")
     advice = advise_on(
         [each.model for each in stored],
         stored[0].system,

@@ -8,23 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import parse_json, validate
-from partitioner.graph.rewriting import with_signature
 from partitioner.planning import PlanningContext, make_plan
 
 from .... import Graph
 from ....errors import InvalidModel, TooLarge
 from ....types import Operand
 from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
-from ...messages.requests import PlanChoices, PlanRequest, request_error
+from ...messages.requests import CostsRequest, PlanChoices, PlanRequest, request_error
 from ...service_errors import writing
 from ...store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
 from ..state import WorkerState
 
 # These go back to the service's own process.
 _MAX_OPTIONS_BYTES = 16 << 20
+_REQUESTS: dict[str, type[PlanRequest | CostsRequest]] = {
+    "PlanRequest": PlanRequest,
+    "CostsRequest": CostsRequest,
+}
 
 
-def split_request(worker: WorkerState | None, staged: str) -> dict[str, Any] | None:
+def split_request(worker: WorkerState | None, staged: str, schema: str) -> dict[str, Any] | None:
     """If the model file is really a JSON request, leave only its model there and give the rest."""
     path = Path(staged, MODEL_FILE)
     with path.open("rb") as file:
@@ -36,7 +39,7 @@ def split_request(worker: WorkerState | None, staged: str) -> dict[str, Any] | N
         return None
     if not isinstance(document.get("model", ""), str | dict):
         raise request_error("`model` is a description, or the id of a stored model")
-    request = validate(PlanRequest, document, request_error)
+    request = validate(_REQUESTS[schema], document, request_error)
     if isinstance(request.model, dict):
         with writing():
             path.write_text(json.dumps(document.pop("model")))
@@ -62,12 +65,11 @@ def plan(
     """Writes the plan's files into `staged`, and gives its summary."""
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
-    system, model = worker.system(choices.system), worker.model(model_id, model_name)
-    model = with_signature(model, choices.signature)
+    system, costs = worker.system(choices.system, choices.costs), choices.costs
+    model = choices.entry_point(worker.model(model_id, model_name))
+    shapes = {**(costs.model.shapes if costs else {}), **choices.shapes}
     options = choices.keywords() | {"progress": worker.progress}
-    planning = PlanningContext.new(
-        model, system, choices.shapes, choices.hints, worker.limits, **options
-    )
+    planning = PlanningContext.new(model, system, shapes, choices.hints, worker.limits, **options)
     model, graph, made = planning.model, planning.graph, make_plan(planning)
     context = {
         "model_id": model_id,
@@ -75,6 +77,8 @@ def plan(
         "inputs": [info.model_dump() for info in describe_tensors(_inputs(model, graph))],
         "outputs": [info.model_dump() for info in describe_tensors(_outputs(model, graph))],
     }
+    if costs:
+        context["costs"] = costs.model_dump(mode="json", exclude_none=True)
     with writing():
         Path(staged, PLAN_FILE).write_bytes(made.to_json().encode())
         Path(staged, CONTEXT_FILE).write_text(json.dumps(context))
