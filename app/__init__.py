@@ -15,6 +15,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Advice",
+    "Calibration",
     "Comparison",
     "CompiledModel",
     "Controller",
@@ -23,6 +24,7 @@ __all__ = [
     "Graph",
     "HetplanError",
     "ModelLimits",
+    "ModelTiming",
     "Observer",
     "Plan",
     "PreparedCache",
@@ -33,6 +35,7 @@ __all__ = [
     "advise",
     "benchmark",
     "built_in_systems",
+    "calibrate",
     "compare",
     "compile_model",
     "explain",
@@ -57,6 +60,9 @@ _HOMES = {
     "built_in_systems": "devices",
     "load_system": "devices",
     "import_costs": f"{__name__}.importing",
+    "calibrate": f"{__name__}.calibration",
+    "Calibration": f"{__name__}.calibration",
+    "ModelTiming": "partitioner.tuning.calibration",
     "System": "partitioner.driver",
     "export_deployable": "partitioner.exporting",
     "ModelLimits": "partitioner.formats",
@@ -102,11 +108,13 @@ if TYPE_CHECKING:
     from partitioner.runtime.devices.runtime import Runtime
     from partitioner.runtime.report import RunReport
     from partitioner.tuning import Costs, load_costs, tune, with_costs
+    from partitioner.tuning.calibration import ModelTiming
 
     from . import drivers as drivers
     from . import errors as errors
     from . import memory as memory
     from . import types as types
+    from .calibration import Calibration, calibrate
     from .importing import import_costs
 else:  # a type checker that saw `__getattr__` would pass any misspelt name
 

@@ -97,7 +97,7 @@ def calibrate(
     """Fit one device's speed to timings: a table's path, or the rows themselves.
 
     With None, generated models are timed for about `seconds` on that device, or on every real one;
-    `relaxed` then times them in float16 as well. `source` says in the file where the times are from.
+    `relaxed` then times them in float16 as well. `source` is where the times are from.
     """
     spec = read_system(system.document if isinstance(system, System) else system)
     if timings is None:
@@ -108,7 +108,8 @@ def calibrate(
         source = source or Path(timings).name
     else:
         rows = {_chosen(spec, device).name: list(timings)}
-    document, fits, notes = spec.model_dump(mode="json", exclude_unset=True), [], []
+    document, fits = spec.model_dump(mode="json", exclude_unset=True), []
+    notes: list[str] = []
     for entry, described in zip(document["devices"], spec.devices, strict=True):
         if (own := rows.get(described.name)) or (own is not None and timings is not None):
             fits.append(_fitted(described, own, limits))
@@ -206,12 +207,13 @@ def _write_speeds(entry: dict[str, Any], fit: DeviceFit, source: str | None) -> 
         entry["transfer_gb_s"] = fit.transfer_gb_s
     for each in fit.classes:
         yield from _caveats(name, each)
+    # Without a speed of its own, float16 goes by float32's.
+    covered = {*speeds, "relaxed"} if "float32" in speeds else set(speeds)
     for precision, kind in CLASSES.items():
         if kind in earlier.keys() - speeds.keys():
             yield f"No {precision} was timed, so {name} keeps its earlier speed for that"
-        elif kind not in speeds and (entry.get("performance") or {}).get(kind):
-            if kind != "relaxed" or "float32" not in speeds:
-                yield f"No {precision} was timed, so {name} keeps its stated ratio for that"
+        elif kind not in covered and (entry.get("performance") or {}).get(kind):
+            yield f"No {precision} was timed, so {name} keeps its stated ratio for that"
 
 
 def _caveats(device: str, fit: ClassFit) -> Iterator[str]:
@@ -221,7 +223,8 @@ def _caveats(device: str, fit: ClassFit) -> Iterator[str]:
         )
         yield (
             f"{len(fit.predictions)} {fit.precision} timing(s) of {device} are too few for all "
-            f"{len(fit.terms)} terms, so {fit.free_terms} were fitted; the other proportions are {like}"
+            f"{len(fit.terms)} terms, so {fit.free_terms} were fitted; the other proportions "
+            f"are {like}"
         )
     if fit.error is None:
         yield f"One model cannot be left out, so the {fit.precision} fit's error is unknown"

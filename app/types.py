@@ -19,7 +19,7 @@ from partitioner.measuring.operation_times import OperationTime, TypeTotal
 from partitioner.measuring.percentiles import Timing
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
-from partitioner.plan import CompilerRecord, Estimate, PlanStep
+from partitioner.plan import CompilerRecord, Estimate, PlanStep, Uncertainty
 from partitioner.plan.options import PlanKeywords, Progress
 from partitioner.runtime.arguments import RunKeywords
 from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
@@ -27,6 +27,7 @@ from partitioner.runtime.controller import State
 from partitioner.runtime.devices.cache import CacheStats
 from partitioner.runtime.report import Fallback, StepReport
 from partitioner.runtime.scheduling.batch import ItemResult
+from partitioner.tuning.calibration import ClassFit, DeviceFit, Prediction
 from partitioner.tuning.cost_file import DeviceCosts
 from partitioner.tuning.finalists import Finalist
 from partitioner.tuning.importing.report import FusedTime, ImportedCosts, UnusedRow
@@ -35,9 +36,11 @@ from partitioner.tuning.tuner import Tuning
 __all__ = [
     "Benchmark",
     "CacheStats",
+    "ClassFit",
     "ComparisonRow",
     "CompilerRecord",
     "DeviceCosts",
+    "DeviceFit",
     "DeviceResult",
     "Dim",
     "Estimate",
@@ -56,6 +59,7 @@ __all__ = [
     "PendingRun",
     "PlanKeywords",
     "PlanStep",
+    "Prediction",
     "Progress",
     "RunKeywords",
     "RunResult",
@@ -70,6 +74,7 @@ __all__ = [
     "Timing",
     "Tuning",
     "TypeTotal",
+    "Uncertainty",
     "UnusedRow",
     "Value",
     "Verdict",

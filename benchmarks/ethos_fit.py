@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from hetplan import load_model, load_system, plan_model
-from partitioner.costs.speeds import amounts
+from partitioner.costs.amounts import amounts
 from partitioner.formats import specialise
 
 # The timed board runs at 480 MHz, and the built-in system at 500.

@@ -14,6 +14,7 @@ from ..errors import HetplanError, UserError
 from .commands.advise import advise
 from .commands.backup_restore import backup, restore
 from .commands.bench import bench
+from .commands.calibrate import calibrate
 from .commands.compare import compare
 from .commands.explain import explain
 from .commands.export import export
@@ -43,6 +44,7 @@ COMMANDS: list[Callable[..., None]] = [
     restore,
     devices,
     tune,
+    calibrate,
     pack,
 ]
 

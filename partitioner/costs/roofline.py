@@ -28,5 +28,5 @@ def host_time_us(op: Operation, graph: Graph, host: str) -> float:
             for body in op.bodies.values()
         ]
         return DISPATCH_US + max(times) * format_of(graph).trip_count(op, graph)[0]
-    flops, bytes_moved, _ = format_of(graph).work(op, graph)
-    return DISPATCH_US + max(flops / FLOPS_PER_US, bytes_moved / BYTES_PER_US)
+    work = format_of(graph).work(op, graph)
+    return DISPATCH_US + max(work.flops / FLOPS_PER_US, work.bytes_moved / BYTES_PER_US)
