@@ -10,6 +10,8 @@ from partitioner.graph import Graph, Operand, Operation
 from partitioner.graph.dtypes import BITS, is_float
 
 CLASS_BITS = {"float32": 32, "relaxed": 16, "quant8": 8}
+# A group of up to this many channels leaves as many lanes idle as a depthwise convolution does.
+_NARROW_GROUP = 8
 
 
 def amounts(op: Operation, graph: Graph, kind: str | None = None) -> dict[str, float]:
@@ -24,6 +26,10 @@ def amounts(op: Operation, graph: Graph, kind: str | None = None) -> dict[str, f
         return {}  # a device that takes the group never holds its floats
     work = form.work(op, graph)
     arithmetic = {f"{work.kind}_us_per_mflop": work.flops / 1e6}
+    if work.group_width > _NARROW_GROUP:
+        narrow = work.flops / 1e6 * _NARROW_GROUP / work.group_width
+        arithmetic["depthwise_us_per_mflop"] = narrow
+        arithmetic["convolution_us_per_mflop"] = work.flops / 1e6 - narrow
     if form.is_fused(op, graph):
         return arithmetic
     own = class_of(op, graph, False)

@@ -47,6 +47,8 @@ class Workload(NamedTuple):
     kind: WorkKind = "other"
     # It picks its bytes from here and there, which is far slower than streaming them.
     reorders: bool = False
+    # Of a convolution in groups, which is of the kind `depthwise`: the input channels in each.
+    group_width: int = 1
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,15 @@ _FLOPS_PER_ELEMENT = {
 
 
 def work(op: Operation, graph: Graph) -> Workload:
-    return Workload(_flops(op, graph), _bytes_moved(op, graph), _kind(op), _reorders(op))
+    kind = _kind(op)
+    width = _group_width(op, graph) if kind == "depthwise" else 1
+    return Workload(_flops(op, graph), _bytes_moved(op, graph), kind, _reorders(op), width)
+
+
+def _group_width(op: Operation, graph: Graph) -> int:
+    channels = math.prod(graph.operands[op.inputs[0]].estimated_shape[1:2])
+    groups = op.attributes["group"]
+    return max(1, channels // groups) if isinstance(groups, int) and groups > 0 else 1
 
 
 def _reorders(op: Operation) -> bool:

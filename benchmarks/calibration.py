@@ -1,0 +1,76 @@
+"""How well calibrated speeds predict models that the fit never saw.
+
+    python -m benchmarks.calibration local [CORPUS]
+    python -m benchmarks.calibration chips CASES/chips
+
+`local` calibrates this machine on generated models, and then times the corpus on its host. It
+needs an idle machine. `chips` fits each table of timings there, and checks that the built-in system
+of that name holds the same terms.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks.corpus import CORPUS, fetch_model
+from benchmarks.tuning import medians_ms
+from hetplan import calibrate, compile_model, load_model, load_system, plan_model
+
+
+def local(corpus: Path) -> None:
+    start = time.perf_counter()
+    systems = {"stated": load_system("local"), "calibrated": calibrate(None).system}
+    print(f"Calibrated in {time.perf_counter() - start:.0f} s.\n")
+    jobs, estimates = {}, {}
+    for name in CORPUS:
+        path, inputs = fetch_model(name, corpus)
+        model, shapes = load_model(path), {key: value.shape for key, value in inputs.items()}
+        compiled = compile_model(model, systems["stated"], shapes=shapes, strategy="host")
+        jobs[name] = partial(compiled.run, inputs)
+        plans = (
+            plan_model(model, each, shapes=shapes, strategy="host") for each in systems.values()
+        )
+        estimates[name] = [plan.cost / 1000 for plan in plans]
+    print("| model | measured, ms | stated ÷ measured | calibrated ÷ measured |\n|---|---|---|---|")
+    ratios = []
+    for name, ms in medians_ms(jobs).items():
+        ratios.append([estimate / ms for estimate in estimates[name]])
+        print(f"| {name} | {ms:.2f} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f} |")
+    errors = [statistics.median(abs(r - 1) for r in own) for own in zip(*ratios, strict=True)]
+    print(f"| median error | | {errors[0]:.0%} | {errors[1]:.0%} |")
+
+
+def chips(folder: Path) -> None:
+    print("| chip | precision | rows | median error | nine in ten within | as built in |")
+    print("|---|---|---|---|---|---|")
+    for table in sorted(folder.glob("*.timings.csv")):
+        chip = table.name.removesuffix(".timings.csv")
+        built_in = load_system(chip).performance("npu").speed
+        for fit in calibrate(table, chip, "npu").devices[0].classes:
+            speed, most = built_in[fit.performance_class], math.ceil(0.9 * len(fit.errors)) - 1
+            same = all(
+                math.isclose(getattr(speed, t), v, rel_tol=0.01) for t, v in fit.terms.items()
+            )
+            print(
+                f"| {chip} | {fit.precision} | {len(fit.errors)} | {fit.error:.1%} | "
+                f"{fit.errors[most]:.0%} | {'yes' if same else 'no'} |"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = Path(tempfile.gettempdir()) / "hetplan-corpus"
+    parser.add_argument("what", choices=["local", "chips"])
+    parser.add_argument("folder", nargs="?", type=Path, default=default)
+    arguments = parser.parse_args()
+    (local if arguments.what == "local" else chips)(arguments.folder)
+
+
+if __name__ == "__main__":
+    main()
