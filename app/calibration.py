@@ -124,15 +124,6 @@ def calibrate(
     return Calibration(document, fits, notes)
 
 
-def timing_of(row: TimingRow, model: Graph, table: str) -> ModelTiming:
-    place, shapes = f"{table}, line {row.line}", dict(row.shapes)
-    if "" in shapes:
-        if len(model.inputs) != 1:
-            raise InvalidInput(f"{place}: say which of {', '.join(model.inputs)} has that shape")
-        shapes = {model.inputs[0]: shapes[""]}
-    return ModelTiming(model, row.ms, row.precision, shapes or None, place)
-
-
 def read_rows(content: bytes, table: str) -> list[TimingRow]:
     if len(rows := read_timings(content, table)) > MAX_ROWS:
         raise InvalidInput(f"{table} has {len(rows):,} timings; {MAX_ROWS} is the most")
@@ -147,7 +138,8 @@ def _table(path: Path, limits: ModelLimits) -> Iterator[ModelTiming]:
                 models[row.model] = load_model(path.parent / row.model, limits=limits)
         except UserError as cause:
             raise type(cause)(f"{path}, line {row.line}: {cause}") from cause
-        yield timing_of(row, models[row.model], str(path))
+        place = f"{path}, line {row.line}"
+        yield ModelTiming(models[row.model], row.ms, row.precision, row.shapes, place)
 
 
 def _chosen(spec: SystemSpec, device: str | None) -> DeviceSpec:

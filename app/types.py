@@ -10,6 +10,7 @@ from partitioner.analysis.findings import (
     Verdict,
 )
 from partitioner.driver import Value
+from partitioner.exporting import Deployment
 from partitioner.formats import Shapes
 from partitioner.graph import Dim, Operand
 from partitioner.measuring.benchmark import Benchmark, StepTiming
@@ -39,6 +40,7 @@ __all__ = [
     "ClassFit",
     "ComparisonRow",
     "CompilerRecord",
+    "Deployment",
     "DeviceCosts",
     "DeviceFit",
     "DeviceResult",

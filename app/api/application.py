@@ -21,7 +21,9 @@ from .gate import RequestMiddleware
 from .openapi import add_body_schemas
 from .routes import (
     backup,
+    calibrations,
     costs,
+    deploy,
     executions,
     explanations,
     inference,
@@ -40,6 +42,8 @@ ROUTERS = [
     plans.router,
     executions.router,
     explanations.router,
+    deploy.router,
+    calibrations.router,
     costs.router,
     models.router,
     systems.router,

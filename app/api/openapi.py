@@ -14,6 +14,7 @@ from partitioner.formats.description.specs import Description
 from ..service.messages.oip import InferRequest
 from ..service.messages.requests import (
     AdviceRequest,
+    CalibrationRequest,
     ComparisonRequest,
     CostsRequest,
     ExecutionRequest,
@@ -26,7 +27,7 @@ BINARY = {"type": "string", "format": "binary"}
 _TEMPLATE = "#/components/schemas/{model}"
 _BODIES = (
     *(PlanRequest, RenameRequest, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
-    *(CostsRequest, Description, SystemSpec, InferRequest),
+    *(CalibrationRequest, CostsRequest, Description, SystemSpec, InferRequest),
 )
 
 
@@ -88,6 +89,7 @@ def _with_documents(schemas: dict[str, Any]) -> dict[str, Any]:
         fields = schemas[request.__name__]["properties"]
         fields["model"]["anyOf"] = [name, reference(Description)]
         fields["system"]["anyOf"] = [name, reference(SystemSpec), {"type": "null"}]
+    schemas["CalibrationRequest"]["properties"]["system"]["anyOf"] = [name, reference(SystemSpec)]
     systems = schemas["ComparisonRequest"]["properties"]["systems"]
     systems["items"]["anyOf"] = [name, reference(SystemSpec)]
     return schemas

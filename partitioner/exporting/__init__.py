@@ -7,21 +7,24 @@ from partitioner.exporting.bundle.reading import Bundle, read_bundle
 from partitioner.exporting.bundle.writing import check_destination, write_bundle
 from partitioner.exporting.deployable import (
     check_deployable,
-    deployable_file,
+    deployment_in,
     export_deployable,
     write_deployable,
 )
+from partitioner.exporting.deployment import Deployment, session_file
 
 __all__ = [
     "Bundle",
+    "Deployment",
     "bundle_folder",
     "check_annotated",
     "check_deployable",
     "check_destination",
     "compile_bundle",
-    "deployable_file",
+    "deployment_in",
     "export_deployable",
     "read_bundle",
+    "session_file",
     "write_annotated",
     "write_bundle",
     "write_deployable",

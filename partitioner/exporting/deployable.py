@@ -3,50 +3,70 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from partitioner.costs.compiler import CompiledStep, CompilesWholeModels, compiler_of
 from partitioner.documents import replacing
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput
+from partitioner.exporting.deployment import Deployment
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
 
+_FORMATS = {".onnx": "ONNX", ".tflite": "TFLite"}
+
 
 def export_deployable(
     model: Graph, system: System, plan: Plan, path: str | os.PathLike[str]
-) -> None:
-    """Write the model as the plan places it, for TFLite Micro or LiteRT with Arm's delegate.
+) -> Deployment:
+    """Write the model as the plan places it: for ONNX Runtime, or as TFLite for an Ethos-U.
 
-    The file is read back first, and nothing is written unless it follows the plan.
+    The file is read back first, and nothing is written if it departs from the plan.
     """
-    write_deployable(PlanningContext.reopen(plan, model, system), plan, Path(path))
+    return write_deployable(PlanningContext.reopen(plan, model, system), plan, Path(path))
 
 
-def write_deployable(context: PlanningContext, plan: Plan, path: Path) -> None:
+def write_deployable(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
     check_deployable(context.graph, context.system, path)
-    content = deployable_file(context, plan)
-    with replacing(path) as file:
-        file.write(content)
+    with tempfile.TemporaryDirectory(prefix="hetplan-") as scratch, ExitStack() as stack:
+        made = deployment_in(context, plan, Path(scratch, path.name))
+        files = [path.with_name(each.name) for each in made.files]
+        # It may well be where the model keeps its own weights.
+        for taken in filter(os.path.lexists, files[2:]):
+            raise InvalidInput(f"cannot write {taken}, for the weights: it exists already")
+        # None replaces an earlier export's until all are whole.
+        for source, target in zip(made.files, files, strict=True):
+            with source.open("rb") as content:
+                shutil.copyfileobj(content, stack.enter_context(replacing(target)))
+    return replace(made, files=files)
 
 
-def check_deployable(model: Graph, system: System, path: Path | None = None) -> CompilesWholeModels:
+def check_deployable(model: Graph, system: System, path: Path | None = None) -> None:
     """Raises what can be told before planning."""
-    if (compiler := compiler_of(system, model)) is None:
+    suffix = format_of(model).suffix
+    if path and path.suffix.lower() in _FORMATS.keys() - {suffix}:
         raise InvalidInput(
-            f"a deployable file needs a TFLite model with operations, and a system with an ethos-u "
-            f"device; for {model.name} on {system.name}, export a bundle, which has a "
-            f"{format_of(model).suffix} file for each step"
+            f"the deployable file is {_FORMATS.get(suffix)}, like the model, so it cannot be "
+            f"called {path}"
         )
-    if path and path.suffix.lower() == ".onnx":
-        raise InvalidInput(f"the deployable file is TFLite, so it cannot be called {path}")
-    return compiler
+    if not _is_for_onnxruntime(model):
+        _compiler(model, system)
 
 
-def deployable_file(context: PlanningContext, plan: Plan) -> bytes:
-    compiler, host = check_deployable(context.graph, context.system), context.system.host
+def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
+    """`path` is in a folder of scratch, since a failure may leave files behind."""
+    if _is_for_onnxruntime(context.graph):
+        # Not at the top: importing the library imports no format.
+        from partitioner.exporting.stock.onnx_file import write_onnx_deployment
+
+        return write_onnx_deployment(context, plan, path)
+    compiler, host = _compiler(context.graph, context.system), context.system.host
     for step in (step for step in plan.steps if step.device not in (host, compiler.name)):
         raise InvalidInput(
             f"step {step.index} is on {step.device}, and a deployable file has a place only for "
@@ -54,9 +74,24 @@ def deployable_file(context: PlanningContext, plan: Plan) -> bytes:
         )
     steps = [CompiledStep(step.device == compiler.name, step.operations) for step in plan.steps]
     try:
-        return compiler.deployable(context.graph, steps)
+        path.write_bytes(compiler.deployable(context.graph, steps))
     except BrokenPlan as cause:
         raise InvalidInput(
             f"the file that {compiler.compiler} compiled does not follow the plan, so it was not "
             f"written: {cause}. If the plan was edited, or made with another version, plan again"
         ) from cause
+    return Deployment([path], True, None, sum(step.device == compiler.name for step in plan.steps))
+
+
+def _is_for_onnxruntime(model: Graph) -> bool:
+    return format_of(model).engine == "onnxruntime"
+
+
+def _compiler(model: Graph, system: System) -> CompilesWholeModels:
+    if (compiler := compiler_of(system, model)) is None:
+        raise InvalidInput(
+            f"a deployable TFLite file needs a model with operations, and a system with an ethos-u "
+            f"device; for {model.name} on {system.name}, export a bundle, which has a "
+            f"{format_of(model).suffix} file for each step"
+        )
+    return compiler

@@ -34,6 +34,7 @@ class ModelTiming:
     ms: float
     # `float32`, `float16` or `int8`. By default, what most of the model's arithmetic is.
     precision: str | None = None
+    # By input. "" stands for the only one.
     shapes: Shapes | None = None
     # Where it came from, for messages.
     place: str = ""
@@ -124,7 +125,12 @@ def _sample(
 ) -> Sample:
     if not 0 < timing.ms < math.inf:
         raise InvalidInput(f"the time must be above 0, not {timing.ms}")
-    graph = specialise(timing.model, timing.shapes, None, limits)
+    shapes, inputs = dict(timing.shapes or {}), timing.model.inputs
+    if "" in shapes:
+        if len(inputs) != 1:
+            raise InvalidInput(f"say which of {', '.join(inputs)} has that shape")
+        shapes = {inputs[0]: shapes[""]}
+    graph = specialise(timing.model, shapes, None, limits)
     for operand in map(graph.operands.__getitem__, graph.inputs):
         if operand.kind == "tensor" and operand.static_shape is None:
             raise InvalidInput(

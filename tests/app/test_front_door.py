@@ -16,10 +16,11 @@ from tests.compat.surface import OURS
 from tests.support import ROOT
 
 NAMES = """
-    Advice Comparison CompiledModel Controller Costs Explanation Graph HetplanError ModelLimits
-    Observer Plan PreparedCache RunReport Runtime System Tracer advise benchmark built_in_systems
-    compare compile_model explain export_bundle export_deployable load_bundle load_costs
-    load_model load_plan load_system plan_model run_batch tune verify with_costs
+    Advice Calibration Comparison CompiledModel Controller Costs Explanation Graph HetplanError
+    ModelLimits ModelTiming Observer Plan PreparedCache RunReport Runtime System Tracer advise
+    benchmark built_in_systems calibrate compare compile_model explain export_bundle
+    export_deployable import_costs load_bundle load_costs load_model load_plan load_system
+    plan_model run_batch tune verify with_costs
 """
 MODULES = (hetplan, hetplan.errors, hetplan.types, hetplan.drivers, hetplan.memory)
 

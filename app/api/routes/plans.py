@@ -26,8 +26,6 @@ from ...service.messages.results import json_bytes
 from ...service.service import Service
 from ...service.store.layout import PLAN_FILE, new_id
 from ...service.threads import in_thread
-from ...service.workers.rpc import task
-from ...service.workers.tasks import exporting
 from ...types import PlanStep
 from ..bodies import document
 from ..common import (
@@ -56,12 +54,11 @@ class StoredPlan(Plan):
     model_id: str
 
 
-_BYTES = "application/octet-stream"
 _FIELDS = form_fields(PlanChoices)
 _BODY = body(
     PlanRequest,
     {"model": EXAMPLES["tiny"].describe(), "system": "phone"},
-    {"multipart/form-data": model_form(_FIELDS), _BYTES: BINARY},
+    {"multipart/form-data": model_form(_FIELDS), "application/octet-stream": BINARY},
 )
 
 
@@ -121,20 +118,6 @@ async def get_step(
     if not 0 <= index < len(steps):
         raise NotFound(f"the plan has no step {index}: it has {len(steps)}, counted from 0")
     return encoded(json_bytes(steps[index]))
-
-
-@router.get(
-    "/plans/{plan}/deploy",
-    response_class=Response,
-    responses={200: {"content": {_BYTES: {"schema": BINARY}}}},
-)
-async def get_deployable(request: Request, plan: PlanKey) -> Response:
-    """The one .tflite file that runs as planned on an Ethos-U."""
-    service = service_of(request)
-    plan_id = service.store.plan_id(plan)
-    content = await service.planners.perform(task(exporting.deployable, plan_id))
-    headers = {"Content-Disposition": f'attachment; filename="{plan_id}.tflite"'}
-    return Response(content, 200, headers, _BYTES)
 
 
 @router.put("/plans/{plan}/name", openapi_extra=body(RenameRequest, {"name": "production"}))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from partitioner.exporting import (
     check_annotated,
     check_deployable,
     check_destination,
+    session_file,
     write_annotated,
     write_bundle,
     write_deployable,
@@ -22,6 +24,7 @@ from partitioner.planning import PlanningContext, make_plan
 
 from ... import Graph, Plan, System
 from ...errors import InvalidInput
+from ...types import Deployment
 from ..options.compile_options import stored_plan
 from ..options.planning_options import ModelArgument, PlanFlags
 from ..reports.plan_report import print_compiled
@@ -42,7 +45,8 @@ def export(
         ),
     ] = None,
     deploy: Annotated[
-        Path | None, _file("Write the one .tflite file that runs as planned on an Ethos-U.")
+        Path | None,
+        _file("Write one model that ONNX Runtime or an Ethos-U runs as planned."),
     ] = None,
     annotated: Annotated[
         Path | None, _file("Write the model with each node's device in its metadata, for Netron.")
@@ -62,6 +66,8 @@ def export(
     if plan:
         planning.refuse_beside("--plan")
     check_writable(*files, sources=sources)
+    if deploy:
+        check_writable(*files, session_file(deploy), sources=sources)
     if output:
         check_destination(output)
         _check_outside(output, [*files, *(Path(source) for source in sources if source)])
@@ -73,8 +79,7 @@ def export(
         check_deployable(source, system, deploy)
     context, result = _planned(source, system, planning, stored)
     graph = context.graph
-    if deploy:
-        write_deployable(context, result, deploy)
+    deployment = write_deployable(context, result, deploy) if deploy else None
 
     if output:
         write_bundle(context, result, output)
@@ -88,12 +93,29 @@ def export(
         write_text(node_data, json.dumps(drawings.node_data(result, graph), indent=2) + "\n")
     if dot:
         write_text(dot, drawings.dot(result, graph))
-    for path in files:
+    for path in (path for path in files if path != deploy):
         say(f"Wrote {path}.")
-    if deploy and result.compiler:
-        count = sum(step.device == result.compiler.device for step in result.steps)
-        say(f"It has {counted(count, 'ethos-u operator')}, and was read back against the plan.")
-        print_compiled(result.compiler)
+    if deployment:
+        _print_deployment(deployment, result)
+
+
+def _print_deployment(deployment: Deployment, plan: Plan) -> None:
+    say(f"Wrote {' and '.join(map(str, deployment.files))}.")
+    if plan.compiler:
+        operators = counted(deployment.compiled_steps, "ethos-u operator")
+        say(f"It has {operators}, and was read back against the plan.")
+        print_compiled(plan.compiler)
+    elif deployment.session:
+        devices = Counter(plan.placement.values())
+        shares = ", ".join(f"{counted(n, 'operation')} on {name}" for name, n in devices.items())
+        compiled = deployment.compiled_steps
+        held = f"; {counted(compiled, 'step')} compiled to EPContext nodes" if compiled else ""
+        say(f"It has {shares or 'no operation'}{held}.")
+        if deployment.checked:
+            say("ONNX Runtime opened it here, and assigned its nodes as planned.")
+    for each in deployment.notes:
+        say(f"Note: {each}.", "yellow")
+    if plan.compiler or (deployment.compiled_steps and plan.system.simulated):
         note("No file that hetplan exported has yet been run on a board: test it on yours.")
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...types import CompilerRecord, PlanStep
+from ...types import CompilerRecord, PlanStep, Uncertainty
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24
 _MAX_ASSUMPTIONS_SHOWN = 5
+_MAX_UNLIKE_SHOWN = 5
 # Standard error has them all.
 _MAX_WARNINGS_SHOWN = 5
 
@@ -115,6 +116,27 @@ def _baseline_rows(plan: Plan) -> list[list[object]]:
     return rows
 
 
+def _print_uncertainty(uncertainty: Uncertainty, steps: Sequence[PlanStep]) -> None:
+    error = uncertainty.error
+    typical = "is unknown" if error is None else f"was typically {error:.0%} on models left out"
+    say(
+        f"{uncertainty.fitted_share:.0%} of the time rests on fitted speeds, whose error {typical}."
+    )
+    if unlike := uncertainty.unlike:
+        share = sum(each.time_us for each in unlike) / sum(s.estimate.time_us for s in steps)
+        operations = counted(sum(each.operations for each in unlike), "operation")
+        kinds = [
+            f"{'so large a ' * (each.reason == 'size')}{each.type} on {each.device}"
+            for each in unlike[:_MAX_UNLIKE_SHOWN]
+        ]
+        more = f", and {len(unlike) - len(kinds)} more" if unlike[len(kinds) :] else ""
+        say(
+            f"It may be larger for {operations}, {share:.0%} of the time, unlike any that the fit "
+            f"saw: {', '.join(kinds)}{more}.",
+            "yellow",
+        )
+
+
 def _print_notes(plan: Plan) -> None:
     pool = plan.pool
     outside = f"; {len(pool.outside)} of unknown size live outside it" if pool.outside else ""
@@ -130,6 +152,8 @@ def _print_notes(plan: Plan) -> None:
         source = f": {speed.source}" if speed.source else ""
         subject = f"The {speed.performance_class} speed of {speed.device}"
         say(f"{subject} is {speed.basis}{error}{source}.")
+    if plan.uncertainty:
+        _print_uncertainty(plan.uncertainty, plan.steps)
     changes = {"folded": plan.folded, "dropped as unused": plan.dropped, "copied": plan.copies}
     if any(changes.values()):
         listed = ", ".join(f"{len(names):,} {what}" for what, names in changes.items() if names)

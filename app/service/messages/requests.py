@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
 from partitioner.graph.rewriting import with_signature
 from partitioner.plan.options import MAX_EFFORT, OBJECTIVES, PREFERENCES, STRATEGIES, PlanOptions
+from partitioner.tuning.calibration import MAX_ROWS
 
 from ... import Costs, Graph
 from ...assignments import parse_pins, parse_shapes
@@ -142,6 +143,25 @@ class CostsChoices(ModelChoices):
 
 class CostsRequest(CostsChoices):
     model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
+
+
+class TimingEntry(Schema):
+    model: str = Field(description="A key of `models`, or a stored model's id.")
+    ms: float = Field(gt=0, le=1e12)
+    precision: Literal["float32", "float16", "int8"] | None = None
+    shapes: dict[str, list[Size]] = {}
+
+
+class CalibrationRequest(Schema):
+    system: SystemChoice
+    device: str | None = Field(default=None, description="The one that the times are of.")
+    timings: str | Annotated[list[TimingEntry], Field(min_length=1, max_length=MAX_ROWS)] = Field(
+        description="The text of a table of `model,ms`, or its rows."
+    )
+    models: dict[str, str] = Field(
+        default={}, description="Stored models' ids, by what the timings call them."
+    )
+    source: str | None = Field(default=None, max_length=500, description="For the system file.")
 
 
 class RenameRequest(Schema):

@@ -20,8 +20,9 @@ _MIN_IR_VERSION = 10
 _MAX_INLINE_BYTES = 1536 << 20
 
 
-def needs_external_data(model: Graph) -> bool:
-    return sum(o.estimated_bytes for o in model.operands.values() if o.data) > _MAX_INLINE_BYTES
+def needs_external_data(model: Graph, other_bytes: int = 0) -> bool:
+    weights = sum(o.estimated_bytes for o in model.operands.values() if o.data)
+    return weights > 0 and weights + other_bytes > _MAX_INLINE_BYTES
 
 
 def annotated_model(

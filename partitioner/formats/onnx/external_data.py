@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -48,13 +48,7 @@ def store_weights(
 
 
 def write_model(sub_model: Graph, path: Path, store: WeightStore) -> None:
-    has_bodies = any(op.bodies for op in sub_model.operations)
-    vendor = any(op.vendor for op in sub_model.operations)
-    # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
-    details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies else ["sizes"]
-    # They also build on the sizes that their inference gets wrong.
-    if is_safer_without_shapes(sub_model):
-        details = details[1:] or ["ranks"]
+    details, vendor = details_to_try(sub_model), any(op.vendor for op in sub_model.operations)
     for detail in details if len(details) > 1 and not vendor else ():
         path.write_bytes(_serialised(sub_model, store, detail))
         if _opens(path):
@@ -62,17 +56,30 @@ def write_model(sub_model: Graph, path: Path, store: WeightStore) -> None:
     path.write_bytes(_serialised(sub_model, store, details[0]))
 
 
-def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
+def details_to_try(graph: Graph) -> list[Detail]:
+    """The first with which the file opens is the one to keep."""
+    # Runtimes check every branch against the sizes declared, even one that those sizes rule out.
+    has_bodies = any(op.bodies for op in graph.operations)
+    details: list[Detail] = ["sizes", "ranks", "none"] if has_bodies else ["sizes"]
+    # They also build on the sizes that their inference gets wrong.
+    return (details[1:] or ["ranks"]) if is_safer_without_shapes(graph) else details
+
+
+def with_detail(graph: Graph, detail: Detail, but_for: Collection[str] = ()) -> Graph:
     def declared(shape: Shape | None) -> Shape | None:
         if shape is None or detail == "sizes":
             return shape
         return (None,) * len(shape) if detail == "ranks" else None
 
     operands = {
-        name: operand if operand.constant else replace(operand, shape=declared(operand.shape))
-        for name, operand in graph.operands.items()
+        name: o if o.constant or name in but_for else replace(o, shape=declared(o.shape))
+        for name, o in graph.operands.items()
     }
-    graph = replace(graph, operands=operands)
+    return replace(graph, operands=operands)
+
+
+def _serialised(graph: Graph, store: WeightStore, detail: Detail) -> bytes:
+    graph = with_detail(graph, detail)
     model, external = model_proto(graph)
     declare_types(model.graph, graph)
     graph.native.metadata.restore(model)

@@ -90,7 +90,7 @@ class Metadata:
 def set_properties(subject: onnx.ModelProto | onnx.NodeProto, values: Mapping[str, str]) -> None:
     """They replace all of our own keys, which an earlier export may have left."""
     others = {e.key for e in subject.metadata_props if not text(e.key).startswith("hetplan.")}
-    _retain(subject.metadata_props, "key", others)
+    _retain(subject.metadata_props, "key", others - set(values))
     for key, value in values.items():
         subject.metadata_props.add(key=key, value=value)
 

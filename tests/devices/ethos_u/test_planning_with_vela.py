@@ -76,10 +76,7 @@ def test_what_the_npu_takes_but_is_slow_at_stays_on_the_cpu():
     assert ours.placement == {"CONV_2D_0": "npu", "CONV_2D_1": "npu", "ARG_MAX_2": "cpu"}
     assert ours.baselines["priority"].cost == own.cost > 1.1 * ours.cost
     assert ours.compiler.plans_priced >= 3 and ours.compiler.bound_covers in ours.assumptions
-    assert {(each.performance_class, each.basis) for each in ours.system.speeds} == {
-        ("quant8", "stated"),
-        ("float32", "stated"),
-    }
+    assert [(s.performance_class, s.basis) for s in ours.system.speeds] == [("quant8", "stated")]
     rows = compare(model, system, strategies=["search", "priority"], frontier=0).rows
     assert [row.cost for row in rows] == [ours.cost, own.cost]
     assert explain(model, system, ours).cost == ours.cost

@@ -57,7 +57,9 @@ def test_each_rule_refuses_with_a_reason_and_a_type_overrides_the_default(
 def test_built_in_systems_name_real_types_and_own_up_to_their_speeds(name):
     system = load_system(name)
     assert system.name == name
-    if any(driver.simulated for driver in system.drivers) and not name.startswith("ethos"):
+    if system.performance(system.host).speed:
+        assert "stated" in system.document["description"]
+    elif any(driver.simulated for driver in system.drivers):
         assert "illustrative" in system.document["description"]
     assert all(
         op in known_types() for spec in system.document["devices"] for op in spec.get("ops", ())

@@ -20,19 +20,19 @@ def with_speed(name, **classes):
 
 
 def test_an_absolute_speed_is_the_sum_of_its_terms_and_ratios_apply_to_it():
-    text = "g (float[10, 20] x) => (float[10, 30] y) { h = MatMul(x, w) y = Relu(h) }"
+    text = "g (float[10, 20] x) => (float[10, 30] y) { h = MatMul(x, w) y = Neg(h) }"
     model = loaded(parse_onnx(text, w=noise(20, 30)))
     product = 3 + 1000 * 0.012 + 500 * 0.0024 + 70 * 0.002
-    relu = 3 + 10_000 * 0.0003 + 70 * 0.0024
+    negation = 3 + 10_000 * 0.0003 + 70 * 0.0024
     host = with_speed("cpu", float32=TERMS | {"basis": "fitted", "error": 0.2})
     plan = plan_model(model, system_of(device(), host=host))
-    assert plan.baselines["host"].cost == pytest.approx(product + relu)
-    assert plan.cost == pytest.approx(0.1 * (product + relu))
+    assert plan.baselines["host"].cost == pytest.approx(product + negation)
+    assert plan.cost == pytest.approx(0.1 * (product + negation))
     assert [(each.device, each.basis, each.error) for each in plan.system.speeds] == [
         ("cpu", "fitted", 0.2)
     ]
     beside = plan_model(model, system_of(with_speed("npu", float32=TERMS)), strategy="priority")
-    assert beside.cost == pytest.approx(product + relu)
+    assert beside.cost == pytest.approx(product + negation)
 
 
 def test_a_tflite_convolution_counts_as_one_and_a_missing_class_is_refused():
