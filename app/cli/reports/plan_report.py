@@ -119,9 +119,7 @@ def _baseline_rows(plan: Plan) -> list[list[object]]:
 def _print_uncertainty(uncertainty: Uncertainty, steps: Sequence[PlanStep]) -> None:
     error = uncertainty.error
     typical = "is unknown" if error is None else f"was typically {error:.0%} on models left out"
-    say(
-        f"{uncertainty.fitted_share:.0%} of the time rests on fitted speeds, whose error {typical}."
-    )
+    say(f"Fitted speeds give {uncertainty.fitted_share:.0%} of the time. Their error {typical}.")
     if unlike := uncertainty.unlike:
         share = sum(each.time_us for each in unlike) / sum(s.estimate.time_us for s in steps)
         operations = counted(sum(each.operations for each in unlike), "operation")

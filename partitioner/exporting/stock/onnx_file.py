@@ -43,14 +43,11 @@ def write_onnx_deployment(context: PlanningContext, plan: Plan, path: Path) -> D
     files[1].write_bytes(f"{json.dumps(layout.session(), indent=2)}\n".encode())
     unchecked = _why_unchecked(layout)
     detail, renamed = _write_what_opens(layout, plan, files, unchecked is None)
+    notes = [f"The placement was not checked, since {unchecked}"] if unchecked else []
     if renamed:
-        unchecked = f"ONNX Runtime lists {_some(renamed)} under no name that the file has"
-    extent = "in full" * bool(renamed) or "at all"
-    notes = [
-        *([f"The placement could not be checked {extent}: {unchecked}"] if unchecked else []),
-        *_limits_of_the_file(layout, plan, detail),
-        *_stored_again(context.graph, layout, plan),
-    ]
+        notes.append(f"Not checked, since ONNX Runtime removes or renames them: {_some(renamed)}")
+    notes += _limits_of_the_file(layout, plan, detail)
+    notes += _stored_again(context.graph, layout, plan)
     return Deployment(files, unchecked is None, layout.session(), len(layout.contexts), notes)
 
 
