@@ -34,6 +34,13 @@ class ProbeBuilder:
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self._requantised(self._plain(kind, *inputs, **attributes))
 
+    def several(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        """An operation with this many outputs, which are not quantised."""
+        outputs = [f"t{len(self._operations)}.{position}" for position in range(count)]
+        wiring = {"inputs": inputs, "outputs": outputs}
+        self._operations.append({"type": kind, "attributes": attributes, **wiring})
+        return outputs
+
     def constant(self, values: Array) -> str:
         name = f"c{len(self._operands)}"
         operand = {"name": name, "dtype": dtype_of(values), "shape": values.shape}
@@ -81,10 +88,7 @@ class ProbeBuilder:
         return x if self._quantised else self.op("Relu", x)
 
     def _plain(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"t{len(self._operations)}"
-        wiring = {"inputs": inputs, "outputs": [output]}
-        self._operations.append({"type": kind, "attributes": attributes, **wiring})
-        return output
+        return self.several(kind, 1, *inputs, **attributes)[0]
 
     def _requantised(self, x: str) -> str:
         if not self._quantised:

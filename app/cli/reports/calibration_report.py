@@ -14,7 +14,7 @@ _SUSPECT_FACTOR = 2.0
 
 def print_calibration(result: Calibration, *, with_rows: bool) -> None:
     for device in result.devices:
-        say(f"{device.device} of {result.document['name']}", "bold")
+        say(f"The speed of {device.device}", "bold")
         _print_terms(device)
         for fit in device.classes:
             say()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from partitioner.driver import PrepareOptions, System
@@ -17,6 +17,12 @@ from partitioner.graph.rewriting import misleads_inference
 from partitioner.plan import Plan, PlanStep
 
 ANNOTATION = "layer_ann"
+# These may find two of a context's inputs equal, or one constant. It then has too few to load.
+_MERGING_OPTIMISERS = (
+    *("CommonSubexpressionElimination", "ConstantFolding", "ConstantSharing", "CastElimination"),
+    *("EliminateDropout", "EliminateIdentity", "EliminateSlice", "ExpandElimination"),
+    *("NoopElimination", "TransposeOptimizer", "UnsqueezeElimination"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Layout:
     contexts: Mapping[int, Context]
     # Each node's device, in bodies too.
     placement: Mapping[str, str]
+    disabled_optimisers: Sequence[str]
+
+    def forms(self) -> list[Layout]:
+        """To be tried in turn, until ONNX Runtime opens one."""
+        guarded = replace(self, disabled_optimisers=_MERGING_OPTIMISERS)
+        return [self, guarded] if self.contexts else [self]
 
     @property
     def session_providers(self) -> list[StockProvider]:
@@ -46,9 +58,8 @@ class Layout:
         if self.is_annotated:
             rules = (f"{each.name}(={label(each)})" for each in self.session_providers)
             options["session.layer_assignment_settings"] = ";".join(rules)
-        if misleads_inference(self.graph):
-            # It would take a Shape from what the runtime has wrongly inferred.
-            options["optimization.disable_specified_optimizers"] = "ConstantFolding"
+        if disabled := ";".join(self.disabled_optimisers):
+            options["optimization.disable_specified_optimizers"] = disabled
         return options
 
     def session(self) -> dict[str, Any]:
@@ -81,7 +92,9 @@ def lay_out(graph: Graph, system: System, plan: Plan, options: PrepareOptions) -
         else:
             operations += map(graph.by_name.__getitem__, step.operations)
             placement |= dict(_placed(graph, [step]))
-    return Layout(rebuilt(graph, operations), providers, contexts, placement)
+    # Folding would take a Shape from what the runtime has wrongly inferred.
+    disabled = ["ConstantFolding"] if misleads_inference(graph) else []
+    return Layout(rebuilt(graph, operations), providers, contexts, placement, disabled)
 
 
 def _providers(system: System, plan: Plan, options: PrepareOptions) -> dict[str, StockProvider]:

@@ -41,3 +41,21 @@ def test_a_tflite_convolution_counts_as_one_and_a_missing_class_is_refused():
     assert plan.cost == pytest.approx(2 * 100 * (2 * 8 * 8 * 8 * 72) / 1e6)
     with pytest.raises(NoPlan, match=r"'SIN_2' .* has no float32 speed"):
         plan_model(load_model(models.with_float_island().content()), system)
+
+
+@pytest.mark.parametrize(("groups", "narrow_share"), [(1, 0), (2, 0.25), (8, 1), (64, 1)])
+def test_a_convolution_in_wide_groups_is_priced_partly_as_a_plain_one(groups, narrow_share):
+    text = (
+        f"g (float[1, 64, 5, 5] x) => (float[1, 64, 5, 5] y) {{ y = Conv<group={groups}>(x, w) }}"
+    )
+    model = loaded(parse_onnx(text, w=noise(64, 64 // groups, 1, 1)))
+    speed = {"convolution_us_per_mflop": 100, "depthwise_us_per_mflop": 900}
+    plan = plan_model(model, system_of(host=with_speed("cpu", float32=speed)))
+    assert plan.cost == pytest.approx(0.2048 / groups * (100 + 800 * narrow_share))
+
+
+def test_an_activation_that_is_fused_costs_only_its_arithmetic():
+    text = "g (float[10, 20] x) => (float[10, 30] y) { h = MatMul(x, w) y = Relu(h) }"
+    model = loaded(parse_onnx(text, w=noise(20, 30)))
+    plan = plan_model(model, system_of(host=with_speed("cpu", float32=TERMS)))
+    assert plan.cost == pytest.approx(3 + 12 + 500 * 0.0024 + 70 * 0.002 + 10_000 * 0.0003)
