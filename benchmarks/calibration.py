@@ -18,7 +18,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.corpus import CORPUS, fetch_model
+from benchmarks.corpus import CORPUS, HELD_OUT, fetch_model
 from benchmarks.tuning import medians_ms
 from hetplan import calibrate, compile_model, load_model, load_system, plan_model
 
@@ -28,7 +28,7 @@ def local(corpus: Path) -> None:
     systems = {"stated": load_system("local"), "calibrated": calibrate(None).system}
     print(f"Calibrated in {time.perf_counter() - start:.0f} s.\n")
     jobs, estimates = {}, {}
-    for name in CORPUS:
+    for name in CORPUS | HELD_OUT:
         path, inputs = fetch_model(name, corpus)
         model, shapes = load_model(path), {key: value.shape for key, value in inputs.items()}
         compiled = compile_model(model, systems["stated"], shapes=shapes, strategy="host")
@@ -37,13 +37,16 @@ def local(corpus: Path) -> None:
             plan_model(model, each, shapes=shapes, strategy="host") for each in systems.values()
         )
         estimates[name] = [plan.cost / 1000 for plan in plans]
-    print("| model | measured, ms | stated ÷ measured | calibrated ÷ measured |\n|---|---|---|---|")
-    ratios = []
-    for name, ms in medians_ms(jobs).items():
-        ratios.append([estimate / ms for estimate in estimates[name]])
-        print(f"| {name} | {ms:.2f} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f} |")
-    errors = [statistics.median(abs(r - 1) for r in own) for own in zip(*ratios, strict=True)]
-    print(f"| median error | | {errors[0]:.0%} | {errors[1]:.0%} |")
+    print("| model | measured, ms | stated ÷ measured | calibrated ÷ measured |")
+    print("|---|---|---|---|")
+    measured = medians_ms(jobs)
+    for title, names in (("the corpus", CORPUS), ("models held out", HELD_OUT)):
+        ratios = []
+        for name in names:
+            ratios.append([estimate / measured[name] for estimate in estimates[name]])
+            print(f"| {name} | {measured[name]:.2f} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f} |")
+        errors = [statistics.median(abs(r - 1) for r in own) for own in zip(*ratios, strict=True)]
+        print(f"| median error on {title} | | {errors[0]:.0%} | {errors[1]:.0%} |")
 
 
 def chips(folder: Path) -> None:

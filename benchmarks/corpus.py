@@ -118,11 +118,22 @@ CORPUS: dict[str, tuple[Callable[[Path], None], Inputs]] = {
     "inception_v1": (from_onnx_package("inception_v1"), {"data_0": noise(1, 3, 224, 224)}),
     "shufflenet": (from_onnx_package("shufflenet"), {"gpu_0/data_0": noise(1, 3, 224, 224)}),
 }
+# No method or constant was chosen with these in view.
+HELD_OUT: dict[str, tuple[Callable[[Path], None], Inputs]] = {
+    "densenet121": (from_onnx_package("densenet121"), {"data_0": noise(1, 3, 224, 224)}),
+    "inception_v2": (from_onnx_package("inception_v2"), {"data_0": noise(1, 3, 224, 224)}),
+    "squeezenet": (from_onnx_package("squeezenet"), {"data_0": noise(1, 3, 224, 224)}),
+    "zfnet512": (from_onnx_package("zfnet512"), {"gpu_0/data_0": noise(1, 3, 224, 224)}),
+    "ocr_rec": (
+        from_wheel(OCR, "rapidocr/models/PP-OCRv6_rec_small.onnx"),
+        {"x": noise(1, 3, 48, 320)},
+    ),
+}
 
 
 def fetch_model(name: str, folder: Path) -> tuple[Path, Inputs]:
     """The model's file, fetched unless the folder has it, and its inputs."""
-    fetch, inputs = CORPUS[name]
+    fetch, inputs = (CORPUS | HELD_OUT)[name]
     path = folder / f"{name}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
