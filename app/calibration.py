@@ -130,6 +130,11 @@ def read_rows(content: bytes, table: str) -> list[TimingRow]:
     return rows
 
 
+def models_in(table: Path) -> list[Path]:
+    rows = read_rows(read_file(table, InvalidInput), str(table))
+    return [table.parent / row.model for row in rows]
+
+
 def _table(path: Path, limits: ModelLimits) -> Iterator[ModelTiming]:
     models: dict[str, Graph] = {}
     for row in read_rows(read_file(path, InvalidInput), str(path)):
@@ -191,6 +196,9 @@ def _write_speeds(entry: dict[str, Any], fit: DeviceFit, source: str | None) -> 
         }
     entry["speed"] = earlier | speeds
     name = fit.device
+    overrides = entry.get("op_performance") or {}
+    if dropped := [kind for kind, own in overrides.items() if own.pop("time", None) is not None]:
+        yield f"The timings cover {', '.join(dropped)}, so their times in `op_performance` are gone"
     if fit.transfer_gb_s:
         yield (
             f"The times are too short for a link of {entry['transfer_gb_s']:g} GB/s to {name}, so "
@@ -199,13 +207,15 @@ def _write_speeds(entry: dict[str, Any], fit: DeviceFit, source: str | None) -> 
         entry["transfer_gb_s"] = fit.transfer_gb_s
     for each in fit.classes:
         yield from _caveats(name, each)
+        if each.like == "stated" and earlier[each.performance_class].get("basis") == "fitted":
+            yield f"The {each.precision} error is understated if the earlier fit saw these models"
     # Without a speed of its own, float16 goes by float32's.
     covered = {*speeds, "relaxed"} if "float32" in speeds else set(speeds)
     for precision, kind in CLASSES.items():
         if kind in earlier.keys() - speeds.keys():
             yield f"No {precision} was timed, so {name} keeps its earlier speed for that"
         elif kind not in covered and (entry.get("performance") or {}).get(kind):
-            yield f"No {precision} was timed, so {name} keeps its stated ratio for that"
+            yield f"No {precision} was timed, so {name} has no fitted speed for that"
 
 
 def _caveats(device: str, fit: ClassFit) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from partitioner.costs.amounts import amounts
 from partitioner.costs.cost_model import OperationCosts
@@ -32,6 +33,24 @@ def main_class(graph: Graph, classes: Collection[str], relaxed: bool) -> str | N
     return max(flops, key=flops.__getitem__, default=None)
 
 
+class SpeedChoice:
+    """Which of a device's speeds prices each operation of one graph."""
+
+    def __init__(self, graph: Graph, speeds: Mapping[str, Speed], relaxed: bool) -> None:
+        self._graph, self._speeds, self._relaxed = graph, speeds, relaxed
+
+    def __call__(self, op: Operation) -> str | None:
+        own = speed_class(op, self._graph, self._speeds, self._relaxed)
+        return own if own in self._speeds else self._of_the_whole
+
+    @cached_property
+    def _of_the_whole(self) -> str | None:
+        """A fit is to whole models, so it covers their few operations of other classes too."""
+        kind = main_class(self._graph, {*self._speeds, "float32", "quant8"}, self._relaxed)
+        speed = self._speeds.get(kind or "")
+        return kind if speed and speed.basis == "fitted" else None
+
+
 def with_class_launches(system: System, graph: Graph, relaxed: bool) -> System:
     """A step has one launch time, so the model's main class decides it."""
     launches = {}
@@ -47,7 +66,7 @@ def with_class_launches(system: System, graph: Graph, relaxed: bool) -> System:
 
 @dataclass(frozen=True)
 class SpeedCosts:
-    """A time that the model states outranks the speed. A class without one goes by its ratio."""
+    """A time for one operation or type outranks the speed. What has none goes by its ratio."""
 
     stated: RatioCosts
     speeds: Mapping[str, Speed]
@@ -61,8 +80,9 @@ class SpeedCosts:
 
     def operation_costs(self, graph: Graph, host_us: Sequence[float]) -> OperationCosts:
         costs = self.stated.operation_costs(graph, host_us)
+        choice = SpeedChoice(graph, self.speeds, self.stated.relaxed)
         time = [
-            by_ratio if self.stated.is_stated(op) else self._time_us(op, graph, by_ratio)
+            by_ratio if self.is_given(op) else self._time_us(op, graph, choice(op), by_ratio)
             for op, by_ratio in zip(graph.operations, costs.time, strict=True)
         ]
         if self.stated.is_host:
@@ -73,18 +93,19 @@ class SpeedCosts:
         ]
         return OperationCosts(time, costs.energy, ratios)
 
-    def _class_of(self, op: Operation, graph: Graph) -> str:
-        return speed_class(op, graph, self.speeds, self.stated.relaxed)
+    def is_given(self, op: Operation) -> bool:
+        by_type = {} if self.stated.is_host else self.stated.performance.by_type
+        return self.stated.is_stated(op) or "time" in by_type.get(op.type_among(by_type), ())
 
     def _missing_class(self, op: Operation, graph: Graph) -> str | None:
         if op.bodies:
             inner = (self._missing_class(o, b) for b in op.bodies.values() for o in b.operations)
             return next(filter(None, inner), None)
-        kind = self._class_of(op, graph)
+        kind = speed_class(op, graph, self.speeds, self.stated.relaxed)
         has_ratio = self.stated.class_of(op, graph) in (self.stated.performance.classes or ())
         return None if kind in self.speeds or has_ratio else kind
 
-    def _time_us(self, op: Operation, graph: Graph, by_ratio: float) -> float:
+    def _time_us(self, op: Operation, graph: Graph, kind: str | None, by_ratio: float) -> float:
         """`by_ratio` serves a refused operation too, which advice may suppose to be taken."""
         if op.bodies:
             bodies = (
@@ -92,7 +113,7 @@ class SpeedCosts:
                 for body in op.bodies.values()
             )
             return max(bodies) * format_of(graph).trip_count(op, graph)[0]
-        if (kind := self._class_of(op, graph)) not in self.speeds:
+        if kind is None:
             return by_ratio
         priced = amounts(op, graph, kind).items()
         return sum(float(getattr(self.speeds[kind], term)) * amount for term, amount in priced)

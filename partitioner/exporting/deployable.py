@@ -33,7 +33,7 @@ def export_deployable(
 
 
 def write_deployable(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
-    check_deployable(context.graph, context.system, path)
+    check_deployable(context.model, context.system, path)
     with tempfile.TemporaryDirectory(prefix="hetplan-") as scratch, ExitStack() as stack:
         made = deployment_in(context, plan, Path(scratch, path.name))
         files = [path.with_name(each.name) for each in made.files]
@@ -55,8 +55,12 @@ def check_deployable(model: Graph, system: System, path: Path | None = None) -> 
             f"the deployable file is {_FORMATS.get(suffix)}, like the model, so it cannot be "
             f"called {path}"
         )
+    if path and os.path.realpath(path) in model.data_files:
+        raise InvalidInput(f"cannot write {path}: the model keeps its weights there")
     if not _is_for_onnxruntime(model):
         _compiler(model, system)
+    elif "hetplan.session" in model.metadata and any(op.vendor for op in model.operations):
+        raise InvalidInput(f"{model.name} is a deployed file already; export the original model")
 
 
 def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deployment:

@@ -181,6 +181,8 @@ class Graph:
     # Of a file with several entry points: which one this is, and all of them by name.
     signature: str | None = None
     signatures: Mapping[str, Graph] = field(default_factory=dict, compare=False, repr=False)
+    # The paths of the other files that its weights are in.
+    data_files: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def parameters(self) -> tuple[str, ...]:

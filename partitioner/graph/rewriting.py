@@ -103,6 +103,16 @@ def with_inputs(model: Graph, names: Iterable[str]) -> Graph:
     )
 
 
+def with_declared_ranks(part: Graph, source: Graph) -> Graph:
+    """ONNX wants a rank for each output. Where none can be inferred, the author's will do."""
+    operands = dict(part.operands)
+    for name in part.outputs:
+        declared = source.operands[name].shape if name in source.operands else None
+        if operands[name].shape is None and declared is not None:
+            operands[name] = replace(operands[name], shape=(None,) * len(declared))
+    return replace(part, operands=operands)
+
+
 def with_signature(model: Graph, name: str | None) -> Graph:
     """Another entry point of the same file. With no name, the model as it is."""
     if name is None or name == model.signature:

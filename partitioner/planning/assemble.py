@@ -32,7 +32,7 @@ from partitioner.planning.pricing import (
 from partitioner.planning.problem import MODEL_INPUT, Problem
 from partitioner.planning.runnable import why_not_runnable
 from partitioner.planning.solution import Solution
-from partitioner.planning.uncertainty import speed_records, uncertainty
+from partitioner.planning.uncertainty import beyond_the_fits, speed_records, uncertainty
 
 
 def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
@@ -50,7 +50,9 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     # Whether split or whole, an operation's cost rests on all that is assumed within it.
     assumed = [each for inner in nested_graphs(graph) for each in context.costs.assumptions(inner)]
     assumed += [solution.compiler.bound_covers] if solution.compiler else []
-    assumed += _held_to_float32(graph, system, options.relaxed) if graph is context.graph else []
+    if graph is context.graph:
+        assumed += _held_to_float32(graph, system, options.relaxed)
+        assumed += beyond_the_fits(system, graph, steps, options.relaxed)
     fields: dict[str, Any] = {
         "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
         "objective": options.objective,

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from partitioner.costs.amounts import amounts, mflop
 from partitioner.costs.ratios import RatioCosts
-from partitioner.costs.speeds import main_class, speed_class
+from partitioner.costs.speeds import SpeedChoice, SpeedCosts, main_class
 from partitioner.driver import Seen, Speed, System
 from partitioner.graph import Graph, Operation
 from partitioner.plan import PlanStep, SpeedRecord, Uncertainty, Unlike
+from partitioner.plan.placed import placed
 from partitioner.planning.context import PlanningContext
 
 # A sum of linear terms holds for some way beyond the sizes that it was fitted on.
@@ -25,8 +26,8 @@ def speed_records(
     for device in system.device_names:
         speeds = system.performance(device).speed or {}
         used = {
-            speed_class(op, inner, speeds, relaxed)
-            for op, inner, on in (_placed(graph, steps) if speeds else ())
+            kind
+            for _, kind, on in _chosen(graph, steps, speeds, relaxed)
             if device in (on, system.host)
         }
         records += [
@@ -37,6 +38,19 @@ def speed_records(
             if kind in used
         ]
     return records
+
+
+def beyond_the_fits(
+    system: System, graph: Graph, steps: Sequence[PlanStep], relaxed: bool
+) -> Iterator[str]:
+    """Assumptions, for operations on a calibrated device that its fits do not price."""
+    for device in system.device_names:
+        speeds = system.performance(device).speed or {}
+        if any(speed.basis == "fitted" for speed in speeds.values()):
+            chosen = _chosen(graph, steps, speeds, relaxed)
+            if count := sum(kind is None and on == device for _, kind, on in chosen):
+                basis = "a generic estimate" if device == system.host else "a ratio to the host"
+                yield f"{count} operation(s) on {device} are of a class never timed:  {basis}"
 
 
 def uncertainty(
@@ -51,13 +65,15 @@ def uncertainty(
     position = {name: at for at, name in enumerate(graph.by_name)}
     parts: list[tuple[Speed, float]] = []
     unlike: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    choices = {device: SpeedChoice(graph, own, relaxed) for device, own in speeds.items()}
     for step in steps:
         own, device = speeds[step.device], step.device
         stated = RatioCosts(device, system.performance(device), device == system.host, relaxed)
         for op in map(graph.by_name.__getitem__, step.operations):
-            kind = _class_of(op, graph, list(own), relaxed)
-            is_given = op.name in measured.get(step.device, ()) or stated.is_stated(op)
-            if is_given or kind not in own or own[kind].basis != "fitted":
+            whole = op.bodies and main_class(graph.segment([op.name]), own, relaxed)
+            kind = whole or choices[device](op)
+            is_given = op.name in measured.get(device, ()) or SpeedCosts(stated, own).is_given(op)
+            if is_given or kind is None or own[kind].basis != "fitted":
                 continue
             time_us = min(costs[step.device].time[position[op.name]], step.estimate.compute_us)
             parts.append((own[kind], time_us))
@@ -80,23 +96,22 @@ def uncertainty(
     )
 
 
-def _placed(graph: Graph, steps: Sequence[PlanStep]) -> Iterator[tuple[Operation, Graph, str]]:
-    for step in steps:
-        for op in map(graph.by_name.__getitem__, step.operations):
-            for attribute, body in op.bodies.items():
-                whole = step.model_copy(update={"operations": list(body.by_name), "bodies": None})
-                yield from _placed(body, step.bodies[attribute].steps if step.bodies else [whole])
-            if not op.bodies:
-                yield op, graph, step.device
-
-
-def _class_of(op: Operation, graph: Graph, classes: Sequence[str], relaxed: bool) -> str:
-    if op.bodies:
-        return main_class(graph.segment([op.name]), classes, relaxed) or ""
-    return speed_class(op, graph, classes, relaxed)
+def _chosen(
+    graph: Graph, steps: Sequence[PlanStep], speeds: Mapping[str, Speed], relaxed: bool
+) -> Iterator[tuple[Operation, str | None, str]]:
+    """Each plain operation, with the class of these speeds that would price it, and its device."""
+    choices: dict[int, SpeedChoice] = {}
+    for op, inner, device in placed(graph, steps) if speeds else ():
+        if id(inner) not in choices:
+            choices[id(inner)] = SpeedChoice(inner, speeds, relaxed)
+        if not op.bodies:
+            yield op, choices[id(inner)](op), device
 
 
 def _how_unlike(op: Operation, graph: Graph, kind: str, seen: Seen | None) -> str | None:
+    if op.bodies:
+        inner = (_how_unlike(o, b, kind, seen) for b in op.bodies.values() for o in b.operations)
+        return next(filter(None, inner), None)
     amount = amounts(op, graph, kind)
     # What moves no data, or is fused, has next to no time to be wrong about.
     if seen is None or not (amount.get("activation_us_per_mb") or amount.get("weight_us_per_mb")):

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from numbers import Real
 
 from partitioner.costs.amounts import CLASS_BITS, amounts, mflop, total_amounts
 from partitioner.costs.compiler import CompilesWholeModels
@@ -22,6 +23,7 @@ from partitioner.tuning.fitting import LAUNCH, Row, Terms
 
 CLASSES = {"float32": "float32", "float16": "relaxed", "int8": "quant8"}
 MAX_ROWS = 200
+_LEAST_MS, _MOST_MS = 1e-6, 1e9
 # How much faster than stated a link may be found to be, in the order in which they are tried.
 _LINK_FACTORS = (1, 2, 4, 8, 32)
 
@@ -102,6 +104,8 @@ def sample_of(
     compiler: CompilesWholeModels | None = None,
     limits: ModelLimits = DEFAULT_LIMITS,
 ) -> Sample:
+    if not (isinstance(timing, ModelTiming) and isinstance(timing.model, Graph)):
+        raise InvalidInput(f"expected a ModelTiming of what load_model gives, not {timing!r:.80}")
     try:
         return _sample(timing, compiler, limits)
     except UserError as cause:
@@ -123,8 +127,8 @@ def fit_device(
 def _sample(
     timing: ModelTiming, compiler: CompilesWholeModels | None, limits: ModelLimits
 ) -> Sample:
-    if not 0 < timing.ms < math.inf:
-        raise InvalidInput(f"the time must be above 0, not {timing.ms}")
+    if not (isinstance(timing.ms, Real) and _LEAST_MS <= float(timing.ms) <= _MOST_MS):
+        raise InvalidInput(f"the time must be from {_LEAST_MS:g} to {_MOST_MS:g} ms: {timing.ms!r}")
     shapes, inputs = dict(timing.shapes or {}), timing.model.inputs
     if "" in shapes:
         if len(inputs) != 1:
@@ -186,6 +190,9 @@ def _over_link(samples: Sequence[Sample], gb_s: float | None) -> Sequence[Sample
 def _likely_rate(samples: Sequence[Sample], stated: Mapping[str, Terms], gb_s: float) -> float:
     """The slowest, from the stated one up, under which every class fits about as well as any."""
     misfits = {}
+    # No rate will do at which a row's tensors alone take longer than the row.
+    while any(s.crossing_bytes / gb_s / 1000 >= s.row.measured_us for s in samples):
+        gb_s *= 2
     for rate in (gb_s * factor for factor in _LINK_FACTORS):
         fitter = _Fitter(_over_link(samples, rate), stated)
         misfits[rate] = list(map(fitter.misfit, fitter.by_precision))

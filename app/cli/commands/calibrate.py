@@ -12,6 +12,7 @@ from devices.systems import LOCAL_SYSTEM
 from partitioner.tuning.probing_devices import DEFAULT_SECONDS
 
 from ... import calibrate as calibrate_system
+from ...calibration import models_in
 from ...errors import InvalidInput
 from ..options.planning_options import JsonFlag
 from ..reports.calibration_report import print_calibration
@@ -85,8 +86,8 @@ def calibrate(
         _refuse("is for timing on this machine, not for a table", seconds=seconds, relaxed=relaxed)
         if system is None:
             raise InvalidInput("say which system has the device: --system NAME|FILE")
-    # The system file is not among them: its comments would be lost.
-    check_writable(output, sources=[timings, system])
+    models = models_in(timings) if timings else []
+    check_writable(output, sources=[timings, system, *models])
     with progress_bar("Calibrating") as progress:
         result = calibrate_system(
             timings,
@@ -113,5 +114,5 @@ def calibrate(
 
 
 def _refuse(why: str, **given: object) -> None:
-    for name in (name for name, value in given.items() if value not in (None, False)):
+    for name in (name for name, value in given.items() if value is not None and value is not False):
         raise InvalidInput(f"--{name} {why}")

@@ -72,6 +72,7 @@ def export(
         check_destination(output)
         _check_outside(output, [*files, *(Path(source) for source in sources if source)])
     source = planning.load_model(model)
+    check_writable(*files, sources=source.data_files)
     if annotated:
         check_annotated(source, annotated)
     stored, system = stored_plan(plan, planning) if plan else (None, planning.load_system())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
 from partitioner.graph.rewriting import with_signature
@@ -147,17 +147,22 @@ class CostsRequest(CostsChoices):
 
 class TimingEntry(Schema):
     model: str = Field(description="A key of `models`, or a stored model's id.")
-    ms: float = Field(gt=0, le=1e12)
+    ms: float = Field(ge=1e-6, le=1e9)
     precision: Literal["float32", "float16", "int8"] | None = None
     shapes: dict[str, list[Size]] = {}
+
+
+Timings = Annotated[
+    Annotated[str, Tag("as text")]
+    | Annotated[list[TimingEntry], Field(min_length=1, max_length=MAX_ROWS), Tag("as list")],
+    Discriminator(lambda value: "as text" if isinstance(value, str) else "as list"),
+]
 
 
 class CalibrationRequest(Schema):
     system: SystemChoice
     device: str | None = Field(default=None, description="The one that the times are of.")
-    timings: str | Annotated[list[TimingEntry], Field(min_length=1, max_length=MAX_ROWS)] = Field(
-        description="The text of a table of `model,ms`, or its rows."
-    )
+    timings: Timings = Field(description="The text of a table of `model,ms`, or its rows.")
     models: dict[str, str] = Field(
         default={}, description="Stored models' ids, by what the timings call them."
     )

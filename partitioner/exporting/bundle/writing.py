@@ -25,7 +25,7 @@ from partitioner.formats import format_of
 from partitioner.formats.lookup import all_formats
 from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph, Operand
-from partitioner.graph.rewriting import misleads_inference
+from partitioner.graph.rewriting import misleads_inference, with_declared_ranks
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
 
@@ -117,7 +117,7 @@ def _write_graph(
         here = [*place, step.index]
         part = graph.part(step.operations, step.inputs, step.outputs)
         stem = f"step-{'.'.join(map(str, here))}"
-        file = _write(_with_declared_ranks(part, source), stem, folder, store)
+        file = _write(with_declared_ranks(part, source), stem, folder, store)
         op, control, bodies = part.operations[0], None, {}
         if step.bodies:
             control = ControlEntry(type=op.type, inputs=list(op.inputs), outputs=list(op.outputs))
@@ -158,16 +158,6 @@ def _defaults(graph: Graph) -> Graph:
         for name, data in graph.defaults.items()
     }
     return replace(graph, operands=constants).part((), (), list(constants))
-
-
-def _with_declared_ranks(part: Graph, source: Graph) -> Graph:
-    """ONNX wants a rank for each output. Where none can be inferred, the author's will do."""
-    operands = dict(part.operands)
-    for name in part.outputs:
-        declared = source.operands[name].shape if name in source.operands else None
-        if operands[name].shape is None and declared is not None:
-            operands[name] = replace(operands[name], shape=(None,) * len(declared))
-    return replace(part, operands=operands)
 
 
 def _entry(operand: Operand) -> TensorEntry:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from partitioner.driver import PrepareOptions, System
 from partitioner.driver_lock import entered
 from partitioner.errors import DeviceFailed, InvalidInput, NotRunnable
+from partitioner.exporting.stock.body_constants import with_constants_apart
 from partitioner.exporting.stock.provider import CPU_PROVIDER, RunsInOnnxRuntime, StockProvider
 from partitioner.exporting.stock.sessions import Interrupted
 from partitioner.formats.onnx.ep_context import Context, read_context, rebuilt
 from partitioner.graph import Graph, Operation
 from partitioner.graph.rewriting import misleads_inference
-from partitioner.plan import Plan, PlanStep
+from partitioner.plan import Plan
+from partitioner.plan.placed import placed
 
 ANNOTATION = "layer_ann"
 # These may find two of a context's inputs equal, or one constant. It then has too few to load.
@@ -36,6 +38,8 @@ class Layout:
     # Each node's device, in bodies too.
     placement: Mapping[str, str]
     disabled_optimisers: Sequence[str]
+    # The constants of which a body has a copy.
+    copied: Sequence[str]
 
     def forms(self) -> list[Layout]:
         """To be tried in turn, until ONNX Runtime opens one."""
@@ -91,10 +95,14 @@ def lay_out(graph: Graph, system: System, plan: Plan, options: PrepareOptions) -
             placement |= {op.name: step.device for op in context.operations}
         else:
             operations += map(graph.by_name.__getitem__, step.operations)
-            placement |= dict(_placed(graph, [step]))
+            placement |= {op.name: device for op, _, device in placed(graph, [step])}
     # Folding would take a Shape from what the runtime has wrongly inferred.
     disabled = ["ConstantFolding"] if misleads_inference(graph) else []
-    return Layout(rebuilt(graph, operations), providers, contexts, placement, disabled)
+    provider_of = {name: providers[device].name for name, device in placement.items()}
+    graph, copied = with_constants_apart(rebuilt(graph, operations), provider_of)
+    # It would make one of small copies again.
+    disabled += ["ConstantSharing"] if copied else []
+    return Layout(graph, providers, contexts, placement, disabled, copied)
 
 
 def _providers(system: System, plan: Plan, options: PrepareOptions) -> dict[str, StockProvider]:
@@ -153,12 +161,3 @@ def _compiled(
                 ) from cause
             return {}
     return contexts
-
-
-def _placed(graph: Graph, steps: Sequence[PlanStep]) -> Iterator[tuple[str, str]]:
-    for step in steps:
-        for op in map(graph.by_name.__getitem__, step.operations):
-            yield op.name, step.device
-            for attribute, body in op.bodies.items():
-                whole = step.model_copy(update={"operations": list(body.by_name), "bodies": None})
-                yield from _placed(body, step.bodies[attribute].steps if step.bodies else [whole])

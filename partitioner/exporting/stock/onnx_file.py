@@ -19,6 +19,7 @@ from partitioner.formats.onnx.annotated import annotated_model, needs_external_d
 from partitioner.formats.onnx.external_data import Detail, details_to_try, with_detail
 from partitioner.formats.weights import WeightStore
 from partitioner.graph import Graph, format_shape
+from partitioner.graph.rewriting import with_declared_ranks
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
 
@@ -32,7 +33,8 @@ def write_onnx_deployment(context: PlanningContext, plan: Plan, path: Path) -> D
     for operand in context.graph.operands.values():
         if operand.constant and operand.data is None:
             raise NotRunnable(f"the constant {operand.name!r} has a size but no data to deploy")
-    layout = lay_out(context.graph, context.system, plan, context.prepare_options)
+    graph = with_declared_ranks(context.graph, context.model)
+    layout = lay_out(graph, context.system, plan, context.prepare_options)
     compiled_bytes = sum(each.size for each in layout.contexts.values())
     if compiled_bytes > _MAX_CONTEXT_BYTES:
         raise TooLarge(f"the compiled steps are {compiled_bytes:,} bytes; one file holds 2 GiB")
@@ -49,7 +51,9 @@ def write_onnx_deployment(context: PlanningContext, plan: Plan, path: Path) -> D
             failure = cause
             continue
         notes += _limits_of_the_file(form, plan, detail)
-        notes += _stored_again(context.graph, form, plan)
+        notes += _stored_again(graph, form, plan)
+        if fixed := [name for name in context.model.overridable if name not in graph.defaults]:
+            notes.append(f"These initializers can no longer be fed as inputs: {some_of(fixed)}")
         return Deployment(files, checked, form.session(), len(form.contexts), notes)
     raise NotRunnable(f"ONNX Runtime does not open the file, so it was not written: {failure}")
 
@@ -98,6 +102,8 @@ def _stored_again(graph: Graph, layout: Layout, plan: Plan) -> Iterator[str]:
     for step in (plan.steps[index] for index in layout.contexts):
         reads = {name for op in step.operations for name in graph.by_name[op].reads}
         holders.update(name for name in reads if graph.operands[name].constant)
+    if copied := [n for n in layout.copied if graph.operands[n].estimated_bytes >= _NOTABLE_BYTES]:
+        yield f"A body has its own copy of weights that another provider reads: {some_of(copied)}"
     shared = [graph.operands[name] for name, count in holders.items() if count > 1]
     if large := sorted(o.name for o in shared if o.estimated_bytes >= _NOTABLE_BYTES):
         yield f"A compiled step has its own copy of weights that another reads: {some_of(large)}"

@@ -44,6 +44,10 @@ class TensorReader:
         self._expanded_bytes = 0
         self._external_digests: list[str] = []
 
+    @property
+    def data_files(self) -> tuple[str, ...]:
+        return tuple(str(each.file.name) for each in self._files.values())
+
     def model_digest(self, file_digest: str) -> str:
         """Covers the external data read so far, since other weights make another model."""
         if not self._external_digests:

@@ -51,4 +51,4 @@ def read_model_file(source: ModelFile, limits: ModelLimits) -> Graph:
         if graph.operands[input_name].dtype is None:
             raise InvalidModel(f"input {input_name!r} has no dtype")
     digest = file.digest(0, len(content)) if file else hashlib.sha256(content).hexdigest()
-    return replace(graph, sha256=tensors.model_digest(digest))
+    return replace(graph, sha256=tensors.model_digest(digest), data_files=tensors.data_files)

@@ -2,6 +2,7 @@ import json
 import statistics
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hetplan import ModelTiming, calibrate, load_model, load_system, plan_model
@@ -17,7 +18,7 @@ from tests.app.calibration.networks import (
     write_table,
 )
 from tests.partitioner.formats.tflite import models
-from tests.support import HOST, chain, device, hetplan, loaded
+from tests.support import HOST, chain, device, hetplan, loaded, parse_onnx
 
 
 def errors_on_unseen(system, scale=1.0, **options):
@@ -134,6 +135,7 @@ def test_the_command(tmp_path):
     assert "did you mean 'npu'" in refusal("--device", "nup")
     assert "goes with --model" in refusal("--device", "npu", "--shape", "x=1")
     assert "also uses it" in refusal("--device", "npu", "-o", tmp_path / "base.json")
+    assert "also uses it" in refusal("--device", "npu", "-o", tmp_path / "models/net2.json")
     (tmp_path / "timings.csv").write_text("\n".join([*lines[:3], "missing.json,1"]))
     assert "timings.csv, line 4" in refusal("--device", "npu")
 
@@ -159,3 +161,47 @@ def test_generated_models_are_timed_on_real_devices_only(monkeypatch):
     assert result.system.performance("npu").speed is None
     with pytest.raises(InvalidInput, match="npu is simulated, so it cannot be timed"):
         calibrate(None, BASE, "npu")
+
+
+def test_floats_left_in_a_quantised_model_are_priced_as_the_fit_counted_them():
+    text = """g (uint8[64, 256] x) => (float[64, 256] y) {
+        a = MatMulInteger(x, w) b = Cast<to=1>(a) y = Softmax(b)
+    }"""
+    model = loaded(parse_onnx(text, w=np.ones((256, 256), np.uint8)))
+    system = calibrate([ModelTiming(model, 0.002)], BASE, "npu").system
+    plan = plan_model(model, system, strategy="priority")
+    assert (plan.cost, plan.uncertainty.fitted_share) == (pytest.approx(2, 1e-3), 1)
+    floats = plan_model(loaded(chain(["Relu"])), system, strategy="priority")
+    assert floats.uncertainty is None and "class never timed" in floats.assumptions[0]
+
+
+def test_a_types_own_time_is_dropped_by_the_fit_and_outranks_it_when_written_again():
+    base = BASE | {"devices": [HOST, device(op_performance={"Sigmoid": {"time": 1000}})]}
+    result = calibrate(rows := timings([0]), base, "npu")
+    assert predicted_ms(result.system, network(0)) == pytest.approx(rows[0].ms, 1e-3)
+    assert "cover Sigmoid" in result.notes[0]
+    result.document["devices"][1]["op_performance"] = {"Sigmoid": {"time": 1000}}
+    assert predicted_ms(load_system(result.document), network(0)) > 10 * rows[0].ms
+
+
+def test_a_link_too_slow_for_the_times_is_raised():
+    base = BASE | {"devices": [HOST, device(transfer_gb_s=1e-6)]}
+    result = calibrate(rows := timings([0]), base, "npu")
+    assert predicted_ms(result.system, network(0)) == pytest.approx(rows[0].ms, 1e-3)
+
+
+def test_a_branch_is_not_unlike_itself():
+    text = """g (float[64] x, bool c) => (float[64] y) {
+        y = If(c) <then_branch = a () => (float[64] p) { q = Exp(x) r = Exp(q) s = Exp(r) t = Exp(s)
+                                                         p = Exp(t) },
+                   else_branch = b () => (float[64] e) { e = Neg(x) }>
+    }"""
+    model = loaded(parse_onnx(text))
+    system = calibrate([ModelTiming(model, 1.0)], BASE, "npu").system
+    assert plan_model(model, system, strategy="priority").uncertainty.unlike == []
+
+
+@pytest.mark.parametrize("ms", [0, 5e-324, float("nan"), "3", None])
+def test_a_time_that_is_none(ms):
+    with pytest.raises(InvalidInput, match="the time must be"):
+        calibrate([ModelTiming(loaded(chain(["Relu"])), ms)], BASE, "npu")

@@ -26,6 +26,8 @@ def test_a_fitted_system_is_stored_and_planned_with(server):
     assert plan["uncertainty"]["error"] == round(answer["fits"][0]["error"], 3)
     unknown = refused(server.post("/calibrations", json=request), 400, "invalid_input")
     assert "timings, line 2" in unknown and "not a stored model" in unknown
+    bad = server.post("/calibrations", json=request | {"timings": [rows[0], rows[1] | {"ms": 0}]})
+    assert "timings[1].ms" in refused(bad, 400, "invalid_input")
 
 
 def test_the_model_its_session_settings_and_both(server):

@@ -242,3 +242,31 @@ def test_a_model_without_weights_and_a_wrong_name(tmp_path):
     model = load_model(description)
     with pytest.raises(NotRunnable, match="no data to deploy"):
         export_deployable(model, system, plan_model(model, system), tmp_path / "out.onnx")
+
+
+def test_no_constant_is_shared_by_two_providers_across_a_body(tmp_path):
+    text = """g (float[2, 8] x, bool c) => (float[2, 8] y) {
+        [first] t = Mul(x, w)
+        y = If(c) <then_branch = a () => (float[2, 8] p) { [up] q = Mul(t,w) [down] p = Add(q,w) },
+                   else_branch = b () => (float[2, 8] r) { [other] r = Sub(t, w) }>
+    }"""
+    proto, system = parse_onnx(text, w=noise(8)), system_of(absent(ops=["Mul"]))
+    _, result = deployed(proto, system, tmp_path, pins={"first": "gpu", "up": "gpu"})
+    inner = [node for each in result.graph.node[1].attribute for node in each.g.node]
+    weights = {node.name: node.input[1] for node in (result.graph.node[0], *inner)}
+    assert weights == {"first": "w", "up": "w", "down": "w#2", "other": "w#2"}
+    for condition in (True, False):
+        inputs = {"x": noise(2, 8), "c": np.array(condition)}
+        assert_same(unsplit(result, inputs), unsplit(proto, inputs))
+
+
+def test_the_models_own_weights_are_never_replaced(tmp_path):
+    proto = parse_onnx("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=noise(4))
+    model, data = tmp_path / "model.onnx", tmp_path / "model.data"
+    onnx.save(proto, model, save_as_external_data=True, location=data.name, size_threshold=0)
+    for flag in ("--deploy", "--annotated", "--dot"):
+        assert hetplan("export", model, "--system", "cpu", flag, data).status == 2
+    graph, system = load_model(model), system_of()
+    with pytest.raises(InvalidInput, match="keeps its weights there"):
+        export_deployable(graph, system, plan_model(graph, system), data)
+    assert data.read_bytes() == noise(4).tobytes()
