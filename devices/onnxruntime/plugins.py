@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -64,15 +65,16 @@ def registered(provider: str, library: str | None = None) -> Plugin | None:
             raise ValueError(f"this process already has that provider from {loaded}")
         if not loaded:
             _register(provider, os.path.abspath(wanted))
-        return Plugin(os.path.abspath(wanted), [d for d in _devices(provider) if _file(d)])
+        return Plugin(os.path.abspath(wanted), _devices(provider))
 
 
 def _register(provider: str, library: str) -> None:
+    before = Counter(each.ep_name for each in onnxruntime.get_ep_devices())
     try:
         onnxruntime.register_execution_provider_library(provider, library)
     except Exception as error:  # the runtime's errors have no common base
         raise ValueError(f"{library} cannot be loaded: {runtime_message(error)}") from error
-    offered = {each.ep_name for each in onnxruntime.get_ep_devices() if _file(each) == library}
+    offered = Counter(each.ep_name for each in onnxruntime.get_ep_devices()) - before
     if offered and provider not in offered:
         onnxruntime.unregister_execution_provider_library(provider)
         raise ValueError(f"{library} holds {min(offered)}, not {provider}")
@@ -84,5 +86,6 @@ def _devices(provider: str) -> list[Any]:
 
 
 def _file(device: Any) -> str | None:
+    """Older runtimes do not say."""
     path: str | None = device.ep_metadata.get("library_path")
     return path
