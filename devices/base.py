@@ -70,6 +70,11 @@ class BaseDriver(ABC):
         """By name, what is installed and is not among this machine's devices, and why."""
         return {}
 
+    @classmethod
+    def installation_warning(cls) -> str | None:
+        """What is wrong with its packages, though it starts, and how to mend that."""
+        return None
+
     @abstractmethod
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared: ...
 

@@ -22,9 +22,9 @@ from partitioner.errors import DeviceFailed, HetplanError, InvalidInput, describ
 from partitioner.formats import specialise
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of
+from partitioner.measuring.difference import Precision
 from partitioner.measuring.divergence import how_they_differ
 
-_OPTIONS = PrepareOptions()
 _THREADS, _RUNS_PER_THREAD = 4, 4
 
 
@@ -34,6 +34,8 @@ class CaseResult:
     # A driver may refuse whatever it likes. What it takes, it must get right.
     status: Literal["passed", "refused", "failed"]
     detail: str = ""
+    # It was refused in float32, and tried with float16 allowed, at `verify`'s tolerance for that.
+    relaxed: bool = False
 
 
 # Its released name.
@@ -47,7 +49,11 @@ class Conformance:
 
     @property
     def failures(self) -> list[str]:
-        failures = [f"{o.case}: {o.detail}" for o in self.outcomes if o.status == "failed"]
+        failures = [
+            f"{o.case}{' (relaxed)' if o.relaxed else ''}: {o.detail}"
+            for o in self.outcomes
+            if o.status == "failed"
+        ]
         if all(outcome.status == "refused" for outcome in self.outcomes):
             return ["it refused every case, so nothing was checked; add a case that it takes"]
         return failures
@@ -78,6 +84,7 @@ class _Sample:
 class _Trial:
     graph: Graph
     prepared: Prepared
+    precision: Precision
     # Of the same shapes. The second has other values, if their results can be known.
     first: _Sample
     second: _Sample
@@ -118,7 +125,7 @@ class _Trial:
                 got = np.asarray(got)
                 if dtype_of(got) != dtype_of(wanted):
                     raise DeviceFailed(f"{name!r} is {dtype_of(got)}, not {dtype_of(wanted)}")
-            if fault := how_they_differ(got, wanted):
+            if fault := how_they_differ(got, wanted, self.precision.tolerance(wanted)):
                 raise DeviceFailed(f"{name!r} is wrong: {fault}")
 
 
@@ -129,12 +136,17 @@ def _outcome(driver: Driver, case: Case, stack: ExitStack) -> CaseResult:
     written = [name for name in dict.fromkeys(graph.outputs) if name in graph.producers]
     graph = graph.part(graph.by_name, graph.inputs, written)
     samples = _samples(graph, case)
-    doing = "asked what it takes"
+    has_float32 = any(operand.dtype == "float32" for operand in graph.operands.values())
+    doing, options = "asked what it takes", PrepareOptions()
     try:
-        if refusal := _refusal(driver, graph):
+        if (refusal := _refusal(driver, graph, options)) and has_float32:
+            options = PrepareOptions(relaxed=True)
+            refusal = _refusal(driver, graph, options)
+        if refusal:
             return CaseResult(case.name, "refused", refusal)
         doing = "preparing"
-        trial = _Trial(graph, driver.prepare(graph, _OPTIONS), *samples)
+        precision = Precision.of(graph, relaxed=True) if options.relaxed else Precision()
+        trial = _Trial(graph, driver.prepare(graph, options), precision, *samples)
         stack.callback(trial.prepared.close)
         for doing, check in _CHECKS.items():  # noqa: B007 (the handler names it)
             check(trial)
@@ -142,11 +154,11 @@ def _outcome(driver: Driver, case: Case, stack: ExitStack) -> CaseResult:
             doing = "run from several threads"
             _from_threads(trial)
         doing = "closing another copy of the step"
-        driver.prepare(graph, _OPTIONS).close()
+        driver.prepare(graph, options).close()
         trial.run(trial.prepared.run, trial.first)
     except Exception as error:
-        return CaseResult(case.name, "failed", f"when {doing}: {describe(error)}")
-    return CaseResult(case.name, "passed")
+        return CaseResult(case.name, "failed", f"when {doing}: {describe(error)}", options.relaxed)
+    return CaseResult(case.name, "passed", relaxed=options.relaxed)
 
 
 def _samples(graph: Graph, case: Case) -> tuple[_Sample, _Sample, list[_Sample]]:
@@ -180,8 +192,8 @@ def _later_sample(graph: Graph, inputs: Sequence[Value]) -> _Sample:
     return _Sample(inputs, values[: len(graph.outputs)], may_fail=has_empty)
 
 
-def _refusal(driver: Driver, graph: Graph) -> str | None:
-    refused, again = (dict(driver.refusals(graph, _OPTIONS)) for _ in range(2))
+def _refusal(driver: Driver, graph: Graph, options: PrepareOptions) -> str | None:
+    refused, again = (dict(driver.refusals(graph, options)) for _ in range(2))
     if refused != again:
         raise DeviceFailed("it gave two answers to one question")
     for name, rules in refused.items():
@@ -189,7 +201,8 @@ def _refusal(driver: Driver, graph: Graph) -> str | None:
             raise DeviceFailed(f"it refused {name!r}, which is not the name of an operation")
         if not rules or not all(isinstance(rule, Refusal) and rule.reason for rule in rules):
             raise DeviceFailed(f"it refused {name!r} without a reason")
-    for rule in RatioCosts(driver.name, driver.performance, False, False).refusals(graph).values():
+    costs = RatioCosts(driver.name, driver.performance, False, options.relaxed)
+    for rule in costs.refusals(graph).values():
         return rule.reason
     return next((rules[0].reason for rules in refused.values()), None)
 

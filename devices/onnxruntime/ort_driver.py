@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Annotated, Any, Self
 
 import onnxruntime
@@ -31,8 +30,6 @@ from partitioner.graph import Graph
 
 # It serves operators that call a web service, and is no device.
 _NOT_A_DEVICE = "AzureExecutionProvider"
-
-_log = logging.getLogger("hetplan")
 
 
 class OrtOptions(CpuOptions):
@@ -77,8 +74,6 @@ class OnnxRuntimeDriver(BaseDriver):
 
     @classmethod
     def discover(cls) -> Sequence[Mapping[str, Any]]:
-        if clash := build_clash():
-            _log.warning("warning: %s", clash)
         processor = f"The {platform.machine()} processor, through ONNX Runtime."
         return [
             {"name": "cpu", "description": processor, "launch_us": 10},
@@ -89,14 +84,18 @@ class OnnxRuntimeDriver(BaseDriver):
                     "options": {"provider": provider},
                     **GUESSED_ACCELERATOR,
                 }
-                for provider, obstacle in other_providers()
+                for provider, obstacle in other_providers().items()
                 if obstacle is None
             ),
         ]
 
     @classmethod
     def left_out(cls) -> Mapping[str, str]:
-        return {short_name(name): obstacle for name, obstacle in other_providers() if obstacle}
+        return {short_name(name): why for name, why in other_providers().items() if why}
+
+    @classmethod
+    def installation_warning(cls) -> str | None:
+        return build_clash()
 
     def unsupported(self, graph: Graph, options: PrepareOptions) -> Mapping[str, str]:
         # The processor has a kernel for every type that is not a vendor's.
@@ -162,16 +161,20 @@ class OnnxRuntimeDriver(BaseDriver):
         return not self._provider and format_of(sub_model).engine != "onnxruntime"
 
 
-def other_providers() -> Iterator[tuple[str, str | None]]:
+@cache
+def other_providers() -> Mapping[str, str | None]:
     """Each that is installed, with why it is no device of this machine if it is not.
 
     A build lists its providers whether or not their hardware is there.
     """
-    for name in dict.fromkeys([*onnxruntime.get_available_providers(), *plugin_names()]):
-        if name not in (CPU_PROVIDER, _NOT_A_DEVICE):
-            located = locate(Dialect(name, {}))
-            emulated = "it is only emulated here, on the processor" if located.emulated else None
-            yield name, located.place.absent or emulated or _provider_at(located, 1).fault()
+    names = dict.fromkeys([*onnxruntime.get_available_providers(), *plugin_names()])
+    return {name: _obstacle(name) for name in names if name not in (CPU_PROVIDER, _NOT_A_DEVICE)}
+
+
+def _obstacle(provider: str) -> str | None:
+    located = locate(Dialect(provider, {}))
+    emulated = "it is only emulated here, on the processor" if located.emulated else None
+    return located.place.absent or emulated or _provider_at(located, 1).fault()
 
 
 def _provider_at(located: Located, threads: int | None) -> Provider:

@@ -35,6 +35,10 @@ class QnnDriver(OnnxRuntimeDriver):
     def left_out(cls) -> dict[str, str]:
         return {}
 
+    @classmethod
+    def installation_warning(cls) -> None:
+        return None
+
     def _read_options(self) -> OrtOptions:
         given = self.parse_options(QnnOptions).model_dump(exclude_none=True)
         return OrtOptions(provider="QNN", provider_options=given)

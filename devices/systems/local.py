@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from devices.registry import driver_factory, driver_names
@@ -13,6 +15,8 @@ from partitioner.graph.rewriting import Names
 
 LOCAL_SYSTEM = "local"
 
+_log = logging.getLogger("hetplan")
+
 
 @dataclass(frozen=True)
 class Installation:
@@ -21,6 +25,10 @@ class Installation:
     devices: tuple[DeviceSpec, ...] = ()
     # Why it cannot be used, and what to do about that.
     problem: str | None = None
+    # By name, what is installed and is no device of this machine, and why.
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    # A fault of the installation that it works in spite of, and how to mend that.
+    warning: str | None = None
 
 
 def discover() -> list[Installation]:
@@ -30,7 +38,10 @@ def discover() -> list[Installation]:
 
 
 def local_system() -> dict[str, Any]:
-    devices = [device for each in discover() for device in each.devices]
+    drivers = discover()
+    for warning in filter(None, (each.warning for each in drivers)):
+        _log.warning("warning: %s", warning)
+    devices = [device for each in drivers for device in each.devices]
     return {
         "name": LOCAL_SYSTEM,
         "description": "This machine. Speeds are guesses until `hetplan tune` measures them.",
@@ -50,6 +61,9 @@ def _installation(driver: str, names: Names) -> Installation:
             )
             for found in getattr(factory, "discover", tuple)()
         )
+        left_out = dict(getattr(factory, "left_out", dict)())
+        warning = getattr(factory, "installation_warning", lambda: None)()
     except Exception as error:  # one broken driver must not hide the others
         return Installation(driver, problem=describe(error))
-    return Installation(driver, str(getattr(factory, "version", "")) or None, devices)
+    version = str(getattr(factory, "version", "")) or None
+    return Installation(driver, version, devices, left_out=left_out, warning=warning)

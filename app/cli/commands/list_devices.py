@@ -43,7 +43,13 @@ def _show(as_json: bool) -> None:
             {
                 "devices": [device.model_dump(mode="json", exclude_unset=True) for device in found],
                 "drivers": [
-                    {"name": each.driver, "version": each.version, "problem": each.problem}
+                    {
+                        "name": each.driver,
+                        "version": each.version,
+                        "problem": each.problem,
+                        "left_out": each.left_out,
+                        "warning": each.warning,
+                    }
                     for each in drivers
                 ],
             }
@@ -56,6 +62,11 @@ def _show(as_json: bool) -> None:
         [[each.driver, each.version or "", each.problem or "ready"] for each in drivers],
     )
     say()
+    for each in drivers:
+        for name, reason in each.left_out.items():
+            say(f"The {each.driver} driver leaves out {name}: {reason}")
+        if each.warning:
+            say(f"warning: {each.warning}", "yellow")
     say("Use them with --system local. `hetplan tune MODEL` measures how fast they are.", "dim")
 
 
@@ -72,6 +83,8 @@ def _check(source: str, as_json: bool) -> None:
             rows.append([result.device, *(counts[status] for status in statuses)])
         print_table(["device", *(f">{status}" for status in statuses)], rows)
         for result in results:
+            if relaxed := sum(outcome.relaxed for outcome in result.outcomes):
+                say(f"{result.device} takes {relaxed} of these only with --relaxed, in float16.")
             for failure in result.failures:
                 say(f"{result.device}: {failure}")
     if not all(result.ok for result in results):
