@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from partitioner.driver import Value
+from partitioner.errors import DeviceFailed
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation, format_shape
 
@@ -29,3 +33,11 @@ def needing_dynamic_shapes(graph: Graph, device: str) -> dict[str, str]:
         for operand in map(graph.operands.__getitem__, reversed(op.reads + op.writes))
         if operand.static_shape is None
     }
+
+
+def check_fit_in_int32(names: Sequence[str], inputs: Sequence[Value], device: str) -> None:
+    """For a device that narrows int64 without a word. Only a run can tell."""
+    for name, value in zip(names, inputs, strict=True):
+        is_int64 = getattr(value, "dtype", None) == "int64" and value.size
+        if is_int64 and not -(2**31) <= value.min() <= value.max() < 2**31:
+            raise DeviceFailed(f"{name!r} does not fit in the 32 bits that {device} has for int64")

@@ -67,6 +67,15 @@ class Dialect:
         return self._is_openvino_npu
 
     @property
+    def narrows_int64(self) -> bool:
+        return short_name(self.provider) in ("QNN", "OpenVINO", "WebGpu", "CoreML")
+
+    @property
+    def takes_one_call_at_a_time(self) -> bool:
+        """Whatever the session: WebGPU's all write into one command encoder."""
+        return short_name(self.provider) in ("WebGpu", "Dml")
+
+    @property
     def _is_openvino_npu(self) -> bool:
         return short_name(self.provider) == "OpenVINO" and self._openvino_device.startswith("NPU")
 

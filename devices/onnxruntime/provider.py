@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -11,22 +13,24 @@ from typing import Any
 import onnxruntime
 
 from devices.engines import refused_unless
-from devices.hardware_limits import needing_dynamic_shapes, needing_float32
-from devices.onnxruntime.dialects import short_name
+from devices.hardware_limits import check_fit_in_int32, needing_dynamic_shapes, needing_float32
+from devices.onnxruntime.dialects import Dialect, short_name
 from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.located import Located
 from devices.onnxruntime.session import open_session
+from devices.onnxruntime.webgpu_rules import mistaken_by_webgpu
 from devices.openvino.element_types import dtype_refusals
 from devices.openvino.repairs import in_need_of_repair
 from devices.openvino.supported import unproven
 from devices.probing import Prober
-from partitioner.driver import Prepared, Run
+from partitioner.driver import Prepared, Run, Value
 from partitioner.errors import DeviceFailed, NotRunnable
 from partitioner.exporting.stock.sessions import compiled_context, original_name
 from partitioner.formats import specialise
 from partitioner.formats.loading import load_model
 from partitioner.formats.onnx.passes.evaluation import runtime_message
 from partitioner.graph import Graph, Operation
+from partitioner.graph.dtypes import Array
 from partitioner.graph.rewriting import nested_graphs
 
 _SMALLEST_MODEL = {
@@ -35,6 +39,8 @@ _SMALLEST_MODEL = {
     "inputs": ["x"],
     "outputs": ["y"],
 }
+
+_one_call = threading.RLock()
 
 
 class Provider:
@@ -55,7 +61,8 @@ class Provider:
     def fault(self) -> str | None:
         """Why it does not start, if it does not."""
         try:
-            self._open(self.smallest_model(), False, _record_assignments).close()
+            with _turn(self.located.dialect):
+                self._open(self.smallest_model(), False, _record_assignments).close()
         except (DeviceFailed, NotRunnable) as error:
             return str(error)
         return None
@@ -71,7 +78,8 @@ class Provider:
         if fault := self.fault():
             return dict.fromkeys(graph.by_name, fault)
         rest = [op for op in graph.operations if op.name not in refused]
-        return {**refused, **self._probers[relaxed].refused(graph, rest)}
+        with _turn(self.located.dialect):
+            return {**refused, **self._probers[relaxed].refused(graph, rest)}
 
     def prepare(self, sub_model: Graph, relaxed: bool) -> Prepared:
         return self.open(sub_model, relaxed)
@@ -93,7 +101,9 @@ class Provider:
         is_read = [name in sub_model.consumers for name in sub_model.inputs]
         graph = replace(sub_model, inputs=tuple(compress(sub_model.inputs, is_read)))
         try:
-            return _Rebound(self._open(graph, relaxed, without_cpu).session, graph, is_read)
+            with _turn(self.located.dialect):
+                session = self._open(graph, relaxed, without_cpu).session
+            return _Rebound(session, graph, is_read, self.located.dialect)
         except NotRunnable as cause:
             # The processor may well run it, so the model is not at fault.
             raise DeviceFailed(self._cannot_open(cause)) from cause
@@ -112,6 +122,8 @@ class Provider:
             refused = unproven(graph)
             rest = graph.segment([name for name in graph.by_name if name not in refused])
             refused |= in_need_of_repair(rest)
+        if short_name(self._name) == "WebGpu":
+            refused = mistaken_by_webgpu(graph)
         if dialect.needs_static_shapes:
             refused |= needing_dynamic_shapes(graph, self._label)
         if dialect.lacks_float32 and not relaxed:
@@ -174,13 +186,30 @@ class Provider:
 class _Rebound(OrtPrepared):
     """A provider with memory of its own copies an input when it is bound, not when it is run."""
 
-    def __init__(self, session: Any, graph: Graph, is_read: Sequence[bool]) -> None:
+    def __init__(
+        self, session: Any, graph: Graph, is_read: Sequence[bool], dialect: Dialect
+    ) -> None:
         super().__init__(session, graph)
-        self._is_read = is_read
+        self._is_read, self._dialect = is_read, dialect
 
     def bind(self) -> Run:
-        fresh = super().bind
-        return lambda inputs, outputs: fresh()(list(compress(inputs, self._is_read)), outputs)
+        return self.run
+
+    def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
+        read = list(compress(inputs, self._is_read))
+        if self._dialect.narrows_int64:
+            label = f"the {short_name(self._dialect.provider)} provider"
+            check_fit_in_int32(self.inputs, read, label)
+        with _turn(self._dialect):
+            return super().bind()(read, outputs)
+
+    def close(self) -> None:
+        with _turn(self._dialect):
+            super().close()
+
+
+def _turn(dialect: Dialect) -> AbstractContextManager[object]:
+    return _one_call if dialect.takes_one_call_at_a_time else nullcontext()
 
 
 def _record_assignments(options: Any) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from devices.hardware_limits import check_fit_in_int32
 from devices.onnxruntime.io_binding import copied_into
 from partitioner.driver import Value
 from partitioner.errors import DeviceFailed
@@ -37,6 +38,7 @@ class EmulatedStep:
 
     def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
         feeds = {n: value for n, value in zip(self._inputs, inputs, strict=True) if n in self._read}
+        check_fit_in_int32(list(feeds), list(feeds.values()), "the QNN provider")
         arguments = str(self._path), self._provider, feeds, self._outputs, _closed.copy()
         try:
             results = _emulator.call("run", *arguments, timeout_s=_RUN_TIMEOUT_S)

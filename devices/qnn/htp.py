@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
 from devices.disk_cache import DiskCache
+from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.provider import Provider
 from devices.probing import likeness
 from devices.qnn.emulator import EmulatedStep
@@ -43,13 +46,20 @@ class HtpProvider(Provider):
 
     def prepare(self, sub_model: Graph, relaxed: bool) -> Prepared:
         if not self.located.emulated:
-            return self.open(without_dropout(sub_model), relaxed)
+            return self.open(sub_model, relaxed)
         context = self.compiled(sub_model, relaxed)
         return EmulatedStep(context, self.located.stock(relaxed), sub_model)
 
+    def open(
+        self, sub_model: Graph, relaxed: bool, configure: Callable[[Any], None] | None = None
+    ) -> OrtPrepared:
+        return super().open(without_dropout(sub_model), relaxed, configure)
+
     def compiled(self, sub_model: Graph, relaxed: bool) -> bytes:
         self._check(sub_model, relaxed)
-        step, provider = without_dropout(sub_model), self.located.stock(relaxed)
+        read = tuple(name for name in sub_model.inputs if name in sub_model.consumers)
+        step = without_dropout(replace(sub_model, inputs=read))
+        provider = self.located.stock(relaxed)
         key = self._key("context", relaxed, format_of(step).digest(step))
         if (known := _answers.get(key)) is not None:
             return known

@@ -1,10 +1,22 @@
-"""Where the HTP's compiler is not taken at its word."""
+"""Where the HTP's compiler is not taken at its word.
+
+It takes each of these forms, and Qualcomm's emulator then gives wrong numbers or crashes.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from devices.openvino.forms import Use
+from devices.qnn.integer_ranges import INT32, Range, integer_ranges
+from devices.qnn.window_rules import average_pool, conv_transpose, resize
 from partitioner.graph import Graph, Operation
+
+# By type, the input whose indices it never counts from the end.
+_INDICES = {"GatherElements": 1, "ScatterElements": 1, "ScatterND": 1, "OneHot": 0}
+# It computes their integers as float16 and as float32.
+_EXACT_UP_TO = {"Mod": 2**11, "CumSum": 2**24}
 
 
 def without_dropout(graph: Graph) -> Graph:
@@ -22,4 +34,70 @@ def without_dropout(graph: Graph) -> Graph:
 
 
 def mistaken(graph: Graph) -> dict[str, str]:
-    return {}
+    ranges, refused = integer_ranges(graph), {}
+    for op in graph.operations:
+        operands = [graph.operands[name] for name in op.reads + op.writes]
+        if any(0 in (each.shape or ()) and not each.constant for each in operands):
+            refused[op.name] = "QNN cannot run on an empty tensor"
+        # The compiler itself refuses free shapes.
+        elif all(each.static_shape is not None for each in operands):
+            use = Use(op, graph)
+            form = _FORMS[op.type](use) if op.type in _FORMS else None
+            if form := form or next(_integer_faults(use, ranges), None):
+                refused[op.name] = f"QNN takes {op.type} {form}, but gets it wrong"
+    return refused
+
+
+def _integer_faults(use: Use, ranges: Mapping[str, Range]) -> Iterator[str]:
+    op = use.op
+    # A Slice's bounds are clamped when it is compiled.
+    for name in (op.inputs[:1] if op.type == "Slice" else op.reads) + op.writes:
+        is_own = name in op.writes or use.graph.operands[name].constant
+        is_wide = is_own and not ranges.get(name, INT32).fits_int32
+        if is_wide and use.graph.operands[name].dtype == "int64":
+            yield f"where {name!r} may need more than 32 bits"
+    if op.type in _INDICES:
+        indices = use.graph.operands[op.inputs[_INDICES[op.type]]]
+        if not indices.constant and ranges.get(indices.name, INT32).low < 0:
+            yield f"where {indices.name!r} may hold a negative index"
+    if op.type in _EXACT_UP_TO and "int" in str(use.result.dtype):
+        largest = max(abs(end) for name in op.reads for end in ranges.get(name, INT32))
+        terms = max(use.result.estimated_shape, default=1) if op.type == "CumSum" else 1
+        if largest * terms > _EXACT_UP_TO[op.type]:
+            yield f"on integers that may exceed {_EXACT_UP_TO[op.type]}"
+
+
+def _cast(use: Use) -> str | None:
+    source, target = str(use.graph.operands[use.op.inputs[0]].dtype), use.result.dtype
+    # It reads uint8 as bool, makes a negative number false, and saturates where ONNX wraps.
+    wrong = source == "uint8" or ("int" in source and target in ("bool", "uint8"))
+    return f"from {source} to {target}" if wrong and source != target else None
+
+
+def _attention(use: Use) -> str | None:
+    windows = (use.attribute(f"{side}_window_size", -1) for side in ("left", "right"))
+    return "with a window" if max(windows) >= 0 else None
+
+
+def _log_softmax(use: Use) -> str | None:
+    return "over one class" if use.shape()[use.attribute("axis", -1)] == 1 else None
+
+
+def _in_mode(mode: str) -> Callable[[Use], str | None]:
+    return lambda use: f"in the mode {mode}" if use.attribute("mode") == mode else None
+
+
+# Each says which form a use has, if that is one that goes wrong.
+_FORMS: Mapping[str, Callable[[Use], str | None]] = {
+    "Attention": _attention,
+    "AveragePool": average_pool,
+    "Cast": _cast,
+    "CastLike": _cast,
+    "ConvTranspose": conv_transpose,
+    "GridSample": _in_mode("nearest"),
+    "LogSoftmax": _log_softmax,
+    "LpPool": average_pool,
+    "Resize": resize,
+    "SpaceToDepth": _in_mode("CRD"),
+    "Upsample": resize,
+}

@@ -1,0 +1,26 @@
+"""What the WebGPU provider takes, and then gets wrong or fails to run."""
+
+from __future__ import annotations
+
+from partitioner.graph import Graph, Operation
+
+_UNIMPLEMENTED = {"Resize": "antialias", "BatchNormalization": "training_mode"}
+
+
+def mistaken_by_webgpu(graph: Graph) -> dict[str, str]:
+    return {op.name: fault for op in graph.operations if (fault := _fault(op, graph))}
+
+
+def _fault(op: Operation, graph: Graph) -> str | None:
+    if op.type == "Pow" and "int" in str(graph.operands[op.inputs[0]].dtype):
+        return "WebGPU rounds an integer's power to float32"
+    if op.type in _UNIMPLEMENTED and op.attributes.get(_UNIMPLEMENTED[op.type]):
+        return f"WebGPU takes {op.type} with {_UNIMPLEMENTED[op.type]}, but cannot run it"
+    if op.type == "MatMul":
+        depth = (graph.operands[op.inputs[0]].shape or [None])[-1]
+        if not isinstance(depth, int) or not depth:
+            return "WebGPU crashes on a product over an empty axis, which this one may be"
+    if op.attributes.get("ceil_mode") and graph.operands[op.outputs[0]].defies_inference:
+        return "WebGPU keeps a pooling window that starts in the padding"
+    inner = (fault for body in op.bodies.values() for fault in mistaken_by_webgpu(body).values())
+    return next(inner, None)
