@@ -96,17 +96,24 @@ class Provider:
             if configure:
                 configure(options)
 
+        def as_it_was_asked(options: Any) -> None:
+            """The runtime's fusions may give a form that the provider refuses."""
+            without_cpu(options)
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+
         self._check(sub_model, relaxed)
         # A provider may mistake one input for another if any is unused.
         is_read = [name in sub_model.consumers for name in sub_model.inputs]
         graph = replace(sub_model, inputs=tuple(compress(sub_model.inputs, is_read)))
-        try:
-            with _turn(self.located.dialect):
-                session = self._open(graph, relaxed, without_cpu).session
-            return _Rebound(session, graph, is_read, self.located.dialect)
-        except NotRunnable as cause:
-            # The processor may well run it, so the model is not at fault.
-            raise DeviceFailed(self._cannot_open(cause)) from cause
+        for settings in (without_cpu, as_it_was_asked):
+            try:
+                with _turn(self.located.dialect):
+                    session = self._open(graph, relaxed, settings).session
+                return _Rebound(session, graph, is_read, self.located.dialect)
+            except NotRunnable as cause:
+                failure = cause
+        # The processor may well run it, so the model is not at fault.
+        raise DeviceFailed(self._cannot_open(failure)) from failure
 
     def _check(self, sub_model: Graph, relaxed: bool) -> None:
         if absent := self.located.place.absent:

@@ -17,7 +17,8 @@ from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.provider import Provider
 from devices.probing import likeness
 from devices.qnn.emulator import EmulatedStep
-from devices.qnn.rules import mistaken, without_dropout
+from devices.qnn.repairs import repaired, without_dropout
+from devices.qnn.rules import mistaken
 from partitioner.driver import Prepared
 from partitioner.errors import DeviceFailed
 from partitioner.exporting.stock.sessions import (
@@ -53,12 +54,13 @@ class HtpProvider(Provider):
     def open(
         self, sub_model: Graph, relaxed: bool, configure: Callable[[Any], None] | None = None
     ) -> OrtPrepared:
-        return super().open(without_dropout(sub_model), relaxed, configure)
+        self._check(sub_model, relaxed)
+        return super().open(repaired(sub_model), relaxed, configure)
 
     def compiled(self, sub_model: Graph, relaxed: bool) -> bytes:
         self._check(sub_model, relaxed)
         read = tuple(name for name in sub_model.inputs if name in sub_model.consumers)
-        step = without_dropout(replace(sub_model, inputs=read))
+        step = repaired(replace(sub_model, inputs=read))
         provider = self.located.stock(relaxed)
         key = self._key("context", relaxed, format_of(step).digest(step))
         if (known := _answers.get(key)) is not None:

@@ -6,31 +6,16 @@ It takes each of these forms, and Qualcomm's emulator then gives wrong numbers o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
 from devices.openvino.forms import Use
 from devices.qnn.integer_ranges import INT32, Range, integer_ranges
 from devices.qnn.window_rules import average_pool, conv_transpose, resize
-from partitioner.graph import Graph, Operation
+from partitioner.graph import Graph
 
 # By type, the input whose indices it never counts from the end.
 _INDICES = {"GatherElements": 1, "ScatterElements": 1, "ScatterND": 1, "OneHot": 0}
 # It computes their integers as float16 and as float32.
 _EXACT_UP_TO = {"Mod": 2**11, "CumSum": 2**24}
-
-
-def without_dropout(graph: Graph) -> Graph:
-    """QNN has no Dropout, and counts on the runtime to remove it, which a step's edge prevents."""
-
-    def is_idle(op: Operation) -> bool:
-        mask_is_read = any(n in graph.consumers or n in graph.outputs for n in op.writes[1:])
-        return op.type == "Dropout" and not any(op.inputs[2:]) and not mask_is_read
-
-    operations = tuple(
-        Operation(op.name, "Identity", op.inputs[:1], op.outputs[:1]) if is_idle(op) else op
-        for op in graph.operations
-    )
-    return replace(graph, operations=operations)
 
 
 def mistaken(graph: Graph) -> dict[str, str]:

@@ -12,36 +12,46 @@ _NEAREST = {
     ("half_pixel", "round_prefer_ceil"),
     ("align_corners", "round_prefer_ceil"),
 }
-_CHANNEL_BLOCK = 32
 
 
 def average_pool(use: Use) -> str | None:
-    """Where a window leaves the input, its kernels may read memory that nothing has written."""
+    """Its kernels go wrong where a window leaves the input. `repairs` mends the usual case."""
+    if max(use.attribute("dilations", [1])) > 1:
+        return "with dilations"
+    if not leaves_its_input(use):
+        return None
+    if use.op.in_quantised_group:
+        is_usual = use.attribute("kernel_shape") == [3, 3] and pads_of(use) == [1] * 4
+        if is_usual and use.attribute("count_include_pad") and not use.attribute("ceil_mode"):
+            return None
+    elif use.op.type == "AveragePool" and use.rank <= 4:
+        return None
+    return "with a window that leaves the input"
+
+
+def leaves_its_input(use: Use) -> bool:
+    return max(_overhangs(use)) > 0 or any(pads_of(use))
+
+
+def pads_of(use: Use) -> list[int]:
+    """A pool's, with `auto_pad` worked out."""
+    automatic = use.attribute("auto_pad", "")
+    if not automatic.startswith("SAME"):
+        return list(use.attribute("pads", [0] * 2 * (use.rank - 2)))
+    totals = [max(0, each) for each in _overhangs(use)]
+    less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
+    return less + more if automatic == "SAME_UPPER" else more + less
+
+
+def _overhangs(use: Use) -> list[int]:
+    """By how much a pool's windows, all together, span more than each axis."""
     given, result = _sizes(use)
     kernel = use.attribute("kernel_shape")
     strides = use.attribute("strides", [1] * len(kernel))
-    pads = use.attribute("pads", [0] * 2 * len(kernel))
-    beyond = [
+    return [
         (count - 1) * stride + window - size
         for size, count, window, stride in zip(given[2:], result[2:], kernel, strides, strict=True)
     ]
-    if max(beyond) <= 0 and not any(pads):
-        return None
-    if use.attribute("ceil_mode", 0) and max(strides) > 1:
-        return "with ceil_mode, where a window leaves the input"
-    if any(n % 2 == 0 or n >= size for n, size in zip(kernel, given[2:], strict=True)):
-        return "with padding, and a window that is even or spans the input"
-    counts_padding = use.attribute("count_include_pad", 0)
-    if counts_padding and given[1] < _CHANNEL_BLOCK:
-        return f"with count_include_pad, on fewer than {_CHANNEL_BLOCK} channels"
-    if min(strides) > 1:
-        return None
-    is_centred = beyond == [window - 1 for window in kernel]
-    if not is_centred or (any(pads) and pads != [window // 2 for window in kernel] * 2):
-        return "with a stride of 1 and windows that are not centred"
-    if counts_padding and (max(kernel) > 3 or given[1] % _CHANNEL_BLOCK):
-        return "with a stride of 1 and count_include_pad"
-    return None
 
 
 def conv_transpose(use: Use) -> str | None:
