@@ -16,6 +16,8 @@ def _fault(op: Operation, graph: Graph) -> str | None:
         return "WebGPU rounds an integer's power to float32"
     if op.type in _UNIMPLEMENTED and op.attributes.get(_UNIMPLEMENTED[op.type]):
         return f"WebGPU takes {op.type} with {_UNIMPLEMENTED[op.type]}, but cannot run it"
+    if op.type == "Shape":
+        return "the runtime may turn a Shape on WebGPU into work for the CPU"
     if op.type == "Conv" and (form := _conv_form(op, graph)):
         return f"WebGPU takes a Conv {form}, but gets it wrong"
     if op.type == "MatMul":

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from devices.openvino.forms import Use
 from devices.qnn.integer_ranges import INT32, Range, integer_ranges
-from devices.qnn.window_rules import average_pool, conv_transpose, resize
+from devices.qnn.window_rules import average_pool, conv, conv_transpose, resize
 from partitioner.graph import Graph
 
 # By type, the input whose indices it never counts from the end.
@@ -78,6 +78,7 @@ _FORMS: Mapping[str, Callable[[Use], str | None]] = {
     "AveragePool": average_pool,
     "Cast": _cast,
     "CastLike": _cast,
+    "Conv": conv,
     "ConvTranspose": conv_transpose,
     "GridSample": _in_mode("nearest"),
     "LogSoftmax": _log_softmax,

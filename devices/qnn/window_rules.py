@@ -25,8 +25,15 @@ def average_pool(use: Use) -> str | None:
         if is_usual and use.attribute("count_include_pad") and not use.attribute("ceil_mode"):
             return None
     elif use.op.type == "AveragePool" and use.rank <= 4:
-        return None
+        return conv(use)
     return "with a window that leaves the input"
+
+
+def conv(use: Use) -> str | None:
+    given, result = _sizes(use)
+    if given[1] == result[1] == 1 and max(use.attribute("strides", [1])) > 2:
+        return "on one channel, with a stride above 2"
+    return None
 
 
 def leaves_its_input(use: Use) -> bool:
