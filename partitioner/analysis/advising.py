@@ -19,6 +19,7 @@ from partitioner.graph.rewriting import Names
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanOptions, Progress
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.planner import knowing_step_refusals
 from partitioner.planning.solution import stored_solution
 
 # Every change gets a short search, and the best few a full one.
@@ -56,7 +57,10 @@ def advise(
     what_ifs = [
         WhatIf(
             names.claim(each.name),
-            stored_solution(its_plan, PlanningContext.reopen(its_plan, each, system, limits)),
+            stored_solution(
+                its_plan,
+                knowing_step_refusals(PlanningContext.reopen(its_plan, each, system, limits)),
+            ),
         )
         for each, its_plan in zip(models, plans, strict=True)
     ]

@@ -22,7 +22,7 @@ from partitioner.plan.verifier import verify_origin
 from partitioner.planning.baselines import baselines_of
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, build_scope
-from partitioner.planning.planner import as_compiled, solve
+from partitioner.planning.planner import as_compiled, knowing_step_refusals, solve
 from partitioner.planning.solution import Solution
 
 FRONTIER_POINTS = 7
@@ -71,7 +71,7 @@ def compare(
         progress = share_of(checked.progress, index / len(systems), (index + 1) / len(systems))
         try:
             _check_pins(graph, each, checked, systems)
-            scope = build_scope(replace(context, system=each))
+            scope = build_scope(knowing_step_refusals(replace(context, system=each)))
             plans = _SystemPlans(label, scope, checked, progress, frontier + 1)
         except NoPlan as error:
             rows += [_infeasible(label, strategy, str(error)) for strategy in strategies]

@@ -24,8 +24,10 @@ from partitioner.graph.rewriting import nested_graphs, nested_operations
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
+from partitioner.planning.planner import knowing_step_refusals
 from partitioner.planning.solution import Solution, stored_solution
 
+_LONGEST_CAUSE = 80
 _BRIEFLY = {
     "over_limit": "over a limit",
     "costlier": "costs more",
@@ -50,6 +52,7 @@ def explain(
 def explain_in(
     context: PlanningContext, plan: Plan, operations: Collection[str] | None = None
 ) -> Explanation:
+    context = knowing_step_refusals(context)
     solution = stored_solution(plan, context)
     model, graph, system = context.model, context.graph, context.system
     absent = list(_absent(model, graph))
@@ -289,12 +292,13 @@ def _cause(other: Alternative) -> str:
     if not other.refusals:
         return _BRIEFLY[other.verdict]
     first = other.refusals[0]
+    is_brief = "'" not in first.reason and len(first.reason) <= _LONGEST_CAUSE
     return {
         "type": f"no {first.subject}",
         "dtypes": f"no {first.subject}",
         "class": f"no {first.subject} class",
         "pin": "pinned",
-        "driver": "its driver refuses",
+        "driver": first.reason if is_brief else "its driver refuses",
         "compiler": first.subject,
         "body": "refuses a body",
         "constant_inputs": f"needs constant input {first.subject}",

@@ -46,11 +46,34 @@ def plan_model(
 
 def make_plan(context: PlanningContext) -> Plan:
     """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
+    return _settled(context)[1]
+
+
+def knowing_step_refusals(context: PlanningContext) -> PlanningContext:
+    """With what devices refuse once it is cut from its neighbours, which no plan records.
+
+    An analysis would otherwise offer moves that planning has tried, and seen refused.
+    """
+    if not any(getattr(each, "judges_by_neighbours", False) for each in context.system.drivers):
+        return context
+    try:
+        found = _settled(replace(context, options=replace(context.options, progress=None)))[0]
+    except NoPlan:
+        return context
+    placed = context.stored_placement
+    refused = {
+        device: {name: rules for name, rules in each.items() if placed.get(name) != device}
+        for device, each in found.refused_in_steps.items()
+    }
+    return replace(context, refused_in_steps=refused) if refused else context
+
+
+def _settled(context: PlanningContext) -> tuple[PlanningContext, Plan]:
     while True:
         solution = as_compiled(as_timed(solve(build_scope(context), context.options)))
         plan = verified_plan(solution)
         if (stricter := with_step_refusals(context, plan)) is None:
-            return plan
+            return context, plan
         context = stricter
 
 
