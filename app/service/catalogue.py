@@ -73,8 +73,8 @@ def check_harmless(spec: SystemSpec) -> None:
     for device in spec.devices:
         if fault := _fault(device, device.name == spec.host):
             raise InvalidSystem(
-                f"device {device.name!r} {fault}. A client's system may hold only simulated "
-                "or ethos-u devices and the plain CPU host; the operator offers others with "
+                f"device {device.name!r} {fault}. A client's system may hold only simulated, "
+                "ethos-u or qnn devices and the plain CPU host; the operator offers others with "
                 "`hetplan serve --system FILE`"
             )
 
@@ -85,9 +85,11 @@ def _fault(device: DeviceSpec, is_host: bool) -> str | None:
     if fields := device.model_fields_set - _HARMLESS_FIELDS:
         return f"has the field {min(fields)!r}"
     if options := far_reaching_options(device):
-        allowed = (
-            "it may name no file" if device.driver == "ethos-u" else "only 'threads' is allowed"
-        )
+        for_qnn = ", ".join(map(repr, sorted(SELF_CONTAINED_DRIVERS["qnn"])))
+        allowed = {
+            "ethos-u": "it may name no file",
+            "qnn": f"only {for_qnn} are allowed",
+        }.get(device.driver, "only 'threads' is allowed")
         return f"has the option {options[0]!r}, and {allowed}"
     threads = device.options.get("threads")
     if threads is not None and not (type(threads) is int and 0 <= threads <= MAX_THREADS):
@@ -99,10 +101,13 @@ class Catalogue:
     def __init__(self, configured: Sequence[str], store: Store) -> None:
         self._store = store
         self._fixed: dict[str, tuple[Source, SystemSpec]] = {}
+        # Only its driver knows that a provider is emulated here, or absent.
+        self._simulated: dict[str, list[str]] = {}
         for spec in map(read_system, configured):
             if spec.name in self._fixed:
                 raise InvalidSystem(f"two of the systems given are named {spec.name!r}")
-            build_system(spec)  # so that a wrong driver or option stops the start, not a request
+            # Built now, so that a wrong driver or option stops the start, not a request.
+            self._simulated[spec.name] = build_system(spec).simulated
             self._fixed[spec.name] = ("operator", spec)
         self.default = next(iter(self._fixed), DEFAULT_SYSTEM)
         self.trusted = [digest(spec) for _, spec in self._fixed.values()]
@@ -138,6 +143,7 @@ class Catalogue:
         return fixed + [self.info(s) for s in specs if s.name not in self._fixed], following
 
     def info(self, spec: SystemSpec, source: Source = "uploaded") -> SystemInfo:
+        stated = [device.name for device in spec.devices if device.driver in SIMULATING_DRIVERS]
         return SystemInfo(
             name=spec.name,
             source=source,
@@ -145,7 +151,5 @@ class Catalogue:
             description=spec.description,
             host=spec.host,
             devices=[device.name for device in spec.devices],
-            simulated=[
-                device.name for device in spec.devices if device.driver in SIMULATING_DRIVERS
-            ],
+            simulated=self._simulated[spec.name] if source == "operator" else stated,
         )

@@ -167,7 +167,7 @@ def note_fallbacks(fallbacks: Sequence[Fallback], most: int = 10) -> None:
 def note_simulated(devices: Iterable[str]) -> None:
     if names := sorted(set(devices)):
         say(
-            f"Simulated devices ({', '.join(names)}) compute on this machine's processor, so "
-            "the measured time shows no speed-up.",
+            f"Simulated devices ({', '.join(names)}) are computed or emulated on this machine's "
+            "processor, so the measured time says nothing of their speed.",
             "dim",
         )
