@@ -96,7 +96,8 @@ class Dialect:
                 return {"precision": "FP32"}
             case "QNN":
                 backend = {} if "backend_path" in self.given else {"backend_type": "htp"}
+                # It does not start if it is asked for float16 without being told the chip.
+                fp16 = {"enable_htp_fp16_precision": relaxed} if "soc_model" in self.given else {}
                 # Left alone, it gives a step's first and last quantisation to the CPU.
-                own = {"enable_htp_fp16_precision": relaxed, "offload_graph_io_quantization": False}
-                return {**backend, **own}
+                return {**backend, **fp16, "offload_graph_io_quantization": False}
         return {}

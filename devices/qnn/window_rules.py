@@ -22,6 +22,7 @@ def average_pool(use: Use) -> str | None:
         return None
     if use.op.in_quantised_group:
         is_usual = use.attribute("kernel_shape") == [3, 3] and pads_of(use) == [1] * 4
+        is_usual &= max(use.attribute("strides", [1])) <= 2
         if is_usual and use.attribute("count_include_pad") and not use.attribute("ceil_mode"):
             return None
     elif use.op.type == "AveragePool" and use.rank <= 4:

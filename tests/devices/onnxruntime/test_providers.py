@@ -1,6 +1,7 @@
 """ONNX Runtime's execution providers. Azure's, which takes no standard type, stands for one that
 would leave work to the CPU; any accelerator's that is installed is tried in earnest."""
 
+import json
 from types import SimpleNamespace
 
 import onnxruntime
@@ -9,12 +10,13 @@ import pytest
 from devices.conformance import check_driver
 from devices.onnxruntime import io_binding as ort_prepared
 from devices.onnxruntime import provider as ort_provider
+from devices.onnxruntime.ort_driver import other_providers
 from devices.probing import Prober
 from partitioner import compile_model
 from partitioner.driver import PrepareOptions
-from partitioner.errors import DeviceFailed, InvalidSystem, NoPlan
+from partitioner.errors import DeviceFailed, InvalidSystem, NoPlan, NotRunnable
 from partitioner.formats import specialise
-from tests.support import FAST, chain, loaded, noise, parse_onnx, system_of
+from tests.support import FAST, chain, hetplan, loaded, noise, parse_onnx, system_of
 
 INSTALLED = onnxruntime.get_available_providers()
 needs_azure = pytest.mark.skipif("AzureExecutionProvider" not in INSTALLED, reason="no Azure")
@@ -87,11 +89,20 @@ def listed_cuda(monkeypatch):
 
     def on_the_cpu(graph, threads, providers, configure):
         asked.extend(providers)
-        return open_session(graph, threads)
+
+        def with_cpu(options):
+            # It keeps the profiler's settings, but not the ban on the CPU.
+            configure(wanted := onnxruntime.SessionOptions())
+            options.enable_profiling = wanted.enable_profiling
+            options.profile_file_prefix = wanted.profile_file_prefix
+
+        return open_session(graph, threads, configure=with_cpu)
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(ort_provider, "open_session", on_the_cpu)
-    return asked
+    other_providers.cache_clear()
+    yield asked
+    other_providers.cache_clear()
 
 
 def test_a_provider_that_does_not_start_takes_nothing(listed_cuda):
@@ -100,12 +111,62 @@ def test_a_provider_that_does_not_start_takes_nothing(listed_cuda):
     )
     graph = specialise(loaded(chain(["Relu"])))
     assert "did not start" in driver.refusals(graph, PrepareOptions())["o0"][0].reason
-    with pytest.raises(DeviceFailed, match="the CUDA provider did not start"):
-        driver.prepare(graph, PrepareOptions(relaxed=True))
+    listed_cuda.clear()
+    for relaxed in (False, True):
+        with pytest.raises(DeviceFailed, match="the CUDA provider did not start"):
+            driver.prepare(graph, PrepareOptions(relaxed=relaxed))
     assert [options for _, options in listed_cuda] == [
-        {"a": 1, "device_id": 1, "use_tf32": allowed} for allowed in (0, 1)
+        {"a": "1", "device_id": "1", "use_tf32": allowed} for allowed in "01"
     ]
-    assert ort_provider.other_providers() == []
+    listed = json.loads(hetplan("devices", "--json").out)
+    assert "ort-cuda" not in [device["name"] for device in listed["devices"]]
+    assert "did not start" in listed["drivers"][0]["left_out"]["CUDA"]
+    assert "leaves out CUDA: the CUDA provider did not start" in hetplan("devices").out
+
+
+@pytest.mark.parametrize("relaxed", [False, True])
+def test_tracing_and_profiling_keep_the_precision(listed_cuda, monkeypatch, relaxed):
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "get_providers", lambda _: ["CUDAExecutionProvider"]
+    )
+    driver, options = with_provider(provider="cuda").driver("ep"), PrepareOptions(relaxed=relaxed)
+    graph = specialise(loaded(chain(["Relu"])))
+    driver.prepare_traced(graph, options).close()
+    assert driver.profile(graph, options, [noise(2, 8)], 1).keys() == {"o0"}
+    assert [given["use_tf32"] for _, given in listed_cuda] == [str(int(relaxed))] * 2
+
+
+def absent(**options):
+    stated = {"ops": ["Relu"], "performance": FAST}
+    return system_of({"name": "ep", "driver": "onnxruntime", "options": options, **stated})
+
+
+def test_an_absent_provider_is_planned_for_and_not_run():
+    system = absent(provider="Rknpu")
+    with compile_model(loaded(chain(["Relu", "Neg"])), system, strategy="priority") as compiled:
+        assert [step.device for step in compiled.plan.steps] == ["ep", "cpu"]
+        assert not compiled.plan.runnable
+        assert compiled.plan.system.simulated == ["ep"]
+        with pytest.raises(NotRunnable, match="a build that has the Rknpu provider"):
+            compiled.run({"x": noise(2, 8)})
+
+
+def test_a_plan_that_avoids_an_absent_provider_runs():
+    x = noise(2, 8)
+    with compile_model(loaded(chain(["Neg"])), absent(provider="Rknpu")) as compiled:
+        assert (compiled.run({"x": x})["y"] == -x).all()
+
+
+def test_openvinos_npu_needs_relaxed_and_static_shapes():
+    driver = absent(provider="OpenVINO", provider_options={"device_type": "NPU"}).driver("ep")
+
+    def reason(shape, relaxed):
+        graph = specialise(loaded(chain(["Relu"], shape)))
+        return driver.unsupported(graph, PrepareOptions(relaxed=relaxed)).get("o0")
+
+    assert "computes float32 as float16" in reason((2, 8), False)
+    assert "needs static shapes" in reason(("n", 8), True)
+    assert reason((2, 8), True) is None or not driver.absent
 
 
 def test_a_provider_is_handed_its_inputs_anew_at_each_run(listed_cuda, monkeypatch):
@@ -154,7 +215,7 @@ def test_one_operation_that_cannot_be_opened_costs_no_others():
 
 
 def test_installed_accelerators_pass_the_kit():
-    if not (providers := ort_provider.other_providers()):
+    if not (providers := [name for name, obstacle in other_providers().items() if not obstacle]):
         pytest.skip("this build of ONNX Runtime has no accelerator's provider")
     for provider in providers:
         assert check_driver(with_provider(provider=provider).driver("ep")).failures == []
