@@ -20,6 +20,8 @@ def _fault(op: Operation, graph: Graph) -> str | None:
         return "the runtime may turn a Shape on WebGPU into work for the CPU"
     if op.type == "Conv" and (form := _conv_form(op, graph)):
         return f"WebGPU takes a Conv {form}, but gets it wrong"
+    if op.type == "ConvTranspose" and op.attributes.get("group", 1) > 1:
+        return "WebGPU takes a ConvTranspose with groups, but gets it wrong"
     if op.type == "MatMul":
         depth = (graph.operands[op.inputs[0]].shape or [None])[-1]
         if not isinstance(depth, int) or not depth:
@@ -39,6 +41,9 @@ def _conv_form(op: Operation, graph: Graph) -> str | None:
     if groups > 1:
         each = filters // groups
         return f"with {each} filters in each group" if each > 1 and each % 4 else None
+    sizes = (graph.operands[op.inputs[0]].shape or ())[2:]
+    if list(sizes) == kernel and any(op.attributes.get("pads", ())):
+        return "with padding, and a window of its input's size"
     steps = [*kernel, *op.attributes.get("strides", ())]
     is_pointwise = max(steps) == 1 and not any(op.attributes.get("pads", ()))
     slips = channels > 3 and channels % 3 == 0 and channels % 4 and filters % 4 == 0

@@ -68,6 +68,49 @@ def _log_softmax(use: Use) -> str | None:
     return "over one class" if use.shape()[use.attribute("axis", -1)] == 1 else None
 
 
+def _softmax(use: Use) -> str | None:
+    """It takes a product with a constant into the Softmax, and loses the sign."""
+    source = use.graph.producers.get(use.op.inputs[0])
+    if source is None or source.type != "Mul":
+        return None
+    factors = (Use(source, use.graph).numbers(at) for at in (0, 1))
+    is_negated = any(len(each) == 1 and each[0] < 0 for each in factors)
+    return "after a product with a negative number" if is_negated else None
+
+
+def scalar_exponent(use: Use) -> float | None:
+    """Of a Pow, if it is one constant that leaves the base's shape alone."""
+    exponents = use.numbers(1)
+    return exponents[0] if len(exponents) == 1 and use.shape() == use.result.shape else None
+
+
+def _pow(use: Use) -> str | None:
+    """It goes wrong at -0, except for odd powers and those that `repairs` mends."""
+    exponent = scalar_exponent(use) or 0
+    is_right = exponent in (0.5, 2) or (exponent > 1 and exponent % 2 == 1)
+    return None if is_right or use.op.in_quantised_group else "with this exponent"
+
+
+def _clip(use: Use) -> str | None:
+    """`repairs` needs a Max that broadcasts, and no quantised group."""
+    is_beyond_repair = use.opset < (11 if use.op.in_quantised_group else 8)
+    return "with its bounds as attributes" if is_beyond_repair else None
+
+
+def _gather(use: Use) -> str | None:
+    is_inner = 0 < use.attribute("axis") % use.rank < use.rank - 1
+    return (
+        "of integers, along an inner axis"
+        if is_inner and use.result.dtype in ("int32", "int64")
+        else None
+    )
+
+
+def _scatter(use: Use) -> str | None:
+    reduces = use.attribute("reduction", "none") != "none"
+    return "with a reduction of integers" if reduces and "int" in str(use.result.dtype) else None
+
+
 def _in_mode(mode: str) -> Callable[[Use], str | None]:
     return lambda use: f"in the mode {mode}" if use.attribute("mode") == mode else None
 
@@ -78,12 +121,18 @@ _FORMS: Mapping[str, Callable[[Use], str | None]] = {
     "AveragePool": average_pool,
     "Cast": _cast,
     "CastLike": _cast,
+    "Clip": _clip,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
+    "Gather": _gather,
     "GridSample": _in_mode("nearest"),
     "LogSoftmax": _log_softmax,
     "LpPool": average_pool,
+    "Pow": _pow,
     "Resize": resize,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
+    "Softmax": _softmax,
     "SpaceToDepth": _in_mode("CRD"),
     "Upsample": resize,
 }

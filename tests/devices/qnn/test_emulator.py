@@ -55,6 +55,15 @@ def test_a_split_model_is_right_and_marked_as_simulated():
     assert sinh.alternatives[0].reason.startswith("QNN: Operators of type `Sinh`")
 
 
+def test_an_old_clip_and_the_square_of_minus_zero_are_right():
+    body = "y = Clip<min=0.0, max=6.0>(x) z = Pow(x, two)"
+    model = parse_onnx(f"g (float[4] x) => (y, z) {{ {body} }}", 10, two=np.float32(2))
+    inputs, system = {"x": np.array([-0.0, -1e-9, -3, 7], np.float32)}, load_system(SNAPDRAGON)
+    with compile_model(loaded(model), system, fallback=False, **ON_THE_NPU) as compiled:
+        assert [step.device for step in compiled.plan.steps] == ["npu"]
+        assert_same(compiled.run(inputs), unsplit(model, inputs), FLOAT16)
+
+
 def test_float32_stays_off_the_npu_unless_relaxed(tmp_path):
     onnx.save(chain(["Relu"]), tmp_path / "model.onnx")
     said = hetplan("explain", tmp_path / "model.onnx", "--system", SNAPDRAGON).out

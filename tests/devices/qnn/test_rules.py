@@ -15,6 +15,7 @@ CONSTANTS = {
     "smaller": np.array([1, 1, 3, 3]),
     "w": noise(1, 1, 3, 3),
     "scale": np.array(0.1, np.float32),
+    "negative": np.array(-0.5, np.float32),
     "three": np.array([3]),
     "wide": np.array([2**40]),
 }
@@ -40,6 +41,12 @@ QUANTISED_POOL = """a = DequantizeLinear(x, scale)
             "y = ConvTranspose<strides=[2,2], output_padding=[1,1], pads=[1,1,1,1]>(x, w)",
             None,
         ),
+        (IMAGE, "y = Conv<pads=[0,0,3,0]>(x, w)", "wholly in the padding"),
+        (IMAGE, "y = Pow(x, three)", None),
+        (IMAGE, "y = Pow(x, scale)", "this exponent"),
+        (IMAGE, "t = Mul(x, scale) y = Softmax(t)", None),
+        (IMAGE, "t = Mul(x, negative) y = Softmax(t)", "a negative number"),
+        ("int32[4,4,4] x", "y = Gather<axis=1>(x, three)", "inner axis"),
         (IMAGE, "y = LogSoftmax<axis=1>(x)", "one class"),
         ("uint8[1,4,8,8] x", QUANTISED_POOL.format(1), None),
         ("uint8[1,4,8,8] x", QUANTISED_POOL.format(0), "leaves the input"),
@@ -79,3 +86,18 @@ def test_a_padded_pool_is_rewritten_to_the_same_function(form, counts_padding):
     assert step.operations[0].type == "Conv"
     (y,) = open_session(step, 1).run([x], [None])
     assert_same({"y": y}, unsplit(model, {"x": x}))
+
+
+@pytest.mark.parametrize(("output", "keeps_pow"), [("y", True), ("variance", False)])
+def test_a_square_stays_a_pow_only_where_it_will_be_fused(output, keeps_pow):
+    model = parse_onnx(
+        f"""g (float[2,4] x) => ({output}) {{
+            mean = ReduceMean<axes=[-1]>(x) centred = Sub(x, mean) squares = Pow(centred, two)
+            variance = ReduceMean<axes=[-1]>(squares) sum = Add(variance, scale) root = Sqrt(sum)
+            normal = Div(centred, root) scaled = Mul(normal, twice) y = Add(scaled, twice)
+        }}""",
+        two=np.float32(2),
+        **CONSTANTS,
+    )
+    step = repaired(specialise(loaded(model)))
+    assert any(op.type == "Pow" for op in step.operations) == keeps_pow
