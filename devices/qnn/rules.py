@@ -6,6 +6,7 @@ It takes each of these forms, and Qualcomm's emulator then gives wrong numbers o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from math import prod
 
 from devices.openvino.forms import Use
 from devices.qnn.integer_ranges import INT32, Range, integer_ranges
@@ -14,8 +15,8 @@ from partitioner.graph import Graph
 
 # By type, the input whose indices it never counts from the end.
 _INDICES = {"GatherElements": 1, "ScatterElements": 1, "ScatterND": 1, "OneHot": 0}
-# It computes their integers as float16 and as float32.
-_EXACT_UP_TO = {"Mod": 2**11, "CumSum": 2**24}
+# It computes their integers as float16 or float32.
+_EXACT_UP_TO = {"Mod": 2**11, "CumSum": 2**24, "ReduceSum": 2**24}
 
 
 def mistaken(graph: Graph) -> dict[str, str]:
@@ -47,7 +48,7 @@ def _integer_faults(use: Use, ranges: Mapping[str, Range]) -> Iterator[str]:
             yield f"where {indices.name!r} may hold a negative index"
     if op.type in _EXACT_UP_TO and "int" in str(use.result.dtype):
         largest = max(abs(end) for name in op.reads for end in ranges.get(name, INT32))
-        terms = max(use.result.estimated_shape, default=1) if op.type == "CumSum" else 1
+        terms = 1 if op.type == "Mod" else prod(use.graph.operands[op.inputs[0]].estimated_shape)
         if largest * terms > _EXACT_UP_TO[op.type]:
             yield f"on integers that may exceed {_EXACT_UP_TO[op.type]}"
 
@@ -98,12 +99,12 @@ def _clip(use: Use) -> str | None:
 
 
 def _gather(use: Use) -> str | None:
-    is_inner = 0 < use.attribute("axis") % use.rank < use.rank - 1
-    return (
-        "of integers, along an inner axis"
-        if is_inner and use.result.dtype in ("int32", "int64")
-        else None
-    )
+    axis = use.attribute("axis") % use.rank
+    if axis and len(use.shape(1)) > 1:
+        return "by a table of indices, along an axis other than the first"
+    if 0 < axis < use.rank - 1 and use.result.dtype in ("int32", "int64"):
+        return "of integers, along an inner axis"
+    return None
 
 
 def _scatter(use: Use) -> str | None:

@@ -34,7 +34,7 @@ def conv(use: Use) -> str | None:
     given, result = _sizes(use)
     if given[1] == result[1] == 1 and max(use.attribute("strides", [1])) > 2:
         return "on one channel, with a stride above 2"
-    kernel = use.attribute("kernel_shape") or use.shape(1)[2:]
+    kernel = use.attribute("kernel_shape") or cast(tuple[int, ...], use.shape(1))[2:]
     dilations = use.attribute("dilations", [1] * len(kernel))
     spans = [(window - 1) * step + 1 for window, step in zip(kernel, dilations, strict=True)]
     if any(pad >= span for pad, span in zip(use.attribute("pads", ()), spans * 2, strict=False)):
