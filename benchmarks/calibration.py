@@ -24,22 +24,24 @@ from hetplan import calibrate, compile_model, load_model, load_system, plan_mode
 
 
 def local(corpus: Path) -> None:
-    start = time.perf_counter()
-    systems = {"stated": load_system("local"), "calibrated": calibrate(None).system}
-    print(f"Calibrated in {time.perf_counter() - start:.0f} s.\n")
-    jobs, estimates = {}, {}
+    stated, jobs, cases = load_system("local"), {}, {}
     for name in CORPUS | HELD_OUT:
         path, inputs = fetch_model(name, corpus)
         model, shapes = load_model(path), {key: value.shape for key, value in inputs.items()}
-        compiled = compile_model(model, systems["stated"], shapes=shapes, strategy="host")
-        jobs[name] = partial(compiled.run, inputs)
-        plans = (
-            plan_model(model, each, shapes=shapes, strategy="host") for each in systems.values()
+        cases[name] = partial(plan_model, model, shapes=shapes, strategy="host")
+        jobs[name] = partial(
+            compile_model(model, stated, shapes=shapes, strategy="host").run, inputs
         )
-        estimates[name] = [plan.cost / 1000 for plan in plans]
+    # The machine's speed drifts, so the models are timed on both sides of the calibration.
+    before, start = medians_ms(jobs, 8), time.perf_counter()
+    calibrated = calibrate(None).system
+    print(f"Calibrated in {time.perf_counter() - start:.0f} s.\n")
+    measured = {name: (ms + before[name]) / 2 for name, ms in medians_ms(jobs, 8).items()}
+    estimates = {
+        n: [plan(s).cost / 1000 for s in (stated, calibrated)] for n, plan in cases.items()
+    }
     print("| model | measured, ms | stated ÷ measured | calibrated ÷ measured |")
     print("|---|---|---|---|")
-    measured = medians_ms(jobs)
     for title, names in (("the corpus", CORPUS), ("models held out", HELD_OUT)):
         ratios = []
         for name in names:

@@ -24,6 +24,7 @@ _REORDER = {
 _LAYOUT_CHANGES = ((0, 2, 3, 1), (0, 3, 1, 2))
 _CLAMPS = ("Relu", "Clip")
 _SCALES_AND_SHIFTS = ("BatchNormalization", "Add", "Mul")
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 _LONGEST_FUSED_CHAIN = 6
 _FLOPS_PER_ELEMENT = {
     **dict.fromkeys(("Exp", "Log", "Sigmoid", "Tanh", "Sin", "Cos", "Softplus", "Elu", "Pow"), 20),
@@ -51,7 +52,7 @@ def _reorders(op: Operation) -> bool:
 
 def is_fused(op: Operation, graph: Graph) -> bool:
     if op.type not in _CLAMPS + _SCALES_AND_SHIFTS:
-        return False
+        return _rescales(op, graph)
     for _ in range(_LONGEST_FUSED_CHAIN):
         before = _only_feeder(op, graph)
         if before is None:
@@ -59,14 +60,22 @@ def is_fused(op: Operation, graph: Graph) -> bool:
         if _kind(before) != "other" or (op.type in _CLAMPS and before.type in ("Add", "Sum")):
             return True
         if before.type not in _SCALES_AND_SHIFTS:
-            return False
+            return _rescales(before, graph)
         op = before
     return False
+
+
+def _rescales(op: Operation, graph: Graph) -> bool:
+    """Whether it is the Cast with which a dynamically quantised product returns to floats."""
+    before = _only_feeder(op, graph) if op.type == "Cast" else None
+    return before is not None and before.type in _INTEGER_PRODUCTS
 
 
 def _only_feeder(op: Operation, graph: Graph) -> Operation | None:
     """The operation whose result this one alone reads, and which is all that varies in it."""
     varying = [name for name in op.reads if not _is_weight(name, graph)]
+    # A scale that is computed is as good as a constant one.
+    varying = [n for n in varying if len(graph.operands[n].estimated_shape) > 1] or varying
     if len(varying) != 1 or len(graph.consumers[varying[0]]) > 1 or varying[0] in graph.outputs:
         return None
     before = graph.producers.get(varying[0])

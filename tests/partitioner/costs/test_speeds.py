@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from partitioner import load_model, plan_model
@@ -59,3 +60,12 @@ def test_an_activation_that_is_fused_costs_only_its_arithmetic():
     model = loaded(parse_onnx(text, w=noise(20, 30)))
     plan = plan_model(model, system_of(host=with_speed("cpu", float32=TERMS)))
     assert plan.cost == pytest.approx(3 + 12 + 500 * 0.0024 + 70 * 0.002 + 10_000 * 0.0003)
+
+
+def test_the_rescaling_of_an_integer_product_is_fused():
+    text = """g (uint8[10, 20] x, float scale) => (float[10, 30] y) {
+        a = MatMulInteger(x, w) b = Cast<to=1>(a) y = Mul(b, scale)
+    }"""
+    model = loaded(parse_onnx(text, w=np.ones((20, 30), np.uint8)))
+    speeds = {kind: {"operation_us": 3} for kind in ("float32", "quant8")}
+    assert plan_model(model, system_of(host=with_speed("cpu", **speeds))).cost == 3
