@@ -14,16 +14,18 @@ import numpy as np
 import onnxruntime as ort
 
 
-def open_deployed(model: Path) -> ort.InferenceSession:
-    """Register any plug-in's library first."""
+def open_deployed(model: Path, plugins: dict[str, str]) -> ort.InferenceSession:
+    """`plugins` has the library of each provider that is not built in."""
+    for name, library in plugins.items():
+        ort.register_execution_provider_library(name, library)
     settings = json.loads(model.with_suffix(".session.json").read_bytes())
     options = ort.SessionOptions()
     for key, value in settings["session_options"].items():
         options.add_session_config_entry(key, value)
     # The last is the CPU's, which every session has.
     for provider in settings["providers"][:-1]:
-        found = [each for each in ort.get_ep_devices() if each.ep_name == provider["name"]]
-        if found and "library_path" in found[0].ep_metadata:
+        if provider["name"] in plugins:
+            found = [each for each in ort.get_ep_devices() if each.ep_name == provider["name"]]
             chosen = found[provider.get("device_index", 0)]
             options.add_provider_for_devices([chosen], provider["options"])
         else:
@@ -34,9 +36,7 @@ def open_deployed(model: Path) -> ort.InferenceSession:
 if __name__ == "__main__":
     if len(sys.argv) < 4:
         sys.exit(__doc__)
-    for plugin in sys.argv[4:]:
-        ort.register_execution_provider_library(*plugin.split("=", 1))
-    session = open_deployed(Path(sys.argv[1]))
+    session = open_deployed(Path(sys.argv[1]), dict(each.split("=", 1) for each in sys.argv[4:]))
     results = session.run(None, dict(np.load(sys.argv[2])))
     names = [each.name for each in session.get_outputs()]
     np.savez(sys.argv[3], **dict(zip(names, results, strict=True)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,11 +41,6 @@ class Layout:
     # The constants of which a body has a copy.
     copied: Sequence[str]
 
-    def forms(self) -> list[Layout]:
-        """To be tried in turn, until ONNX Runtime opens one."""
-        guarded = replace(self, disabled_optimisers=_MERGING_OPTIMISERS)
-        return [self, guarded] if self.contexts else [self]
-
     @property
     def session_providers(self) -> list[StockProvider]:
         others = [each for each in self.providers.values() if each.name != CPU_PROVIDER]
@@ -81,12 +76,28 @@ def label(provider: StockProvider) -> str:
     return provider.name.removesuffix("ExecutionProvider").lower()
 
 
-def lay_out(graph: Graph, system: System, plan: Plan, options: PrepareOptions) -> Layout:
+def layouts(graph: Graph, system: System, plan: Plan, options: PrepareOptions) -> Iterator[Layout]:
+    """To be tried in turn, until ONNX Runtime opens one."""
     providers = _providers(system, plan, options)
     contexts: dict[int, Context] = {}
     for device, provider in providers.items():
         if provider.name != CPU_PROVIDER:
             contexts |= _compiled(graph, system, plan, options, device, provider)
+    yield (first := _layout(graph, plan, providers, contexts))
+    if contexts:
+        yield replace(first, disabled_optimisers=_MERGING_OPTIMISERS)
+    # OpenVINO's provider, for one, does not load the context that it writes for a CPU.
+    needed = {at: c for at, c in contexts.items() if providers[plan.steps[at].device].needs_context}
+    if len(needed) < len(contexts):
+        yield _layout(graph, plan, providers, needed)
+
+
+def _layout(
+    graph: Graph,
+    plan: Plan,
+    providers: Mapping[str, StockProvider],
+    contexts: Mapping[int, Context],
+) -> Layout:
     operations: list[Operation] = []
     placement: dict[str, str] = {}
     for step in plan.steps:

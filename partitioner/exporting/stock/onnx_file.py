@@ -6,12 +6,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from itertools import product
 from pathlib import Path
 
 from partitioner.errors import DeviceFailed, NotRunnable, TooLarge
 from partitioner.exporting.deployment import Deployment, session_file
-from partitioner.exporting.stock.layout import ANNOTATION, Layout, label, lay_out
+from partitioner.exporting.stock.layout import ANNOTATION, Layout, label, layouts
 from partitioner.exporting.stock.placement_check import check_placement, some_of
 from partitioner.exporting.stock.provider import CPU_PROVIDER
 from partitioner.exporting.stock.sessions import Interrupted
@@ -34,32 +33,30 @@ def write_onnx_deployment(context: PlanningContext, plan: Plan, path: Path) -> D
         if operand.constant and operand.data is None:
             raise NotRunnable(f"the constant {operand.name!r} has a size but no data to deploy")
     graph = with_declared_ranks(context.graph, context.model)
-    layout = lay_out(graph, context.system, plan, context.prepare_options)
-    compiled_bytes = sum(each.size for each in layout.contexts.values())
-    if compiled_bytes > _MAX_CONTEXT_BYTES:
-        raise TooLarge(f"the compiled steps are {compiled_bytes:,} bytes; one file holds 2 GiB")
-    files = [path, session_file(path)]
-    if needs_external_data(layout.graph, compiled_bytes):
-        files.append(path.with_name(f"{path.name}.data"))
-    for detail, form in product(details_to_try(layout.graph), layout.forms()):
-        _write(form, plan, files, detail)
+    candidates = layouts(graph, context.system, plan, context.prepare_options)
+    for layout, detail in ((each, d) for each in candidates for d in details_to_try(each.graph)):
+        files = _write(layout, plan, path, detail)
         try:
-            checked, notes = check_placement(form, path)
+            checked, notes = check_placement(layout, path)
         except Interrupted:
             raise
         except DeviceFailed as cause:
             failure = cause
             continue
-        notes += _limits_of_the_file(form, plan, detail)
-        notes += _stored_again(graph, form, plan)
+        notes += _limits_of_the_file(layout, plan, detail)
+        notes += _stored_again(graph, layout, plan)
         if fixed := [name for name in context.model.overridable if name not in graph.defaults]:
             notes.append(f"These initializers can no longer be fed as inputs: {some_of(fixed)}")
-        return Deployment(files, checked, form.session(), len(form.contexts), notes)
+        return Deployment(files, checked, layout.session(), len(layout.contexts), notes)
     raise NotRunnable(f"ONNX Runtime does not open the file, so it was not written: {failure}")
 
 
-def _write(layout: Layout, plan: Plan, files: list[Path], detail: Detail) -> None:
-    contexts = layout.contexts.values()
+def _write(layout: Layout, plan: Plan, path: Path, detail: Detail) -> list[Path]:
+    contexts, files = layout.contexts.values(), [path, session_file(path)]
+    if (compiled_bytes := sum(each.size for each in contexts)) > _MAX_CONTEXT_BYTES:
+        raise TooLarge(f"the compiled steps are {compiled_bytes:,} bytes; one file holds 2 GiB")
+    if needs_external_data(layout.graph, compiled_bytes):
+        files.append(path.with_name(f"{path.name}.data"))
     compiled = {
         name for each in contexts for op in each.operations for name in op.reads + op.writes
     }
@@ -79,6 +76,7 @@ def _write(layout: Layout, plan: Plan, files: list[Path], detail: Detail) -> Non
     with files[2].open("wb") if files[2:] else nullcontext() as data:
         store = WeightStore(data, files[2].name) if data else None
         files[0].write_bytes(annotated_model(graph, notes, about, store))
+    return files
 
 
 def _limits_of_the_file(layout: Layout, plan: Plan, detail: Detail) -> Iterator[str]:

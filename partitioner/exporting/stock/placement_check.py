@@ -49,7 +49,7 @@ def _assigned(layout: Layout, path: Path, *, optimise: bool) -> Mapping[str, str
     wanted = {name: layout.providers[device].name for name, device in layout.placement.items()}
     if strays := [name for name in wanted if found.get(name, wanted[name]) != wanted[name]]:
         alike = [name for name in strays if found[name] == found[strays[0]]]
-        remedy = "Pin them where it puts them"
+        remedy = "Pin them there, or try a newer ONNX Runtime"
         if not layout.is_annotated:
             remedy = "QNN allows no layer annotations, so plan without the other providers"
         raise InvalidInput(
