@@ -58,13 +58,13 @@ def chips(folder: Path) -> None:
         chip = table.name.removesuffix(".timings.csv")
         built_in = load_system(chip).performance("npu").speed
         for fit in calibrate(table, chip, "npu").devices[0].classes:
-            speed, most = built_in[fit.performance_class], math.ceil(0.9 * len(fit.errors)) - 1
+            speed = built_in[fit.performance_class]
             same = all(
                 math.isclose(getattr(speed, t), v, rel_tol=0.01) for t, v in fit.terms.items()
             )
             print(
                 f"| {chip} | {fit.precision} | {len(fit.errors)} | {fit.error:.1%} | "
-                f"{fit.errors[most]:.0%} | {'yes' if same else 'no'} |"
+                f"{fit.error_of_nine_in_ten:.0%} | {'yes' if same else 'no'} |"
             )
 
 

@@ -2,12 +2,14 @@
 
 import io
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 from app.cli.main import main
@@ -17,6 +19,7 @@ from partitioner import load_model
 ROOT = Path(__file__).parent.parent
 HOST = {"name": "cpu", "driver": "onnxruntime", "launch_us": 10, "options": {"threads": 1}}
 FAST = {kind: {"time": 0.1, "energy": 0.1} for kind in ("float32", "quant8")}
+needs_qnn = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="needs the extra `qnn`")
 
 
 def device(name="npu", ops=None, **fields):

@@ -69,10 +69,11 @@ def uncertainty(
     for step in steps:
         own, device = speeds[step.device], step.device
         stated = RatioCosts(device, system.performance(device), device == system.host, relaxed)
+        by_speed = SpeedCosts(stated, own)
         for op in map(graph.by_name.__getitem__, step.operations):
             whole = op.bodies and main_class(graph.segment([op.name]), own, relaxed)
             kind = whole or choices[device](op)
-            is_given = op.name in measured.get(device, ()) or SpeedCosts(stated, own).is_given(op)
+            is_given = op.name in measured.get(device, ()) or by_speed.is_given(op)
             if is_given or kind is None or own[kind].basis != "fitted":
                 continue
             time_us = min(costs[step.device].time[position[op.name]], step.estimate.compute_us)

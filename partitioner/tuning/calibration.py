@@ -23,7 +23,7 @@ from partitioner.tuning.fitting import LAUNCH, Row, Terms
 
 CLASSES = {"float32": "float32", "float16": "relaxed", "int8": "quant8"}
 MAX_ROWS = 200
-_LEAST_MS, _MOST_MS = 1e-6, 1e9
+LEAST_MS, MOST_MS = 1e-6, 1e9
 # How much faster than stated a link may be found to be, in the order in which they are tried.
 _LINK_FACTORS = (1, 2, 4, 8, 32)
 
@@ -78,6 +78,11 @@ class ClassFit:
         """The median leave-one-out error, as a share."""
         return statistics.median(self.errors) if self.errors else None
 
+    @property
+    def error_of_nine_in_ten(self) -> float | None:
+        errors = self.errors
+        return errors[math.ceil(0.9 * len(errors)) - 1] if errors else None
+
 
 @dataclass(frozen=True)
 class DeviceFit:
@@ -127,8 +132,8 @@ def fit_device(
 def _sample(
     timing: ModelTiming, compiler: CompilesWholeModels | None, limits: ModelLimits
 ) -> Sample:
-    if not (isinstance(timing.ms, Real) and _LEAST_MS <= float(timing.ms) <= _MOST_MS):
-        raise InvalidInput(f"the time must be from {_LEAST_MS:g} to {_MOST_MS:g} ms: {timing.ms!r}")
+    if not (isinstance(timing.ms, Real) and LEAST_MS <= float(timing.ms) <= MOST_MS):
+        raise InvalidInput(f"the time must be from {LEAST_MS:g} to {MOST_MS:g} ms: {timing.ms!r}")
     shapes, inputs = dict(timing.shapes or {}), timing.model.inputs
     if "" in shapes:
         if len(inputs) != 1:

@@ -12,6 +12,7 @@ from partitioner.documents import DocumentSource, Schema, digest_of, load_docume
 from partitioner.driver import Measurements, System, TimedPlan
 from partitioner.errors import InvalidInput
 from partitioner.graph import Dim, Graph
+from partitioner.graph.rewriting import with_signature
 
 FORMAT_VERSION = 1
 MOST_US = 1e15
@@ -89,6 +90,14 @@ class Costs(Schema):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True)
+
+
+def at_signature(model: Graph, signature: str | None, costs: Costs | None) -> Graph:
+    """The entry point that is named, or else the one that the costs know by its hash."""
+    if signature is None and costs:
+        keys = (key for key, each in model.signatures.items() if each.sha256 == costs.model.sha256)
+        signature = next(keys, None)
+    return with_signature(model, signature)
 
 
 def costs_for(graph: Graph, system: System, relaxed: bool) -> Costs:

@@ -80,8 +80,9 @@ def calibrate(
             timings, model, system, device, shape, signature, relaxed, costs, output, as_json
         )
         return
-    _refuse("goes with --model, for per-operation times", shape=shape, signature=signature)
-    _refuse("goes with --model, for per-operation times", costs=costs)
+    _refuse(
+        "goes with --model, for per-operation times", shape=shape, signature=signature, costs=costs
+    )
     if timings:
         _refuse("is for timing on this machine, not for a table", seconds=seconds, relaxed=relaxed)
         if system is None:

@@ -13,8 +13,8 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from devices.systems import DEFAULT_SYSTEM, LOCAL_SYSTEM
-from partitioner.graph.rewriting import with_signature
 from partitioner.plan.options import PlanOptions
+from partitioner.tuning.cost_file import at_signature
 
 from ... import (
     Costs,
@@ -99,11 +99,8 @@ class PlanFlags:
         return load_costs(self.costs) if self.costs else None
 
     def load_model(self, path: Path) -> Graph:
-        """A cost file knows its signature by that one's hash."""
         model = load_model(path, signature=self.signature)
-        measured = self.measured.model.sha256 if self.measured and not self.signature else None
-        keys = (key for key, each in model.signatures.items() if each.sha256 == measured)
-        return with_signature(model, next(keys, None))
+        return at_signature(model, self.signature, self.measured)
 
     def load_system(self, recorded: str | None = None) -> System:
         """A plan or a cost file made for a built-in system, or `local`, names it well enough."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from ... import Calibration
 from ...types import ClassFit, DeviceFit
 from ..terminal import counted, format_us, print_table, say
@@ -34,10 +32,9 @@ def _print_terms(device: DeviceFit) -> None:
 
 def _print_errors(fit: ClassFit, with_rows: bool) -> None:
     rows = f"{fit.precision}, {counted(len(fit.predictions), 'timing')}"
-    if not (errors := fit.errors):
+    if (most := fit.error_of_nine_in_ten) is None:
         say(f"{rows}: no leave-one-out error, which takes two models.")
         return
-    most = errors[math.ceil(0.9 * len(errors)) - 1]
     say(f"{rows}: leave-one-out error {fit.error:.1%} (median); nine in ten within {most:.0%}.")
     table = []
     for each in fit.predictions if with_rows else ():

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
-from partitioner.graph.rewriting import with_signature
 from partitioner.plan.options import MAX_EFFORT, OBJECTIVES, PREFERENCES, STRATEGIES, PlanOptions
-from partitioner.tuning.calibration import MAX_ROWS
+from partitioner.tuning.calibration import LEAST_MS, MAX_ROWS, MOST_MS
+from partitioner.tuning.cost_file import at_signature
 
 from ... import Costs, Graph
 from ...assignments import parse_pins, parse_shapes
@@ -98,10 +98,7 @@ class ModelChoices(Schema):
         return self.costs.system.name if self.system is None and self.costs else self.system
 
     def entry_point(self, model: Graph) -> Graph:
-        """A cost file knows its signature by that one's hash."""
-        measured = self.costs.model.sha256 if self.costs else None
-        keys = (key for key, each in model.signatures.items() if each.sha256 == measured)
-        return with_signature(model, next(keys, None) if self.signature is None else self.signature)
+        return at_signature(model, self.signature, self.costs)
 
 
 class PlanChoices(ModelChoices):
@@ -147,7 +144,7 @@ class CostsRequest(CostsChoices):
 
 class TimingEntry(Schema):
     model: str = Field(description="A key of `models`, or a stored model's id.")
-    ms: float = Field(ge=1e-6, le=1e9)
+    ms: float = Field(ge=LEAST_MS, le=MOST_MS)
     precision: Literal["float32", "float16", "int8"] | None = None
     shapes: dict[str, list[Size]] = {}
 

@@ -1,14 +1,12 @@
 import io
 import json
 import zipfile
-from importlib.util import find_spec
 
 import onnx
-import pytest
 
 from tests.app.calibration.networks import BASE, network, true_ms
 from tests.app.service.serving import board, ok, refused
-from tests.support import assert_same, chain, noise, unsplit
+from tests.support import assert_same, chain, needs_qnn, noise, unsplit
 
 
 def test_a_fitted_system_is_stored_and_planned_with(server):
@@ -47,7 +45,7 @@ def test_the_model_its_session_settings_and_both(server):
     )
 
 
-@pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="needs the extra `qnn`")
+@needs_qnn
 def test_a_snapdragon_file_is_downloaded(server):
     options = {"system": "snapdragon-8-elite", "relaxed": True, "strategy": "priority"}
     plan = server.plan(chain(["Relu", "Sinh"]), **options)

@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -25,13 +24,13 @@ from tests.support import (
     device,
     hetplan,
     loaded,
+    needs_qnn,
     noise,
     parse_onnx,
     system_of,
     unsplit,
 )
 
-needs_qnn = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="needs the extra `qnn`")
 CHIP = "snapdragon-8-gen-3"
 FLOAT16 = 1e-2
 BRANCHED = """g (float[2, 8] x, bool c) => (float[2, 8] y) {
