@@ -50,7 +50,8 @@ def beyond_the_fits(
             chosen = _chosen(graph, steps, speeds, relaxed)
             if count := sum(kind is None and on == device for _, kind, on in chosen):
                 basis = "a generic estimate" if device == system.host else "a ratio to the host"
-                yield f"{count} operation(s) on {device} are of a class never timed:  {basis}"
+                subject = f"{count} operation(s) on {device}"
+                yield f"{subject} are of a class never timed, and are priced by {basis}"
 
 
 def uncertainty(

@@ -87,7 +87,8 @@ def calibrate(
         _refuse("is for timing on this machine, not for a table", seconds=seconds, relaxed=relaxed)
         if system is None:
             raise InvalidInput("say which system has the device: --system NAME|FILE")
-    models = models_in(timings) if timings else []
+    # A pipe can be read only once.
+    models = models_in(timings) if output and timings and timings.is_file() else []
     check_writable(output, sources=[timings, system, *models])
     with progress_bar("Calibrating") as progress:
         result = calibrate_system(

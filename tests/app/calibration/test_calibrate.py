@@ -1,4 +1,5 @@
 import json
+import os
 import statistics
 from dataclasses import replace
 
@@ -172,7 +173,8 @@ def test_floats_left_in_a_quantised_model_are_priced_as_the_fit_counted_them():
     plan = plan_model(model, system, strategy="priority")
     assert (plan.cost, plan.uncertainty.fitted_share) == (pytest.approx(2, 1e-3), 1)
     floats = plan_model(loaded(chain(["Relu"])), system, strategy="priority")
-    assert floats.uncertainty is None and "class never timed" in floats.assumptions[0]
+    assert floats.uncertainty is None and "priced by a ratio to the host" in floats.assumptions[0]
+    assert "class never timed" in floats.assumptions[0]
 
 
 def test_a_types_own_time_is_dropped_by_the_fit_and_outranks_it_when_written_again():
@@ -205,3 +207,14 @@ def test_a_branch_is_not_unlike_itself():
 def test_a_time_that_is_none(ms):
     with pytest.raises(InvalidInput, match="the time must be"):
         calibrate([ModelTiming(loaded(chain(["Relu"])), ms)], BASE, "npu")
+
+
+def test_a_table_from_a_pipe(tmp_path):
+    write_table(tmp_path, 1)
+    reading, writing = os.pipe()
+    os.write(writing, f"model,ms\n{tmp_path}/models/net0.json,2\n".encode())
+    os.close(writing)
+    flags = ["--system", tmp_path / "base.json", "--device", "npu", "-o", tmp_path / "out.yaml"]
+    with open(reading):
+        assert hetplan("calibrate", f"/dev/fd/{reading}", *flags).status == 0
+    assert predicted_ms(load_system(tmp_path / "out.yaml"), network(0)) == pytest.approx(2, 1e-3)

@@ -14,6 +14,7 @@ from hetplan import export_deployable, load_model, load_system, plan_model
 from partitioner.errors import InvalidInput, NotRunnable
 from partitioner.exporting.stock import layout
 from partitioner.formats.onnx import annotated
+from partitioner.graph import Operation
 from tests.partitioner.runtime.random_models import random_model
 from tests.support import (
     FAST,
@@ -269,3 +270,16 @@ def test_the_models_own_weights_are_never_replaced(tmp_path):
     with pytest.raises(InvalidInput, match="keeps its weights there"):
         export_deployable(graph, system, plan_model(graph, system), data)
     assert data.read_bytes() == noise(4).tobytes()
+
+
+def test_a_context_that_does_not_load_gives_way_to_annotations(tmp_path, monkeypatch):
+    """No provider here knows this context, so the real runtime refuses each file that has it."""
+    node = Operation(
+        "compiled", "com.microsoft:EPContext", ("x",), ("t1",), native=onnx.NodeProto()
+    )
+    monkeypatch.setattr(layout, "_compiled", lambda *_: {0: layout.Context([node], {}, 1)})
+    made, result = deployed(
+        chain(["Relu", "Neg"]), system_of(absent()), tmp_path, pins={"o0": "gpu"}
+    )
+    assert made.compiled_steps == 0
+    assert [notes_of(each)["layer_ann"] for each in result.graph.node] == ["cuda", "cpu"]
