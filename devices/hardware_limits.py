@@ -8,6 +8,7 @@ from partitioner.driver import Value
 from partitioner.errors import DeviceFailed
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation, format_shape
+from partitioner.graph.dtypes import Array
 
 
 def needing_float32(graph: Graph, device: str) -> dict[str, str]:
@@ -35,9 +36,12 @@ def needing_dynamic_shapes(graph: Graph, device: str) -> dict[str, str]:
     }
 
 
+def fits_in_int32(array: Array) -> bool:
+    return not array.size or bool(-(2**31) <= array.min() <= array.max() < 2**31)
+
+
 def check_fit_in_int32(names: Sequence[str], inputs: Sequence[Value], device: str) -> None:
     """For a device that narrows int64 without a word. Only a run can tell."""
     for name, value in zip(names, inputs, strict=True):
-        is_int64 = getattr(value, "dtype", None) == "int64" and value.size
-        if is_int64 and not -(2**31) <= value.min() <= value.max() < 2**31:
+        if getattr(value, "dtype", None) == "int64" and not fits_in_int32(value):
             raise DeviceFailed(f"{name!r} does not fit in the 32 bits that {device} has for int64")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import openvino
 
+from devices.hardware_limits import fits_in_int32
 from devices.openvino.guards import Guarded
 from partitioner.driver import Run, Value
 from partitioner.errors import DeviceFailed
@@ -21,7 +22,6 @@ _NOISE = re.compile(
     r"(?:Exception from|Check '.*?' failed at) \S+:\d+:|FrontEnd API failed with \w+:"
     r"|Model wasn't fully converted\.|Summary:|--"
 )
-_INT32 = np.iinfo(np.int32)
 
 
 def openvino_message(error: BaseException) -> str:
@@ -133,8 +133,7 @@ class BoundStep:
             if not inputs[at].size:
                 raise DeviceFailed(f"OpenVINO cannot take {names[at]!r} when it is empty")
         for at in self._step.narrowed:
-            array = inputs[at]
-            if array.size and not _INT32.min <= array.min() <= array.max() <= _INT32.max:
+            if not fits_in_int32(inputs[at]):
                 raise DeviceFailed(f"{names[at]!r} does not fit in OpenVINO's 32 bits")
         with self._prepared.lock:
             try:
