@@ -28,6 +28,7 @@ __all__ = [
     "Observer",
     "Plan",
     "PreparedCache",
+    "Range",
     "RunReport",
     "Runtime",
     "System",
@@ -67,6 +68,7 @@ _HOMES = {
     "export_deployable": "partitioner.exporting",
     "ModelLimits": "partitioner.formats",
     "Graph": "partitioner.graph",
+    "Range": "partitioner.graph.ranges",
     "Runtime": "partitioner.runtime.devices.runtime",
     "RunReport": "partitioner.runtime.report",
     "Costs": "partitioner.tuning",
@@ -105,6 +107,7 @@ if TYPE_CHECKING:
     from partitioner.exporting import export_deployable
     from partitioner.formats import ModelLimits
     from partitioner.graph import Graph
+    from partitioner.graph.ranges import Range
     from partitioner.runtime.devices.runtime import Runtime
     from partitioner.runtime.report import RunReport
     from partitioner.tuning import Costs, load_costs, tune, with_costs

@@ -12,7 +12,8 @@ from partitioner.analysis.findings import (
 from partitioner.driver import Value
 from partitioner.exporting import Deployment
 from partitioner.formats import Shapes
-from partitioner.graph import Dim, Operand
+from partitioner.graph import Dim, Operand, StateLink
+from partitioner.graph.ranges import Listed
 from partitioner.measuring.benchmark import Benchmark, StepTiming
 from partitioner.measuring.divergence import Verification
 from partitioner.measuring.each_device import DeviceResult
@@ -20,7 +21,7 @@ from partitioner.measuring.operation_times import OperationTime, TypeTotal
 from partitioner.measuring.percentiles import Timing
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
-from partitioner.plan import CompilerRecord, Estimate, PlanStep, Uncertainty
+from partitioner.plan import CompilerRecord, Estimate, PlanStep, StateRecord, Uncertainty
 from partitioner.plan.options import PlanKeywords, Progress
 from partitioner.runtime.arguments import RunKeywords
 from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
@@ -54,6 +55,7 @@ __all__ = [
     "ImportedCosts",
     "Inputs",
     "ItemResult",
+    "Listed",
     "Operand",
     "OperationReason",
     "OperationTime",
@@ -68,6 +70,8 @@ __all__ = [
     "Sensitivity",
     "Shapes",
     "State",
+    "StateLink",
+    "StateRecord",
     "Status",
     "StepReport",
     "StepTiming",

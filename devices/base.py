@@ -42,6 +42,12 @@ class BaseDriver(ABC):
     uses_engines = False
     # Whether it may refuse in a step what it takes in the whole model. Each step is then put to it.
     judges_by_neighbours = False
+    # Whether a session's state stays where the device computes, and is not copied at each run.
+    keeps_state = False
+    # Whether its steps take one array as an input and an output, where the operator allows that.
+    updates_in_place = False
+    # Whether it needs static shapes only on paper, so that one prepared step serves every size.
+    shares_weights_across_sizes = False
     # Why it can be planned for on this machine, and not run.
     absent: str | None = None
     # Set by the system that it belongs to.
@@ -162,5 +168,6 @@ def _performance(spec: DeviceSpec) -> Performance:
         launch_us=spec.launch_us,
         transfer_gb_s=spec.transfer_gb_s,
         memory_bytes=spec.memory_bytes,
+        capacity_bytes=spec.capacity_bytes,
         max_steps=spec.max_steps,
     )

@@ -13,6 +13,7 @@ from devices.systems.schema import Form
 from partitioner.driver import Refusal
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operand, Operation, format_shape
+from partitioner.graph.ranges import Range
 
 
 def broken_constraints(
@@ -44,7 +45,7 @@ def _broken(
     touched = [graph.operands[name] for name in op.reads + op.writes]
     yield from broken_dtypes(op, graph, rules, rules_of)
     yield from _ranks(op, leading, touched, rules)
-    yield from _sizes(touched, rules)
+    yield from _sizes(touched, rules, graph)
     for position in rules.constant_inputs or ():
         name = op.inputs[position] if position < len(op.inputs) else ""
         if name and not _is_constant(name, graph) and not (by_alias and name == leading.name):
@@ -77,28 +78,38 @@ def _ranks(
                 break
 
 
-def _sizes(touched: list[Operand], rules: Form) -> Iterator[Refusal]:
+def _sizes(touched: list[Operand], rules: Form, graph: Graph) -> Iterator[Refusal]:
     if rules.static_shapes:
-        dynamic = [operand for operand in touched if operand.static_shape is None]
+        # TFLite fixes even a range at one size, and prepares again for another.
+        dynamic = [
+            o for o in touched if o.static_shape is None or (o.widest_shape and _has_range(graph))
+        ]
         if dynamic:
             yield Refusal("static_shapes", f"needs static shapes; {_show(dynamic[0])}")
     if rules.max_dim is not None:
         for operand in touched:
-            if any(isinstance(dim, int) and dim > rules.max_dim for dim in operand.shape or ()):
+            dims = operand.widest_shape or operand.shape or ()
+            if any(isinstance(dim, int) and dim > rules.max_dim for dim in dims):
                 reason = f"takes dimensions up to {rules.max_dim}; {_show(operand)}"
                 yield Refusal("max_dim", reason)
                 break
     if rules.max_tensor_bytes is not None:
-        largest = max(touched, key=lambda operand: operand.estimated_bytes)
-        if largest.estimated_bytes > rules.max_tensor_bytes:
+        largest = max(touched, key=lambda operand: operand.largest_bytes)
+        if largest.largest_bytes > rules.max_tensor_bytes:
             yield Refusal(
                 "max_tensor_bytes",
                 f"takes tensors up to {rules.max_tensor_bytes} bytes; "
-                f"{largest.name!r} has {largest.estimated_bytes}",
+                f"{largest.name!r} has {largest.largest_bytes}",
             )
 
 
+def _has_range(graph: Graph) -> bool:
+    return any(isinstance(dim, Range) for axes in graph.ranges.values() for dim in axes.values())
+
+
 def _show(operand: Operand) -> str:
+    if operand.widest_shape is not None:
+        return f"{operand.name!r} varies, up to {format_shape(operand.widest_shape)}"
     return f"{operand.name!r} is {format_shape(operand.shape)}"
 
 

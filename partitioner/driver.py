@@ -82,6 +82,8 @@ class Performance:
     max_steps: int | None = None
     # By class. Where it gives the times, the ratios give only energy.
     speed: Mapping[str, Speed] | None = None
+    # For all that it holds at once: constants, state, and its largest step's activations.
+    capacity_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,16 @@ MAX_THREADS = 16
 # Listed one by one, so that a field or a driver added later is refused until known to be safe.
 _HARMLESS_FIELDS = frozenset(
     {"name", "driver", "description", "ops", "constraints", "performance", "op_performance"}
-    | {"launch_us", "transfer_gb_s", "memory_bytes", "max_steps", "fail", "options", "speed"}
+    | {
+        "launch_us",
+        "transfer_gb_s",
+        "memory_bytes",
+        "capacity_bytes",
+        "max_steps",
+        "fail",
+        "options",
+        "speed",
+    }
 )
 
 Source = Literal["operator", "built-in", "uploaded"]

@@ -65,6 +65,7 @@ class OnnxRuntimeDriver(BaseDriver):
         self._engines = Engines(spec.name, given.threads)
         self._provider = None
         self.uses_engines = given.full_name == CPU_PROVIDER
+        self.keeps_state = self.updates_in_place = self.uses_engines
         if not self.uses_engines:
             located = self._locate(given)
             self._provider = _provider_at(located, given.threads)

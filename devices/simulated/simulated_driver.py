@@ -21,6 +21,7 @@ class SimulatedDriver(BaseDriver):
     simulated = True
     thread_safe = True
     uses_engines = True
+    keeps_state = updates_in_place = shares_weights_across_sizes = True
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)

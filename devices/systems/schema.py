@@ -145,6 +145,7 @@ class DeviceSpec(Schema):
     launch_us: Figure = 0.0
     transfer_gb_s: Annotated[float, Field(ge=1e-9, le=1e15)] | None = None
     memory_bytes: Count | None = None
+    capacity_bytes: Count | None = None
     max_steps: Count | None = None
     fail: Literal["prepare", "execute"] | None = None
     options: dict[str, Any] = {}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from operator import mul
 
 from partitioner.costs.compiler import CompilerCosts, CompilesWholeModels
 from partitioner.costs.cost_model import CostModel, OperationCosts
@@ -10,15 +11,21 @@ from partitioner.costs.measured import MeasuredCosts
 from partitioner.costs.ratios import RatioCosts
 from partitioner.costs.roofline import host_time_us
 from partitioner.costs.speeds import SpeedCosts
-from partitioner.driver import System
+from partitioner.driver import Refusal, System
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Operation
 
 
 class SystemCosts:
     def __init__(
-        self, system: System, relaxed: bool, compiled_cycles: Mapping[str, int] | None = None
+        self,
+        system: System,
+        relaxed: bool,
+        compiled_cycles: Mapping[str, int] | None = None,
+        folded: Mapping[str, Collection[str]] | None = None,
     ) -> None:
+        """`folded` has, by device, the operations that preparing a step there computes ahead."""
+        self._folded = folded or {}
         self.system, self._compiled_cycles = system, compiled_cycles or {}
         self._measured = system.measurements.times if system.measurements else {}
         self.models = {name: self._model(name, relaxed) for name in system.device_names}
@@ -30,7 +37,17 @@ class SystemCosts:
         # The others' ratios apply to what the host really takes.
         if host in self._measured or self.system.performance(host).speed:
             host_us = list(self.models[host].operation_costs(graph, host_us).time)
-        return [model.operation_costs(graph, host_us) for model in self.models.values()]
+        costs = {name: model.operation_costs(graph, host_us) for name, model in self.models.items()}
+        for device, names in self._folded.items():
+            runs = [op.name not in names for op in graph.operations]
+            time, energy = (list(map(mul, figures, runs)) for figures in costs[device][:2])
+            costs[device] = costs[device]._replace(time=time, energy=energy)
+        return list(costs.values())
+
+    def refusals(self, device: str, graph: Graph) -> dict[str, Refusal]:
+        """The operations that the device has no figure for, and would need one."""
+        unpriced, folded = self.models[device].refusals(graph), self._folded.get(device, ())
+        return {name: rule for name, rule in unpriced.items() if name not in folded}
 
     def is_stated(self, op: Operation) -> bool:
         """Whether its cost is given or measured as a whole, and so does not follow from bodies."""

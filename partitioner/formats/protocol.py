@@ -105,6 +105,13 @@ class Format(Protocol):
         """Whether what one run leaves in a prepared step decides the next run's results."""
         return False
 
+    def overwrites(self, op: Operation, source: str, target: str) -> bool:
+        """Whether the engine's kernel may be given one buffer for this input and this output.
+
+        It then only sets some elements, so that running it twice is the same as running it once.
+        """
+        return False
+
     def can_cross(self, operand: Operand) -> bool:
         """Whether a step can give it out. Specialising groups the operations around the others."""
         return True

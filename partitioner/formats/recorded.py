@@ -45,8 +45,12 @@ class Recorded:
         slot = self.unsized[operand.name]
         if slot is None and not operand.poolable:
             return operand
+        if operand.hinted and slot == operand.largest_shape:
+            return operand
         shape = operand.shape
         if operand.static_shape is not None:
             shape = (None,) * len(operand.static_shape) or None
         assumed = operand.estimated_shape if slot is None else slot
-        return replace(operand, shape=shape, assumed_shape=assumed, hinted=slot is not None)
+        return replace(
+            operand, shape=shape, assumed_shape=assumed, hinted=slot is not None, widest_shape=None
+        )

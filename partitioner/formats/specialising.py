@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from partitioner.errors import InvalidInput, InvalidModel, suggest
+from partitioner.formats.input_shapes import Shapes, assumed_size, checked_dims, with_input_shapes
+from partitioner.formats.input_shapes import fits as fits
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.lookup import format_of
 from partitioner.formats.protocol import Hints
 from partitioner.formats.recorded import Recorded
-from partitioner.graph import Dim, Graph, Operand, Shape, format_shape
-from partitioner.graph.rewriting import nested_graphs, with_inputs
+from partitioner.graph import Dim, Graph, Operand, format_shape
+from partitioner.graph.rewriting import nested_graphs, with_inputs, with_operands
 
-Shapes = Mapping[str, Sequence[Dim] | None]
+_MAX_RANGES_SHOWN = 3
 
 
 def specialise(
@@ -29,86 +30,89 @@ def specialise(
     A constant that the file lists as an input too becomes an input if `shapes` names it.
     """
     model, recorded = with_inputs(model, shapes or ()), recorded or Recorded()
-    graph = _with_input_shapes(model, shapes or {})
-    for name in graph.inputs:
-        limits.check_operand(graph.operands[name])
+    shaped = with_input_shapes(model, shapes or {})
+    for name in shaped.inputs:
+        limits.check_operand(shaped.operands[name])
     checked = {name: _hint(name, shape, limits) for name, shape in (hints or {}).items()}
-    try:
-        graph = format_of(model).specialise(graph, checked, limits, recorded)
-    except InvalidModel as cause:
-        inputs = (graph.operands[name] for name in graph.inputs)
-        bound = [each for each in inputs if each.shape != model.operands[each.name].shape]
-        if not bound:
-            raise
-        # This raises if the model is at fault whatever the shapes.
-        format_of(model).specialise(model, {}, limits, Recorded())
-        given = ", ".join(f"{operand.name} {format_shape(operand.shape)}" for operand in bound)
-        raise InvalidInput(f"the model cannot take {given}: {cause}") from cause
+    typical, largest = _typical_and_largest(shaped, checked)
+    for name, shape in largest.items():
+        limits.check_operand(replace(shaped.operands[name], shape=shape))
+
+    def at(sizes: Hints) -> Graph:
+        try:
+            return format_of(model).specialise(shaped, {**checked, **sizes}, limits, recorded)
+        except InvalidModel as cause:
+            given = ", ".join(
+                f"{name} {format_shape(shape)}"
+                for name, shape in shaped.input_shapes.items()
+                if shape != model.operands[name].shape
+            )
+            if not given:
+                raise
+            # This raises if the model is at fault whatever the shapes.
+            format_of(model).specialise(model, {}, limits, Recorded())
+            raise InvalidInput(f"the model cannot take {given}: {cause}") from cause
+
+    graph = at(typical)
     if checked:
         _check_hinted_operands(checked, graph)
+    if shaped.ranges:
+        graph = _with_largest_shapes(graph, at(largest) if largest != typical else graph)
+        graph = replace(graph, assumptions=(_taken_as(typical, largest), *graph.assumptions))
     return recorded.with_sizes(replace(graph, hints=checked))
 
 
-def fits(declared: Shape | None, shape: Sequence[Dim]) -> bool:
-    """Whether the rank, and every dimension that both give as a number, agree."""
-    return declared is None or (
-        len(declared) == len(shape)
-        and all(
-            a == b or not isinstance(a, int) or not isinstance(b, int)
-            for a, b in zip(declared, shape, strict=True)
-        )
-    )
-
-
-def _with_input_shapes(graph: Graph, shapes: Shapes) -> Graph:
-    bound: dict[str, Operand] = {}
-    named_dims: dict[str, Dim] = {}
-    for name, given in shapes.items():
-        if name not in graph.inputs:
-            raise InvalidInput(f"the model has no input {name!r}{suggest(name, graph.inputs)}")
-        operand = graph.operands[name]
-        if given is None or operand.kind != "tensor":
-            continue
-        shape = _dims(name, given)
-        if not fits(operand.shape, shape):
+def _typical_and_largest(graph: Graph, hints: Hints) -> tuple[Hints, Hints]:
+    """Of the inputs that have ranges. A hint at one says what is typical, and a name carries it."""
+    hinted: dict[Dim, int] = {}
+    for name in filter(hints.__contains__, graph.ranges):
+        dims, hint = graph.operands[name].shape or (), hints[name]
+        if not fits(dims, hint) or any(hint[a] not in v for a, v in graph.ranges[name].items()):
             raise InvalidInput(
-                f"input {name!r} must have the shape {format_shape(operand.shape)}, "
-                f"not {format_shape(shape)}"
+                f"the hint for {name!r} is {format_shape(hint)}, which is not among its shapes, "
+                f"{format_shape(graph.input_shapes[name])}"
             )
-        pairs = list(zip(operand.shape or shape, shape, strict=True))
-        named_dims |= {
-            old: new for old, new in pairs if isinstance(old, str) and isinstance(new, int)
-        }
-        bound[name] = replace(
-            operand,
-            shape=tuple(old if new is None or isinstance(old, int) else new for old, new in pairs),
+        hinted |= {dim: size for dim, size in zip(dims, hint, strict=True) if isinstance(dim, str)}
+    typical, largest = {}, {}
+    for name, varying in graph.ranges.items():
+        dims = graph.operands[name].shape or ()
+        typical[name] = hints.get(name) or tuple(
+            dim
+            if isinstance(dim, int)
+            else hinted.get(
+                dim, varying[at].typical if at in varying else assumed_size(dim, at, len(dims))
+            )
+            for at, dim in enumerate(dims)
         )
-    if not bound:
-        return graph
+        sizes = enumerate(typical[name])
+        largest[name] = tuple(varying[at].high if at in varying else size for at, size in sizes)
+    return typical, largest
 
-    # A dimension's name carries its size to the operands that were given no shape of their own.
-    def with_named_dims(operand: Operand) -> Operand:
-        if operand.shape is None or named_dims.keys().isdisjoint(operand.shape):
+
+def _with_largest_shapes(graph: Graph, at_largest: Graph) -> Graph:
+    found = {name: o for inner in nested_graphs(at_largest) for name, o in inner.operands.items()}
+
+    def widened(operand: Operand) -> Operand:
+        other = found.get(operand.name, operand)
+        if operand.constant or other.estimated_bytes <= operand.estimated_bytes:
             return operand
-        dims = (named_dims.get(dim, dim) if isinstance(dim, str) else dim for dim in operand.shape)
-        return replace(operand, shape=tuple(dims))
+        return replace(operand, widest_shape=other.estimated_shape)
 
-    operands = {name: bound.get(name) or with_named_dims(o) for name, o in graph.operands.items()}
-    return replace(graph, operands=operands)
+    return with_operands(graph, widened)
 
 
-def _dims(name: str, shape: Sequence[Dim]) -> Shape:
-    try:
-        dims = tuple(dim if isinstance(dim, str | None) else operator.index(dim) for dim in shape)
-    except TypeError:
-        dims = (-1,)
-    if isinstance(shape, str) or any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in dims):
-        raise InvalidInput(f"the shape of {name!r} must be a list of sizes, not {shape!r:.80}")
-    return dims
+def _taken_as(typical: Hints, largest: Hints) -> str:
+    def listed(shapes: Hints) -> str:
+        shown = [f"{name} {format_shape(shape)}" for name, shape in shapes.items()]
+        more = len(shown) - _MAX_RANGES_SHOWN
+        return ", ".join(shown[:_MAX_RANGES_SHOWN]) + f" and {more} more" * (more > 0)
+
+    return f"costs are for {listed(typical)}; support and memory are for {listed(largest)}"
 
 
 def _hint(name: str, shape: Sequence[int], limits: ModelLimits) -> tuple[int, ...]:
-    operand = Operand(name, shape=_dims(name, shape))
+    dims = checked_dims(name, shape)
+    operand = Operand(name, shape=tuple(dim if isinstance(dim, int) else None for dim in dims))
     if operand.static_shape is None:
         raise InvalidInput(f"the hint for {name!r} must be all numbers, not {shape!r:.80}")
     limits.check_operand(operand)

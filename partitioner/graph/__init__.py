@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol
 
 from partitioner.errors import InvalidModel, suggest
 from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes, numpy_dtype
+from partitioner.graph.ranges import Varying
 
 Dim = int | str | None
 Shape = tuple[Dim, ...]
@@ -47,6 +48,8 @@ class Operand:
     defies_inference: bool = False
     # The format's own record of a type that the fields above cannot express.
     native: Any = field(default=None, compare=False, repr=False)
+    # With every input at the top of its range, where that differs from the estimated shape.
+    widest_shape: tuple[int, ...] | None = None
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
@@ -66,6 +69,15 @@ class Operand:
     def estimated_bytes(self) -> int:
         """Exact when the shape is static."""
         return -(-math.prod(self.estimated_shape) * BITS[self.dtype or "float32"] // 8)
+
+    @property
+    def largest_shape(self) -> tuple[int, ...]:
+        """What support and memory go by. Costs go by the estimated shape."""
+        return self.estimated_shape if self.widest_shape is None else self.widest_shape
+
+    @property
+    def largest_bytes(self) -> int:
+        return -(-math.prod(self.largest_shape) * BITS[self.dtype or "float32"] // 8)
 
     @property
     def array_type(self) -> tuple[tuple[int, ...], Any] | None:
@@ -145,6 +157,19 @@ class Operation:
         return next(filter(None, self.inputs[self.leading_input :] + self.outputs))
 
 
+@dataclass(frozen=True, slots=True)
+class StateLink:
+    """An output that is the next run's input."""
+
+    input: str
+    output: str
+    # Its readers and its writer are placed as one, and their device keeps it. If not, it goes
+    # through the host's memory like any input and output.
+    resident: bool = False
+    # One buffer serves as both. If not, there are two, which change roles after each run.
+    in_place: bool = False
+
+
 @dataclass(frozen=True)
 class Graph:
     name: str
@@ -183,6 +208,28 @@ class Graph:
     signatures: Mapping[str, Graph] = field(default_factory=dict, compare=False, repr=False)
     # The paths of the other files that its weights are in.
     data_files: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # By input, then axis: the dimensions that were planned as a range or a list of sizes.
+    ranges: Mapping[str, Mapping[int, Varying]] = field(default_factory=dict, repr=False)
+    state: tuple[StateLink, ...] = field(default=(), repr=False)
+
+    @property
+    def input_shapes(self) -> dict[str, Shape | None]:
+        """As planned, with ranges and lists written out. Specialising takes them back."""
+        shapes = {name: self.operands[name].shape for name in self.inputs}
+        for name, varying in self.ranges.items():
+            dims = enumerate(shapes[name] or ())
+            shapes[name] = tuple(str(varying[at]) if at in varying else dim for at, dim in dims)
+        return shapes
+
+    @cached_property
+    def resident(self) -> Mapping[str, StateLink]:
+        """The state that devices keep, by the name of its input and of its output."""
+        return {n: link for link in self.state if link.resident for n in (link.input, link.output)}
+
+    def state_bytes(self, link: StateLink) -> int:
+        """What one session keeps for it."""
+        largest = max(self.operands[name].largest_bytes for name in (link.input, link.output))
+        return largest if link.in_place else 2 * largest
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -221,6 +268,8 @@ class Graph:
             captured=(),
             defaults={},
             signatures={},
+            ranges={},
+            state=(),
             shared_constants=frozenset(
                 name
                 for name, count in read_here.items()
@@ -319,7 +368,7 @@ def _cycle(operations: Sequence[Operation], writer: Mapping[str, int], waiting: 
     return " → ".join(names)
 
 
-def format_shape(shape: Sequence[Dim] | None) -> str:
+def format_shape(shape: Sequence[Dim | Varying] | None) -> str:
     if shape is None:
         return "[unknown rank]"
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"

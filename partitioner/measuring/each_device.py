@@ -10,7 +10,7 @@ from partitioner.errors import HetplanError, NoPlan
 from partitioner.measuring.divergence import how_they_differ
 from partitioner.measuring.percentiles import Timing
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.planner import make_plan
+from partitioner.planning.planner import settled_plan
 from partitioner.runtime.compiled import CompiledModel, Inputs, Outputs
 from partitioner.runtime.program import Program
 from partitioner.runtime.run_settings import RunSettings
@@ -72,4 +72,4 @@ def _whole_on(device: str, context: PlanningContext, settings: RunSettings) -> P
             f"it refuses {len(refused):,} of {len(graph.operations):,} operations, such as "
             f"{name!r}: {rules[0].reason}"
         )
-    return Program(alone, make_plan(alone), settings)
+    return Program(*settled_plan(alone), settings)

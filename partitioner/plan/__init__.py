@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from partitioner.documents import DocumentSource, load_document, only_version
-from partitioner.graph import Dim
+from partitioner.graph import Dim, StateLink
+from partitioner.graph.ranges import as_varying
 from partitioner.plan.options import OBJECTIVES, PlanOptions
 
 FORMAT_VERSION = 1
@@ -22,7 +23,9 @@ class Record(BaseModel):
 class ModelRecord(Record):
     name: str
     sha256: str
-    shapes: dict[str, list[Dim] | None] = Field(description="Each input's shape, as planned.")
+    shapes: dict[str, list[Dim] | None] = Field(
+        description="Each input's shape, as planned. `160..640` is a range, `160/320` a list."
+    )
     hints: dict[str, list[int]] = Field(
         default={}, description="The user's guesses at unknown shapes."
     )
@@ -32,6 +35,11 @@ class ModelRecord(Record):
     signature: str | None = Field(
         default=None, description="The entry point, of a file that has several."
     )
+
+    @property
+    def has_unbound_dims(self) -> bool:
+        dims = (dim for shape in self.shapes.values() for dim in shape or ())
+        return any(not isinstance(dim, int) and not as_varying(dim) for dim in dims)
 
 
 class SpeedRecord(Record):
@@ -99,6 +107,8 @@ class OptionsRecord(Record):
     effort: float = 1.0
     pool_limit: int | None = None
     deadline_us: float | None = None
+    state: dict[str, str] | None = None
+    context: int | None = None
 
 
 class CostsRecord(Record):
@@ -110,6 +120,24 @@ class CostsRecord(Record):
     timed_us: float | None = Field(
         default=None, description="What this very plan took when it was timed whole."
     )
+
+
+class StateRecord(Record):
+    input: str
+    output: str
+    device: str = Field(description="That keeps it between runs.")
+    resident: bool = Field(
+        description="If not, its readers and its writer may be apart, and it crosses at each run."
+    )
+    in_place: bool = Field(description="If not, it has two buffers.")
+    bytes: int = Field(description="For one session, at its largest.")
+
+
+class GenerationRecord(Record):
+    context: int = Field(description="The most tokens, the prompt's included.")
+    prompt_tokens: int = Field(description="Of the prompt that `first_token_us` is for.")
+    first_token_us: float
+    tokens_per_second: float
 
 
 class StepEstimate(Record):
@@ -134,6 +162,9 @@ class PlanStep(Record):
     estimate: StepEstimate = StepEstimate()
     peak_bytes: int = Field(
         default=0, description="The most bytes of activations live at once inside it."
+    )
+    sizes: int | None = Field(
+        default=None, description="For how many listed sizes a static device prepares it."
     )
     bodies: dict[str, Plan] | None = Field(
         default=None, description="Nested plans of an If or Loop."
@@ -212,6 +243,12 @@ class Plan(Record):
     uncertainty: Uncertainty | None = Field(
         default=None, description="Present if the estimates rest on fitted speeds."
     )
+    state: list[StateRecord] | None = Field(
+        default=None, description="The outputs that a session feeds to its next run."
+    )
+    generation: GenerationRecord | None = Field(
+        default=None, description="Estimates for a language model that was planned as one."
+    )
     steps: list[PlanStep]
     pool: Pool
     estimate: Estimate
@@ -242,6 +279,10 @@ class Plan(Record):
     @property
     def planned_with(self) -> PlanOptions:
         return PlanOptions(self.strategy, self.objective, **dict(self.options))
+
+    @property
+    def state_links(self) -> list[StateLink]:
+        return [StateLink(s.input, s.output, s.resident, s.in_place) for s in self.state or ()]
 
     @property
     def placement(self) -> dict[str, str]:

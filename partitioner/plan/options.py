@@ -45,6 +45,8 @@ class PlanKeywords(TypedDict, total=False):
     pool_limit: int | None
     deadline_us: float | None
     progress: Progress | None
+    state: Mapping[str, str] | None
+    context: int | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ class PlanOptions:
     pool_limit: int | None = None
     deadline_us: float | None = None
     progress: Progress | None = field(default=None, compare=False)
+    # The output that feeds each of these inputs at the next run. None recognises a decoder's cache.
+    state: Mapping[str, str] | None = None
+    # Plans a decoder for generating: the most tokens, the prompt's included.
+    context: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objective", PREFERENCES.get(self.objective, self.objective))
@@ -69,6 +75,13 @@ class PlanOptions:
         if self.objective not in OBJECTIVES:
             nearest = suggest(self.objective, [*OBJECTIVES, *PREFERENCES])
             raise InvalidInput(f"unknown objective {self.objective!r}{nearest}")
+        if self.state is not None and not (
+            isinstance(self.state, Mapping)
+            and all(isinstance(name, str) for pair in self.state.items() for name in pair)
+        ):
+            raise InvalidInput(f"state gives outputs by input, by name, not {self.state!r:.80}")
+        if self.context is not None and not (isinstance(self.context, int) and self.context >= 2):
+            raise InvalidInput(f"the context must be 2 tokens or more: {self.context!r:.40}")
         if not 0 < self.effort <= MAX_EFFORT:
             raise InvalidInput(f"effort must be above 0 and at most {MAX_EFFORT:g}: {self.effort}")
         if self.pool_limit is not None and self.pool_limit < 0:

@@ -23,7 +23,7 @@ def verify_pool(plan: Plan, graph: Graph) -> None:
         raise BrokenPlan("the pool must hold exactly the crossing temporaries of known size")
     for slot in pool.temporaries:
         operand = graph.operands[slot.name]
-        actual = (operand.dtype, list(operand.estimated_shape), operand.estimated_bytes)
+        actual = (operand.dtype, list(operand.largest_shape), operand.largest_bytes)
         if (slot.dtype, slot.shape, slot.size) != actual:
             raise BrokenPlan(f"the slot of {slot.name!r} has the wrong dtype, shape or size")
         if (slot.first_step, slot.last_step) != (writer[slot.name], readers[slot.name][-1]):

@@ -57,6 +57,8 @@ def why_whole(
     """The rule, if any, by which the operation cannot have nested plans."""
     if format_of(graph).control_flow(op) is None:
         return "only the bodies of If and Loop are split"
+    if op.group:
+        return f"it is placed with {op.group}"
     if stated:
         return "its cost is stated for the whole"
     if pin := pins.get(op.name, op.pin):

@@ -100,6 +100,10 @@ def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused])
     for op in graph.operations:
         if op.group and step_of[op.name] != step_of[op.group.name]:
             raise BrokenPlan(f"{op.group} is cut")
+    for link in graph.resident.values():
+        users = [*graph.consumers[link.input], graph.producers[link.output]]
+        if len({step_of[op.name] for op in users}) > 1:
+            raise BrokenPlan(f"the state {link.input!r} is read and written in different steps")
     return step_of
 
 
@@ -201,5 +205,12 @@ def _overhead(step: PlanStep, graph: Graph, system: System) -> float:
     device = system.performance(step.device)
     if not device.transfer_gb_s:
         return device.launch_us
-    crossing = sum(graph.operands[name].estimated_bytes for name in step.inputs + step.outputs)
+    inside = set(step.operations)
+    crossing = sum(
+        graph.operands[name].estimated_bytes
+        for name in step.inputs + step.outputs
+        if name not in graph.resident
+        or name in step.outputs_as_inputs
+        or any(op.name not in inside for op in graph.consumers.get(name, ()))
+    )
     return device.launch_us + crossing / (device.transfer_gb_s * 1000)

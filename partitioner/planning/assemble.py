@@ -20,6 +20,7 @@ from partitioner.plan import (
     WholeBodies,
 )
 from partitioner.planning.feasibility import pool_of
+from partitioner.planning.listed_sizes import copies_assumptions
 from partitioner.planning.pool_layout import ALIGNMENT, smaller_pool_order
 from partitioner.planning.pricing import (
     Priced,
@@ -29,9 +30,10 @@ from partitioner.planning.pricing import (
     price,
     schedule_of,
 )
-from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.problem import Problem
 from partitioner.planning.runnable import why_not_runnable
 from partitioner.planning.solution import Solution
+from partitioner.planning.state_records import state_assumptions, state_records
 from partitioner.planning.uncertainty import beyond_the_fits, speed_records, uncertainty
 
 
@@ -52,6 +54,8 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     assumed += [solution.compiler.bound_covers] if solution.compiler else []
     if graph is context.graph:
         assumed += _held_to_float32(graph, system, options.relaxed)
+        assumed += state_assumptions(graph, system, steps)
+        assumed += copies_assumptions(context, steps)
         assumed += beyond_the_fits(system, graph, steps, options.relaxed)
     fields: dict[str, Any] = {
         "kind": ("empty", "simple", "compound")[min(len(steps), 2)],
@@ -60,7 +64,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "model": {
             "name": graph.name,
             "sha256": graph.sha256,
-            "shapes": {name: graph.operands[name].shape for name in graph.inputs},
+            "shapes": graph.input_shapes,
             "hints": graph.hints,
             "revision": REVISION,
             "signature": graph.signature if len(graph.signatures) > 1 else None,
@@ -75,6 +79,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "compiler": solution.compiler,
         "uncertainty": uncertainty(context, graph, steps),
         "options": {name: getattr(options, name) for name in OptionsRecord.model_fields},
+        "state": state_records(graph, system, steps) or None,
         "steps": steps,
         "pool": _pool(graph, problem, priced, options.objective),
         "estimate": priced.estimate,
@@ -147,20 +152,25 @@ def _with_smaller_pool(solution: Solution) -> Priced:
 def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> PlanStep:
     graph, problem = solution.scope.graph, solution.scope.problem
     bodies = solution.bodies.get(step.units[0], {})
-    names, is_output = problem.tensor_names, problem.is_output
-    written_before = [t for t in step.inputs if problem.producer[t] != MODEL_INPUT]
     operations = [name for unit in step.units for name in problem.members[unit]]
-    boundary = [names[t] for t in step.inputs], [names[t] for t in step.outputs]
+    inputs, outputs = ([problem.tensor_names[t] for t in ts] for ts in (step.inputs, step.outputs))
+    written = (n for op in operations if graph.resident for n in graph.by_name[op].writes)
+    kept = [graph.resident[name] for name in written if name in graph.resident]
+    computed = [name for name in inputs if name in graph.producers]
+    results = set(graph.outputs)
+    device = problem.devices[step.device].name
     return PlanStep(
         index=index,
-        device=problem.devices[step.device].name,
+        device=device,
         operations=operations,
         depends_on=list(step.depends_on),
-        model_inputs=[names[t] for t in step.inputs if problem.producer[t] == MODEL_INPUT],
-        temps_as_inputs=[names[t] for t in written_before if not is_output[t]],
-        outputs_as_inputs=[names[t] for t in written_before if is_output[t]],
-        model_outputs=[names[t] for t in step.outputs if is_output[t]],
-        temps_as_outputs=[names[t] for t in step.outputs if not is_output[t]],
+        model_inputs=[name for name in inputs if name not in graph.producers]
+        + [link.input for link in kept],
+        temps_as_inputs=[name for name in computed if name not in results],
+        outputs_as_inputs=[name for name in computed if name in results],
+        model_outputs=[name for name in outputs if name in results]
+        + [link.output for link in kept if link.output not in outputs],
+        temps_as_outputs=[name for name in outputs if name not in results],
         estimate=StepEstimate(
             time_us=step.time_us,
             launch_us=step.launch_us,
@@ -169,7 +179,8 @@ def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> Pl
             energy=step.energy,
             start_us=step.start_us,
         ),
-        peak_bytes=_peak_bytes(graph, operations, *boundary),
+        peak_bytes=_peak_bytes(graph, operations, inputs, outputs),
+        sizes=solution.scope.context.times_prepared(device, graph, operations),
         bodies={key: assemble(body, reorder=reorder) for key, body in bodies.items()} or None,
     )
 
@@ -177,7 +188,10 @@ def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> Pl
 def _peak_bytes(
     graph: Graph, operations: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
 ) -> int:
-    """Inputs are live from the start to their last reader, and outputs until the end."""
+    """Inputs are live from the start to their last reader, and outputs until the end.
+
+    The state that the step keeps is no activation.
+    """
     ops = [graph.by_name[name] for name in operations]
     last_use = {name: position for position, op in enumerate(ops) for name in op.reads + op.writes}
     last_use.update(dict.fromkeys(outputs, len(ops)))
@@ -186,7 +200,8 @@ def _peak_bytes(
     def allocate(names: Sequence[str]) -> int:
         total = 0
         for name in names:
-            size = graph.operands[name].estimated_bytes
+            is_kept = name in graph.resident and name not in inputs
+            size = 0 if is_kept else graph.operands[name].largest_bytes
             freed_after[last_use[name]] += size
             total += size
         return total
@@ -210,7 +225,7 @@ def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Poo
             Temporary(
                 name=operand.name,
                 dtype=str(operand.dtype),
-                shape=list(operand.estimated_shape),
+                shape=list(operand.largest_shape),
                 offset=offset,
                 size=crossing.size,
                 first_step=crossing.writer,
@@ -228,6 +243,8 @@ def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Poo
             problem.tensor_names[tensor]
             for step in priced.steps
             for tensor in step.outputs
-            if not problem.poolable[tensor] and not problem.is_output[tensor]
+            if not problem.poolable[tensor]
+            and not problem.is_output[tensor]
+            and problem.tensor_names[tensor] not in graph.resident
         ],
     )

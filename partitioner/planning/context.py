@@ -14,12 +14,21 @@ from partitioner.driver import Driver, PrepareOptions, Refusal, System
 from partitioner.driver_lock import entered
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, specialise
+from partitioner.formats.state import state_pairs, with_state, with_state_of
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_operations, with_inputs, with_signature
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.refusals import Refusals, Refused, check_pins, pinned_elsewhere
 from partitioner.plan.verifier import verify_origin, verify_structure
+from partitioner.planning.listed_sizes import (
+    PerSize,
+    Sizes,
+    graphs_at_each,
+    listed_dims,
+    per_size,
+    varies,
+)
 
 Hints = Mapping[str, Sequence[int]]
 Ask = Callable[[Driver, Graph, PrepareOptions], Refused]
@@ -59,6 +68,8 @@ class PlanningContext:
     # By device: what it took in the whole model, and then refused in the step that it was given.
     refused_in_steps: Mapping[str, Refused] = field(default_factory=dict, repr=False)
     ask: Ask = field(default_factory=DriverAnswers, repr=False)
+    # By a graph's id. It outlives `replace`, so that `ask` is shown the same graphs again.
+    _sized: dict[int, tuple[Graph, Mapping[Sizes, Graph]]] = field(default_factory=dict, repr=False)
     _refusals: dict[int, Refusals] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -77,7 +88,9 @@ class PlanningContext:
     ) -> PlanningContext:
         _check_loaded(model, system)
         checked, model = PlanOptions(**options), with_inputs(model, shapes or ())
-        return cls(model, specialise(model, shapes, hints, limits), system, checked, limits)
+        graph = specialise(model, shapes, hints, limits)
+        pairs = state_pairs(graph, checked.state)
+        return cls(model, with_state(graph, pairs, pairs), system, checked, limits)
 
     @classmethod
     def reopen(
@@ -92,6 +105,7 @@ class PlanningContext:
         system = system.at_revision(plan.system.sha256)
         verify_origin(plan, model, system)
         graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
+        graph = with_state_of(graph, plan.state_links)
         cycles = plan.compiler.cycles if plan.compiler else {}
         context = cls(model, graph, system, plan.planned_with, limits, (), plan.placement, cycles)
         try:
@@ -104,7 +118,17 @@ class PlanningContext:
 
     def at_shapes(self, shapes: Shapes, hints: Hints | None = None) -> PlanningContext:
         graph = specialise(self.model, shapes, hints, self.limits)
+        graph = with_state_of(graph, self.graph.state, checked=False)
         return replace(self, graph=graph, compiled_cycles={})
+
+    def with_state_untied(self) -> PlanningContext | None:
+        """With no operations grouped for the sake of state. None if none are."""
+        graph = self.graph
+        if not any(graph.producers[link.output].group for link in graph.resident.values()):
+            return None
+        plain = specialise(self.model, graph.input_shapes, graph.hints, self.limits)
+        untied = with_state(plain, {link.input: link.output for link in graph.state}, ())
+        return None if untied.state == graph.state else replace(self, graph=untied)
 
     def unconstrained(self) -> PlanningContext:
         """Without what holds at the planned shapes only: measured times, and limits to be met."""
@@ -122,7 +146,46 @@ class PlanningContext:
     def costs(self) -> SystemCosts:
         if self.system.measurements:
             check_measurements(self.system.measurements, self.graph, self.options.relaxed)
-        return SystemCosts(self.system, self.options.relaxed, self.compiled_cycles)
+        folded = {device: answer.folded for device, answer in self.static_devices.items()}
+        return SystemCosts(self.system, self.options.relaxed, self.compiled_cycles, folded)
+
+    @cached_property
+    def sized_graphs(self) -> Mapping[Sizes, Graph]:
+        """The graph at each listed size. Empty if its format has fixed the sizes already."""
+        graph = self.graph
+        if not (listed_dims(graph) and varies(graph, graph.by_name)):
+            return {}
+        if id(graph) not in self._sized:
+            self._sized[id(graph)] = graph, graphs_at_each(graph, self.limits)
+        return self._sized[id(graph)][1]
+
+    @cached_property
+    def static_devices(self) -> Mapping[str, PerSize]:
+        """Those that are prepared once for each listed size."""
+        found, options = {}, self.prepare_options
+        for driver in self.system.drivers if self.sized_graphs else ():
+            if dynamic := self.ask(driver, self.graph, options):
+                sized = [(at, self.ask(driver, at, options)) for at in self.sized_graphs.values()]
+                if answer := per_size(self.graph, dynamic, sized):
+                    found[driver.name] = answer
+        return found
+
+    def times_prepared(self, device: str, graph: Graph, operations: Sequence[str]) -> int | None:
+        """For a step that is prepared at each listed size."""
+        if graph is not self.graph or device not in self.static_devices:
+            return None
+        folds = not self.static_devices[device].folded.isdisjoint(operations)
+        return len(self.sized_graphs) if folds or varies(graph, operations) else None
+
+    def weight_copies(self, device: str) -> int:
+        shares = getattr(self.system.driver(device), "shares_weights_across_sizes", False)
+        return len(self.sized_graphs) if device in self.static_devices and not shares else 1
+
+    def answer(self, driver: Driver, graph: Graph) -> Refused:
+        """The driver's own."""
+        if graph is self.graph and driver.name in self.static_devices:
+            return self.static_devices[driver.name].refused
+        return self.ask(driver, graph, self.prepare_options)
 
     def refusals(self, graph: Graph) -> Refusals:
         """Every rule against every operation, for the context's graph or a body within it."""
@@ -134,10 +197,10 @@ class PlanningContext:
 
     def _refused(self, driver: Driver, graph: Graph) -> Refused:
         device, measurements = driver.name, self.system.measurements
-        without_figures = self.costs.models[device].refusals(graph)
+        without_figures = self.costs.refusals(device, graph)
         refused = {
             name: list(rules)
-            for name, rules in self.ask(driver, graph, self.prepare_options).items()
+            for name, rules in self.answer(driver, graph).items()
             if self.stored_placement.get(name) != device
             or not all(rule.spares_stored_plans for rule in rules)
         }

@@ -21,10 +21,10 @@ def pool_of(problem: Problem, priced: Priced, objective: str) -> PoolLayout:
 def pool_bytes(problem: Problem) -> list[int]:
     """By tensor: what it takes in the pool if it crosses steps."""
     return [
-        aligned(size) if poolable and not is_output and writer != MODEL_INPUT else 0
-        for size, poolable, is_output, writer in zip(
-            problem.tensor_bytes, problem.poolable, problem.is_output, problem.producer, strict=True
-        )
+        aligned(problem.largest_bytes(tensor))
+        if problem.poolable[tensor] and not problem.is_output[tensor] and writer != MODEL_INPUT
+        else 0
+        for tensor, writer in enumerate(problem.producer)
     ]
 
 

@@ -12,7 +12,7 @@ from partitioner.errors import NoPlan
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Shapes
 from partitioner.graph import Graph
 from partitioner.plan import Plan
-from partitioner.plan.options import PlanKeywords, PlanOptions
+from partitioner.plan.options import PlanKeywords, PlanOptions, during
 from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
 from partitioner.planning.baselines import baselines_of
@@ -46,7 +46,34 @@ def plan_model(
 
 def make_plan(context: PlanningContext) -> Plan:
     """Reduce the graph to a problem of costs and sizes, solve that, and write the steps out."""
-    return _settled(context)[1]
+    return settled_plan(context)[1]
+
+
+def settled_plan(context: PlanningContext) -> tuple[PlanningContext, Plan]:
+    """With the context that the plan holds in.
+
+    Keeping state on one device ties its readers to its writer, which may cost more than moving it.
+    """
+    untied = context.with_state_untied()
+    if untied is None:
+        return _settled(context)
+    found = []
+    for half, each in enumerate((context, untied)):
+        options = during(each.options, half / 2, (half + 1) / 2)
+        try:
+            found.append(_settled(replace(each, options=options)))
+        except NoPlan:
+            if half and not found:
+                raise
+    context, plan = min(found, key=lambda pair: pair[1].cost)
+    bound = min(each.lower_bound for _, each in found)
+    covered = "state is kept on one device throughout, or wherever one operation alone uses it"
+    update = {
+        "lower_bound": bound,
+        "gap": (plan.cost - bound) / plan.cost if plan.cost else 0.0,
+        "assumptions": [*plan.assumptions, covered],
+    }
+    return context, plan.model_copy(update=update)
 
 
 def knowing_step_refusals(context: PlanningContext) -> PlanningContext:

@@ -141,7 +141,7 @@ def crossings(problem: Problem, priced: Priced) -> dict[int, Crossing]:
         for tensor in step.inputs:
             readers.setdefault(tensor, []).append(index)
     return {
-        tensor: Crossing(problem.tensor_bytes[tensor], index, tuple(readers[tensor]))
+        tensor: Crossing(problem.largest_bytes(tensor), index, tuple(readers[tensor]))
         for index, step in enumerate(priced.steps)
         for tensor in step.outputs
         if problem.poolable[tensor] and not problem.is_output[tensor]

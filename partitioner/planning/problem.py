@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from partitioner.costs.system_costs import SystemCosts
@@ -63,6 +63,15 @@ class Problem:
     poolable: Sequence[bool]
     # By weight.
     weight_bytes: Sequence[int]
+    # By tensor, for those that a range lets grow beyond the typical size that costs go by.
+    widest_bytes: Mapping[int, int] = field(default_factory=dict)
+    # By unit: the state that its device keeps for it, for one session. A unit reads no such state
+    # as a tensor, and the new state is no output: it crosses only if another step reads it.
+    state_bytes: Mapping[int, int] = field(default_factory=dict)
+
+    def largest_bytes(self, tensor: int) -> int:
+        """What memory goes by."""
+        return self.widest_bytes.get(tensor, self.tensor_bytes[tensor])
 
     @property
     def unit_count(self) -> int:
@@ -107,7 +116,8 @@ class Problem:
 
 def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Problem:
     """Raises NoPlan, naming the operation, if there is one that no device takes."""
-    tensors = [operand for operand in graph.operands.values() if not operand.constant]
+    kept = {link.input for link in graph.resident.values()}
+    tensors = [o for o in graph.operands.values() if not o.constant and o.name not in kept]
     constants = [operand for operand in graph.operands.values() if operand.constant]
     tensor_index = {operand.name: index for index, operand in enumerate(tensors)}
     weight_index = {operand.name: index for index, operand in enumerate(constants)}
@@ -131,7 +141,12 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         reads.append(tuple(tensor_index[name] for name in read if name in tensor_index))
         writes.append(tuple(tensor_index[name] for name in written))
         weights.append(tuple(weight_index[name] for name in read if name in weight_index))
-    outputs = set(graph.outputs)
+    outputs = set(graph.outputs) - graph.resident.keys()
+    state_bytes = {
+        unit: sum(graph.state_bytes(graph.resident[name]) for name in new)
+        for unit, ops in enumerate(units if kept else ())
+        if (new := [name for op in ops for name in op.writes if name in graph.resident])
+    }
     return Problem(
         devices=[DeviceTerms.of(name, system.performance(name)) for name in system.device_names],
         host=system.device_names.index(system.host),
@@ -145,8 +160,10 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         tensor_names=list(tensor_index),
         tensor_bytes=[operand.estimated_bytes for operand in tensors],
         is_output=[operand.name in outputs for operand in tensors],
-        poolable=[operand.poolable for operand in tensors],
+        poolable=[operand.poolable and operand.name not in graph.resident for operand in tensors],
         weight_bytes=[operand.estimated_bytes for operand in constants],
+        widest_bytes={at: o.largest_bytes for at, o in enumerate(tensors) if o.widest_shape},
+        state_bytes=state_bytes,
     )
 
 

@@ -5,6 +5,7 @@ QNN has no Erf, for one, but takes it within a GELU that a cut has left whole.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from partitioner.driver import Refusal
@@ -12,6 +13,7 @@ from partitioner.driver_lock import entered
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.listed_sizes import graph_at, step_at
 
 
 def with_step_refusals(context: PlanningContext, plan: Plan) -> PlanningContext | None:
@@ -25,8 +27,16 @@ def with_step_refusals(context: PlanningContext, plan: Plan) -> PlanningContext 
             continue
         members = set(step.operations)
         alone = graph.segment([name for name in graph.by_name if name in members])
+        forms = [alone]
+        if step.sizes:
+            sized = (
+                graph_at(graph, at, context.limits, alone.inputs) for at in context.sized_graphs
+            )
+            forms = [step_at(alone, at.operands, context.limits) for at in sized]
+        refused: dict[str, Sequence[Refusal]] = {}
         with entered(driver):
-            refused = driver.refusals(alone, context.prepare_options)
+            for form in forms:
+                refused |= driver.refusals(form, context.prepare_options)
         for name, rules in refused.items():
             reason = f"refused it in a step, apart from some of its neighbours: {rules[0].reason}"
             found.setdefault(step.device, {})[name] = [Refusal("driver", reason)]

@@ -13,7 +13,7 @@ from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords
 from partitioner.planning.context import Hints, PlanningContext
-from partitioner.planning.planner import make_plan
+from partitioner.planning.planner import settled_plan
 from partitioner.planning.runnable import as_runnable_here
 from partitioner.runtime.compiled import CompiledModel
 from partitioner.runtime.devices.cache import PreparedCache
@@ -62,13 +62,13 @@ def compile_model(
 
 
 def _planned(context: PlanningContext, settings: RunSettings) -> CompiledModel:
-    program = Program(context, make_plan(context), settings)
+    unsettled, (context, plan) = context, settled_plan(context)
+    program = Program(context, plan, settings)
     avoided: list[Fallback] = []
     while failures := prepare_steps(program):
         attempt = avoided + [Fallback(name, "replanned", cause) for name, cause in failures.items()]
-        context = replace(context, excluded=[event.device for event in attempt])
         try:
-            plan = make_plan(context)
+            context, plan = settled_plan(replace(unsettled, excluded=[e.device for e in attempt]))
         except NoPlan:  # pins or limits need the device, so the host stands in step by step
             break
         program, avoided = Program(context, plan, settings), attempt

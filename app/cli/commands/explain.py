@@ -68,7 +68,7 @@ def explain(
         print_table(["operation", "type", "device", "why"], rows)
     else:
         _print_summary(result)
-        if any(not isinstance(d, int) for shape in plan.model.shapes.values() for d in shape or ()):
+        if plan.model.has_unbound_dims:
             say(
                 "Some input dimensions are unbound. Fixing them with --shape may open more devices."
             )

@@ -20,7 +20,7 @@ from partitioner.exporting import (
     write_bundle,
     write_deployable,
 )
-from partitioner.planning import PlanningContext, make_plan
+from partitioner.planning import PlanningContext, settled_plan
 
 from ... import Graph, Plan, System
 from ...errors import InvalidInput
@@ -144,4 +144,4 @@ def _planned(
     keywords = planning.keywords()
     with progress_bar("Planning") as keywords["progress"]:
         context = PlanningContext.new(model, system, planning.shapes, planning.hints, **keywords)
-        return context, make_plan(context)
+        return settled_plan(context)

@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from devices.systems import DEFAULT_SYSTEM, LOCAL_SYSTEM
+from partitioner.graph import Shape
 from partitioner.plan.options import PlanOptions
 from partitioner.tuning.cost_file import at_signature
 
@@ -26,7 +27,7 @@ from ... import (
     load_system,
     with_costs,
 )
-from ...assignments import parse_pins, parse_shapes
+from ...assignments import parse_pins, parse_ranges, parse_shapes, parse_state
 from ...errors import InvalidInput
 from ...types import PlanKeywords
 
@@ -71,7 +72,12 @@ class PlanFlags:
         str | None, _planning("--signature", "One of a TFLite model's entry points.", "NAME")
     ] = None
     shape: Annotated[
-        list[str] | None, _planning("--shape", "An input's shape; repeat for each.", "NAME=1,3,…")
+        list[str] | None,
+        _planning(
+            "--shape",
+            "An input's shape; repeat for each. A size may be a range, 16..64, or a list, 16/32.",
+            "NAME=1,3,…",
+        ),
     ] = None
     hint: Annotated[
         list[str] | None,
@@ -79,6 +85,18 @@ class PlanFlags:
     ] = None
     pin: Annotated[
         list[str] | None, _planning("--pin", "Put an operation on a device.", "OPERATION=DEVICE")
+    ] = None
+    state: Annotated[
+        list[str] | None,
+        _planning(
+            "--state",
+            "An output that is the next run's input. A decoder's cache is found without it.",
+            "INPUT=OUTPUT",
+        ),
+    ] = None
+    context: Annotated[
+        int | None,
+        _planning("--context", "A language model's most tokens, the prompt's included.", "N"),
     ] = None
     relaxed: Annotated[bool, _planning("--relaxed", "Allow float32 to run as float16.")] = False
     effort: Annotated[
@@ -110,11 +128,11 @@ class PlanFlags:
         return with_costs(system, self.measured) if self.measured else system
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> dict[str, Shape]:
         """Those given, and for the other inputs those at which the costs were measured."""
         measured: Any = self.measured.model.shapes if self.measured else {}
         defaults = {name: tuple(shape) for name, shape in measured.items() if shape is not None}
-        return defaults | parse_shapes(self.shape or (), "--shape")
+        return defaults | parse_ranges(self.shape or (), "--shape")
 
     @property
     def hints(self) -> dict[str, tuple[int, ...]]:
@@ -125,6 +143,7 @@ class PlanFlags:
         given = {name: getattr(self, name, None) for name in PlanKeywords.__annotations__}
         given |= {
             "relaxed": self.relaxed or None,
+            "state": parse_state(self.state, "--state") if self.state else None,
             "pins": parse_pins(self.pin or (), "--pin") or None,
         }
         keywords: Any = {name: value for name, value in given.items() if value is not None}

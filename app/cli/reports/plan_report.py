@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...types import CompilerRecord, PlanStep, Uncertainty
+from ...types import CompilerRecord, PlanStep, StateRecord, Uncertainty
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24
@@ -40,6 +40,12 @@ def print_plan(plan: Plan) -> None:
         )
     for warning in (plan.warnings or [])[:_MAX_WARNINGS_SHOWN]:
         say(f"Check the system file: {warning}", "yellow")
+    if rate := plan.generation:
+        say(
+            f"At a context of {rate.context:,} tokens, an estimated {rate.tokens_per_second:,.1f} "
+            f"tokens a second, and {format_us(rate.first_token_us)} to the first after a prompt "
+            f"of {rate.prompt_tokens:,}."
+        )
     if plan.steps:
         say()
         _print_steps(plan.steps)
@@ -135,6 +141,19 @@ def _print_uncertainty(uncertainty: Uncertainty, steps: Sequence[PlanStep]) -> N
         )
 
 
+def _print_state(plan: Plan) -> None:
+    homes: dict[str, list[StateRecord]] = {}
+    for each in plan.state or ():
+        how = "updated in place" if each.in_place else "double-buffered"
+        crossing = "" if each.resident else ", and crossing at each run"
+        homes.setdefault(f"on {each.device}, {how}{crossing}", []).append(each)
+    for home, kept in homes.items():
+        size = format_bytes(sum(each.bytes for each in kept))
+        say(f"State: {size} a session in {counted(len(kept), 'tensor')} {home}.")
+    for device, sizes in {s.device: s.sizes for s in plan.steps if s.sizes}.items():
+        say(f"{device} needs static shapes, and is prepared for each of {sizes} sizes.")
+
+
 def _print_notes(plan: Plan) -> None:
     pool = plan.pool
     outside = f"; {len(pool.outside)} of unknown size live outside it" if pool.outside else ""
@@ -143,6 +162,7 @@ def _print_notes(plan: Plan) -> None:
         f"{format_bytes(pool.size_without_reuse)} without reuse) for "
         f"{counted(len(pool.temporaries), 'tensor')}{outside}."
     )
+    _print_state(plan)
     if plan.compiler:
         print_compiled(plan.compiler)
     for speed in plan.system.speeds or ():
@@ -160,7 +180,7 @@ def _print_notes(plan: Plan) -> None:
         say(f"Assumption: {assumption}.")
     if len(plan.assumptions) > _MAX_ASSUMPTIONS_SHOWN:
         say("--json lists the other assumptions.")
-    if any(not isinstance(dim, int) for shape in plan.model.shapes.values() for dim in shape or ()):
+    if plan.model.has_unbound_dims:
         say("Some input dimensions are unbound. Fixing them with --shape may open more devices.")
     if not plan.runnable:
         say(f"This plan cannot be run: {plan.not_runnable_reason}.")

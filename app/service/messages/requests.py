@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
@@ -13,14 +14,20 @@ from partitioner.tuning.calibration import LEAST_MS, MAX_ROWS, MOST_MS
 from partitioner.tuning.cost_file import at_signature
 
 from ... import Costs, Graph
-from ...assignments import parse_pins, parse_shapes
+from ...assignments import parse_pins, parse_ranges, parse_shapes, parse_state
 from ...errors import InvalidInput
 from ...types import PlanKeywords
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 _NAME = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 # The fields that flags and forms repeat, each with the field that it fills.
-REPEATED = {"shape": "shapes", "hint": "hints", "pin": "pins"}
+REPEATED = {"shape": "shapes", "hint": "hints", "pin": "pins", "state": "state"}
+_PARSERS: dict[str, Callable[[list[str], str], object]] = {
+    "shape": parse_ranges,
+    "hint": parse_shapes,
+    "pin": parse_pins,
+    "state": parse_state,
+}
 
 
 def _plan_name(name: str) -> str:
@@ -67,8 +74,8 @@ class ModelChoices(Schema):
 
     system: SystemChoice | None = None
     signature: str | None = Field(default=None, description="One of a TFLite model's entry points.")
-    shapes: dict[str, list[Size | str | None] | None] = Field(
-        default={}, description="Shapes by input."
+    shapes: dict[str, list[Size | str | list[Size] | None] | None] = Field(
+        default={}, description='Shapes by input. A size may be a range, "16..64", or a list.'
     )
     relaxed: bool = Field(default=False, description="Allow float32 to run as float16.")
     costs: Costs | None = Field(
@@ -84,12 +91,12 @@ class ModelChoices(Schema):
         for singular, plural in REPEATED.items():
             if singular not in fields or plural not in cls.model_fields:
                 continue
-            if plural in fields:
+            if plural in fields and plural != singular:
                 raise ValueError(f"give {singular!r} or {plural!r}, not both")
             value = fields.pop(singular)
             value = [value] if isinstance(value, str) else value
             if isinstance(value, list) and all(isinstance(item, str) for item in value):
-                value = (parse_pins if singular == "pin" else parse_shapes)(value, singular)
+                value = _PARSERS[singular](value, singular)
             fields[plural] = value
         return fields
 
@@ -111,6 +118,13 @@ class PlanChoices(ModelChoices):
         default={}, description="Likely shapes of tensors whose size depends on values."
     )
     pins: dict[str, str] = Field(default={}, description="Devices by operation.")
+    state: dict[str, str] | None = Field(
+        default=None,
+        description="The output that feeds each of these inputs. Default: a decoder's cache.",
+    )
+    context: Size | None = Field(
+        default=None, description="Plan a decoder for generating up to this many tokens."
+    )
     effort: Effort = 1.0
     pool_limit: Size | None = Field(default=None, description="The most bytes for the pool.")
     deadline_us: float | None = Field(

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 
+from partitioner.formats.onnx.caches import GROUP_QUERY_ATTENTION, updated_caches
 from partitioner.formats.protocol import WorkKind, Workload
 from partitioner.graph import Graph, Operation
 
 _MOVE_NO_DATA = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size"}
-_READ_ONLY_WHAT_THEY_WRITE = {"Gather", "GatherElements", "GatherND", "Slice"}
+_READ_ONLY_WHAT_THEY_WRITE = {
+    *("Gather", "GatherElements", "GatherND", "Slice"),
+    "com.microsoft:GatherBlockQuantized",
+}
 _WEIGHT_POSITION = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "DeformConv": 1, "QLinearConv": 3}
 _MATRIX_PRODUCTS = {
     *("MatMul", "MatMulInteger", "QLinearMatMul", "FusedMatMul", "MatMulNBits"),
     *("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "Gemm", "FusedGemm", "QGemm"),
 }
-_BUILT_OF_PRODUCTS = {"LSTM", "GRU", "RNN", "Attention", "Einsum"}
+_BUILT_OF_PRODUCTS = {"LSTM", "GRU", "RNN", "Attention", "GroupQueryAttention", "Einsum"}
 _REORDER = {
     *_READ_ONLY_WHAT_THEY_WRITE,
     *("Transpose", "Pad", "Expand", "Tile", "Split", "DepthToSpace", "SpaceToDepth"),
@@ -118,13 +122,15 @@ def _flops(op: Operation, graph: Graph) -> int:
         return 2 * math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
     if kind == "Attention":
         return 4 * produced * math.prod(shape(1)[-2:-1])
+    if op.type == GROUP_QUERY_ATTENTION and (caches := updated_caches(op)):
+        return 4 * produced * math.prod(graph.operands[next(iter(caches))].estimated_shape[2:3])
     if kind == "Einsum":
         # Exact for a product of two matrices: (mk · kn · mn)^½ = mkn.
         sizes = [math.prod(shape(position)) for position in range(len(op.inputs))]
         return max(produced, 2 * math.isqrt(math.prod(sizes[:2]) * produced))
     if kind in ("MaxPool", "AveragePool", "LpPool"):
         return produced * int(math.prod(op.attributes.get("kernel_shape", ())))
-    if kind in _READ_ONLY_WHAT_THEY_WRITE:
+    if op.type in _READ_ONLY_WHAT_THEY_WRITE:
         return produced
     return max(produced, math.prod(shape(0))) * _FLOPS_PER_ELEMENT.get(kind, 1)
 
@@ -132,7 +138,13 @@ def _flops(op: Operation, graph: Graph) -> int:
 def _bytes_moved(op: Operation, graph: Graph) -> int:
     if op.type in _MOVE_NO_DATA:
         return 0
-    written = sum(graph.operands[name].estimated_bytes for name in op.writes)
+    in_place = {n for n in op.writes if n in graph.resident and graph.resident[n].in_place}
+    written = sum(graph.operands[n].estimated_bytes for n in op.writes if n not in in_place)
     if op.type in _READ_ONLY_WHAT_THEY_WRITE:
         return 2 * written
-    return written + sum(graph.operands[name].estimated_bytes for name in op.reads)
+    read = list(map(graph.operands.__getitem__, op.reads))
+    if op.type == GROUP_QUERY_ATTENTION:  # its constants are tables, of which it takes a row
+        read = [operand for operand in read if not operand.constant]
+    elif in_place:
+        return 2 * sum(o.estimated_bytes for o in read if o.name not in graph.resident)
+    return written + sum(operand.estimated_bytes for operand in read)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from itertools import pairwise
-
-import networkx as nx
 
 from partitioner.formats.tflite.native import can_cross, is_variable, operations_within
-from partitioner.graph import Graph, Group, Operation
+from partitioner.graph import Graph, Operation
+from partitioner.graph.grouping import is_placed_as_one, tied_units, with_units_grouped
 
 
 def resources_of(op: Operation) -> list[Hashable]:
@@ -36,34 +34,13 @@ def with_initialisers(graph: Graph) -> Graph:
 
 
 def with_groups(graph: Graph) -> Graph:
-    """A group takes in whatever lies on a path between its members, and keeps their order.
-
-    Members are joined in a cycle, so that each group is a strongly connected component.
-    """
-    sharing: dict[Hashable, list[int]] = {}
-    for position, op in enumerate(graph.operations):
+    sharing: dict[Hashable, list[Operation]] = {}
+    for op in graph.operations:
         for tie in _ties(op, graph):
-            sharing.setdefault(tie, []).append(position)
-    if all(len(set(members)) == 1 for members in sharing.values()):
+            sharing.setdefault(tie, []).append(op)
+    if all(map(is_placed_as_one, sharing.values())):
         return graph
-    position_of = {op.name: position for position, op in enumerate(graph.operations)}
-    flow: nx.DiGraph[int] = nx.DiGraph()
-    flow.add_nodes_from(position_of.values())
-    flow.add_edges_from(
-        (position_of[graph.producers[name].name], position_of[op.name])
-        for op in graph.operations
-        for name in op.reads
-        if name in graph.producers
-    )
-    for members in sharing.values():
-        flow.add_edges_from(pairwise([*members, members[0]]))
-    condensed = nx.condensation(flow)
-    units = {node: sorted(data["members"]) for node, data in condensed.nodes(data=True)}
-    operations = []
-    for node in nx.lexicographical_topological_sort(condensed, lambda node: units[node][0]):
-        unit = [graph.operations[position] for position in units[node]]
-        operations += [replace(op, group=Group(unit[0].name)) for op in unit] if unit[1:] else unit
-    return replace(graph, operations=tuple(operations))
+    return with_units_grouped(graph, tied_units(graph, sharing.values()))
 
 
 def _ties(op: Operation, graph: Graph) -> Iterator[Hashable]:

@@ -32,7 +32,7 @@ def specialise_tflite(graph: Graph, hints: Hints, limits: ModelLimits, recorded:
         f"{given.name!r} is {format_shape(bound.shape)}, "
         + ("as hinted" if given.name in hints else "the size that the file starts it with")
         for given, bound in zip(declared, inputs, strict=True)
-        if None in (given.shape or ())
+        if None in (given.shape or ()) and given.name not in graph.ranges
     ]
     if others := [repr(key) for key in graph.signatures if key != graph.signature]:
         which = repr(graph.signature) if graph.signature else "of the first subgraph"

@@ -39,10 +39,10 @@ def expected(seed):
 @pytest.mark.parametrize("flags", [[], ["--batch", 3, "--workers", 2], ["--batch", 9, "--preload"]])
 def test_a_folder_is_planned_once_and_outputs_never_collide(flags, monkeypatch):
     plans = []
-    for module in (compiling, refitting):
-        real = module.make_plan
+    for module, name in ((compiling, "settled_plan"), (refitting, "make_plan")):
+        real = getattr(module, name)
         monkeypatch.setattr(
-            module, "make_plan", lambda *a, real=real, **k: plans.append(1) or real(*a, **k)
+            module, name, lambda *a, real=real, **k: plans.append(1) or real(*a, **k)
         )
     Path("in/.DS_Store").write_text("hidden")
     done = run("--inputs", "in", "--outputs", "out", "--json", *flags)

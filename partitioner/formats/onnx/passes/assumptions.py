@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from partitioner.errors import InvalidModel
+from partitioner.formats.input_shapes import ASSUMED_LENGTH, assumed_size
 from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx.caches import updated_caches
 from partitioner.formats.onnx.passes.propagation import Evaluator, Propagation
 from partitioner.formats.protocol import Hints
 from partitioner.graph import Graph, Operand, Operation, format_shape
 from partitioner.graph.rewriting import nested_graphs, with_operands
 
-ASSUMED_LENGTH = 128
-ASSUMED_IMAGE_SIDE = 224
 # Only shape arithmetic needs its values here.
 _MAX_FOLDED_BYTES = 8 << 20
 _MAX_LISTED = 20
@@ -34,7 +34,7 @@ def with_assumed_shapes(
                 guessing.settle(operand, None)
     else:
         guessing.run(graph, inputs)
-    notes = list(guessing.notes.values())
+    notes = [note for name, note in guessing.notes.items() if name not in graph.ranges]
     if len(notes) > _MAX_LISTED:
         notes[_MAX_LISTED:] = [
             f"{len(notes) - _MAX_LISTED} more shapes are assumed in the same way"
@@ -102,6 +102,7 @@ class _Guessing(Propagation):
         """`source` is the operation that writes the operand, with that operation's first input."""
         name, certain = operand.name, self._certain[operand.name]
         shape = operand.static_shape
+        is_cache = source and name in updated_caches(source[0])  # whose shape is our own work
         if certain.static_shape is not None:
             shape = certain.static_shape
         elif name in self._hints:
@@ -111,7 +112,7 @@ class _Guessing(Propagation):
         elif shape is None and not source and self._follows_from_hints(operand):
             shape = self._guess_input(operand)
             self.notes[name] = f"{name!r} is taken to be {format_shape(shape)}, as hinted by name"
-        elif shape is None or certain.defies_inference:
+        elif shape is None or (certain.defies_inference and not is_cache):
             if shape is None:
                 shape = self._guess(operand, *source) if source else self._guess_input(operand)
             self._guessed.add(name)
@@ -145,8 +146,7 @@ class _Guessing(Propagation):
         shape = (None,) if operand.shape is None else operand.shape
         dims = []
         for axis, dim in enumerate(shape):
-            is_batch = (axis == 0 and len(shape) > 1) or "batch" in str(dim).lower()
-            guess = 1 if is_batch else ASSUMED_IMAGE_SIDE if len(shape) == 4 else ASSUMED_LENGTH
+            guess = assumed_size(dim, axis, len(shape))
             if isinstance(dim, str):
                 guess = self._named_dims.setdefault(dim, guess)
             dims.append(dim if isinstance(dim, int) else guess)

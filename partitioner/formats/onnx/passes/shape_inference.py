@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from partitioner.errors import InvalidModel, suggest
+from partitioner.formats.onnx.caches import GROUP_QUERY_ATTENTION, cache_shapes
 from partitioner.formats.onnx.operators import find_schema, known_types
 from partitioner.formats.onnx.passes.evaluation import (
     evaluate_on_ones,
@@ -64,6 +65,8 @@ class Inference:
         if op.type == "Dropout":  # early opsets infer no shape for the mask
             return [replace(operand, shape=outputs[0].shape) for operand in outputs]
         shapes = [o.shape for o in (outputs if self._unverified else reliable_part(op, outputs))]
+        if op.type == GROUP_QUERY_ATTENTION:
+            shapes = list(map(cache_shapes(op, known).get, op.writes, shapes))
         if inferred and op.type in TRIED_TYPES and needs_trial(op, known):
             tried = self._trials.shapes(op, outputs, known, graph, self._infer)
             if tried or not self._unverified:

@@ -80,5 +80,7 @@ def _section(problem: Problem, cost_fn: CostFunction, units: range) -> tuple[Pro
         tensor_bytes=[problem.tensor_bytes[tensor] for tensor in index],
         is_output=[problem.is_output[tensor] for tensor in index],
         poolable=[problem.poolable[tensor] for tensor in index],
+        widest_bytes={},
+        state_bytes={},
     )
     return section, replace(cost_fn, compute=cost_fn.compute[part])

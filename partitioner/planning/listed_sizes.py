@@ -1,0 +1,143 @@
+"""Lets a device that needs static shapes take a graph whose sizes come from a list.
+
+There is one graph, with those dimensions free, and one placement. Such a device is asked about the
+graph at each listed size, and its steps are prepared once for each. The shape arithmetic within
+them is folded there, so it takes that at no cost, whatever the operators.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from partitioner.errors import InvalidInput
+from partitioner.formats import ModelLimits, specialise
+from partitioner.graph import Graph, Operand, Shape
+from partitioner.graph.ranges import Listed
+from partitioner.plan import PlanStep
+from partitioner.plan.refusals import Refused
+
+if TYPE_CHECKING:
+    from partitioner.planning.context import PlanningContext
+
+MAX_COMBINATIONS = 64
+# The size of each listed dimension, in the order of `listed_dims`.
+Sizes = tuple[int, ...]
+
+
+class PerSize(NamedTuple):
+    """A static device's answer about all the sizes together."""
+
+    refused: Refused
+    folded: frozenset[str]
+
+
+def listed_dims(graph: Graph) -> list[tuple[str, int, Listed]]:
+    """Each with its input and axis."""
+    return [
+        (name, axis, varying)
+        for name, axes in graph.ranges.items()
+        for axis, varying in axes.items()
+        if isinstance(varying, Listed)
+    ]
+
+
+def combinations(graph: Graph) -> list[Sizes]:
+    """Dimensions that the model gives one name have one size."""
+    keys = []
+    for name, axis, listed in listed_dims(graph):
+        dim = (graph.operands[name].shape or ())[axis]
+        keys.append((dim if isinstance(dim, str) else (name, axis), listed))
+    free = list(dict.fromkeys(keys))
+    if (count := math.prod(len(listed.sizes) for _, listed in free)) > MAX_COMBINATIONS:
+        raise InvalidInput(
+            f"the lists of sizes make {count:,} combinations, and the limit is {MAX_COMBINATIONS}; "
+            "list fewer, or give a range"
+        )
+    choices = itertools.product(*(listed.sizes for _, listed in free)) if free else ()
+    return [tuple(chosen[free.index(key)] for key in keys) for chosen in choices]
+
+
+def shapes_at(graph: Graph, sizes: Sizes) -> dict[str, Shape | None]:
+    shapes = graph.input_shapes
+    for (name, axis, _), size in zip(listed_dims(graph), sizes, strict=True):
+        dims = shapes[name] or ()
+        shapes[name] = (*dims[:axis], size, *dims[axis + 1 :])
+    return shapes
+
+
+def graph_at(graph: Graph, sizes: Sizes, limits: ModelLimits, kept: Iterable[str] = ()) -> Graph:
+    """Specialised further. The operands in `kept` stay, if only as constants."""
+    whole = replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *kept])), folded=())
+    sized = specialise(_forgetful(whole), shapes_at(graph, sizes), None, limits)
+    # Only the inputs' ranges tell that state which is updated in place keeps its shape.
+    kept_shapes = {s.output: graph.operands[s.output] for s in graph.state if s.in_place}
+    return replace(sized, operands={**sized.operands, **kept_shapes})
+
+
+def graphs_at_each(graph: Graph, limits: ModelLimits) -> dict[Sizes, Graph]:
+    """Without the combinations that the model cannot take, unless that leaves out a size."""
+    graphs, failures = {}, {}
+    for sizes in combinations(graph):
+        try:
+            graphs[sizes] = graph_at(graph, sizes, limits)
+        except InvalidInput as error:
+            failures[sizes] = error
+    possible = {each for sizes in graphs for each in enumerate(sizes)}
+    for sizes, failure in failures.items():
+        if not possible.issuperset(enumerate(sizes)):
+            raise failure
+    return graphs
+
+
+def per_size(
+    graph: Graph, dynamic: Refused, sized: Sequence[tuple[Graph, Refused]]
+) -> PerSize | None:
+    """None unless there is an operation that the device takes only once its sizes are fixed."""
+    refused, folded, gains = {}, set(), False
+    for op in graph.operations:
+        runs = [answer.get(op.name) for at, answer in sized if op.name in at.by_name]
+        if op.bodies and len(runs) < len(sized):  # a size decides the branch
+            runs = [dynamic.get(op.name)]
+        if rules := next(filter(None, runs), None):
+            refused[op.name] = rules
+        elif not runs:
+            folded.add(op.name)
+        else:
+            gains |= op.name in dynamic
+    return PerSize(refused, frozenset(folded)) if gains else None
+
+
+def step_at(sub_model: Graph, known: Mapping[str, Operand], limits: ModelLimits) -> Graph:
+    """A step at the size at which `known` has its inputs. It takes and gives no constants."""
+    given = {name: known[name] for name in sub_model.inputs}
+    operands = {**_forgetful(sub_model).operands, **given}
+    inputs = tuple(name for name, operand in given.items() if not operand.constant)
+    return specialise(replace(sub_model, operands=operands, inputs=inputs), None, None, limits)
+
+
+def varies(graph: Graph, operations: Iterable[str]) -> bool:
+    touched = (n for op in map(graph.by_name.__getitem__, operations) for n in op.reads + op.writes)
+    return any(graph.operands[name].static_shape is None for name in touched)
+
+
+def copies_assumptions(context: PlanningContext, steps: Sequence[PlanStep]) -> list[str]:
+    return [
+        f"{device} holds its weights once for each of the {copies} listed sizes"
+        for device in dict.fromkeys(step.device for step in steps)
+        if (copies := context.weight_copies(device)) > 1
+    ]
+
+
+def _forgetful(graph: Graph) -> Graph:
+    """Without what was assumed at other sizes."""
+    operands = {
+        name: operand
+        if operand.assumed_shape is None
+        else replace(operand, assumed_shape=None, widest_shape=None, hinted=False)
+        for name, operand in graph.operands.items()
+    }
+    return replace(graph, operands=operands, assumptions=(), ranges={}, state=())
