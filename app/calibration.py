@@ -22,6 +22,7 @@ from partitioner.documents import read_file
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, InvalidSystem, UserError, suggest
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits
+from partitioner.formats.hub import is_hub_address
 from partitioner.formats.loading import load_model
 from partitioner.graph import Graph
 from partitioner.plan.options import Progress
@@ -140,7 +141,10 @@ def _table(path: Path, limits: ModelLimits) -> Iterator[ModelTiming]:
     for row in read_rows(read_file(path, InvalidInput), str(path)):
         try:
             if row.model not in models:
-                models[row.model] = load_model(path.parent / row.model, limits=limits)
+                models[row.model] = load_model(
+                    row.model if is_hub_address(row.model) else path.parent / row.model,
+                    limits=limits,
+                )
         except UserError as cause:
             raise type(cause)(f"{path}, line {row.line}: {cause}") from cause
         place = f"{path}, line {row.line}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -108,6 +109,26 @@ class Prepared(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+class DeviceBuffer(ABC):
+    """A session's state, where the host cannot address it. A driver's `new_buffer()` gives one.
+
+    It takes an array's place among the inputs and outputs of that driver's steps.
+    """
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self) -> Array:
+        """A copy. Raises DeviceFailed if the device has lost it."""
+
+    @abstractmethod
+    def write(self, values: Array) -> None: ...
+
+
+def on_host(value: Value) -> Value:
+    return value.read() if isinstance(value, DeviceBuffer) else value
 
 
 class Run(Protocol):

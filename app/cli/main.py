@@ -18,6 +18,7 @@ from .commands.calibrate import calibrate
 from .commands.compare import compare
 from .commands.explain import explain
 from .commands.export import export
+from .commands.generate import generate
 from .commands.list_devices import devices
 from .commands.list_systems import systems
 from .commands.pack import pack
@@ -35,6 +36,7 @@ COMMANDS: list[Callable[..., None]] = [
     advise,
     compare,
     run,
+    generate,
     verify,
     bench,
     export,

@@ -10,8 +10,10 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from devices.dask.device_thread import thread_of
-from devices.dask.payload import unpack
+from devices.dask.payload import Kept, unpack
 from devices.registry import create_driver
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Refusal, Run, Value, bind
@@ -42,6 +44,7 @@ class DeviceActor:
         self._spec, self._closing_s = DeviceSpec.model_validate(spec), closing_s
         self._device_thread = thread_of(self._spec.model_dump_json())
         self._steps: dict[int, _HeldStep] = {}
+        self._state: dict[int, Array] = {}
         self._held: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
 
     # Dask runs a coroutine on the worker's event loop, and not on the thread that all actors share.
@@ -97,10 +100,28 @@ class DeviceActor:
         step.prepared = self._driver.prepare(unpack(graph, step.weights), options)
         step.run = bind(step.prepared)
 
-    def _run(self, number: int, inputs: Sequence[Value], outputs: int) -> list[Value]:
-        run = self._steps[number].run
+    def _run(self, number: int, inputs: Sequence[Value], keys: Sequence[int | None]) -> list[Value]:
+        """An output that has a key stays here, and only its shape goes back."""
+        run, kept = self._steps[number].run, [each for each in inputs if isinstance(each, Kept)]
         assert run is not None
-        return list(run(inputs, [None] * outputs))
+        state = {
+            k: self._state[k] if new is None else np.require(new, None, ["C", "W"])
+            for k, new in kept
+        }
+        in_place = state if getattr(self._driver, "updates_in_place", False) else {}
+        results = run(
+            [state[each.key] if isinstance(each, Kept) else each for each in inputs],
+            [None if key is None else in_place.get(key) for key in keys],
+        )
+        pairs = list(zip(keys, results, strict=True))
+        self._state |= state | {key: result for key, result in pairs if key is not None}
+        return [result if key is None else result.shape for key, result in pairs]
+
+    def _read(self, key: int) -> Array:
+        return self._state[key]
+
+    def _drop(self, key: int) -> None:
+        self._state.pop(key, None)
 
     def _close(self, number: int) -> None:
         step = self._steps.pop(number, None)

@@ -16,9 +16,10 @@ from devices.base import BaseDriver
 from devices.dask.connection import Connection, DaskOptions, Link
 from devices.dask.device_thread import StillBusy
 from devices.dask.payload import pack
+from devices.dask.remote_buffer import RemoteBuffer
 from devices.systems.reach import SIMULATING_DRIVERS
 from devices.systems.schema import DeviceSpec
-from partitioner.driver import Prepared, PrepareOptions, Refusal, Value
+from partitioner.driver import DeviceBuffer, Prepared, PrepareOptions, Refusal, Value
 from partitioner.errors import DeviceFailed
 from partitioner.formats import format_of
 from partitioner.graph import Graph, Weights
@@ -39,6 +40,7 @@ class DaskDriver(BaseDriver):
 
     version = distributed.__version__
     thread_safe = True
+    keeps_state = updates_in_place = True
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
@@ -72,6 +74,9 @@ class DaskDriver(BaseDriver):
     def prepare(self, sub_model: Graph, options: PrepareOptions) -> Prepared:
         return _RemoteStep(self._link, sub_model, options, self._unanswered)
 
+    def new_buffer(self) -> DeviceBuffer:
+        return RemoteBuffer(self._link)
+
 
 class _RemoteStep:
     def __init__(
@@ -89,14 +94,22 @@ class _RemoteStep:
         with suppress(StillBusy):
             self._connection()
 
-    def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
+    def run(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Sequence[Value]:
         timeout = self._link.options.run_timeout_s
         connection = self._connection()
         if self._has_variables:
             self._state_on = self._state_on or connection
             if connection is not self._state_on:
                 raise DeviceFailed("the worker has been away, and the step's state is lost")
-        results = connection.call(timeout, "run", self._number, list(inputs), len(outputs))
+        sent = [v.as_input(connection) if isinstance(v, RemoteBuffer) else v for v in inputs]
+        keys = [v.key if isinstance(v, RemoteBuffer) else None for v in outputs]
+        results = connection.call(timeout, "run", self._number, sent, keys)
+        for value in inputs:
+            if isinstance(value, RemoteBuffer):
+                value.is_held_by(connection, value.shape)
+        for result, target in zip(results, outputs, strict=True):
+            if isinstance(target, RemoteBuffer):
+                target.is_held_by(connection, result)
         return [_delivered(*pair) for pair in zip(results, outputs, strict=True)]
 
     def close(self) -> None:
@@ -142,9 +155,9 @@ def _messages(weights: Mapping[str, Weights]) -> Iterator[dict[str, Array]]:
         yield arrays
 
 
-def _delivered(result: Value, target: Array | None) -> Value:
-    if target is None:
-        return result
+def _delivered(result: Value, target: Value) -> Value:
+    if target is None or isinstance(target, RemoteBuffer):
+        return target or result
     if (result.shape, result.dtype) != (target.shape, target.dtype):
         raise DeviceFailed(
             f"an output is {result.dtype} {result.shape}, not {target.dtype} {target.shape}"

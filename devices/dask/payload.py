@@ -5,9 +5,11 @@ from __future__ import annotations
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from partitioner.formats.weights import LARGE_BYTES, Zeros
 from partitioner.graph import Graph, Operand, Weights
+from partitioner.graph.dtypes import Array
 from partitioner.graph.rewriting import with_weights
 
 
@@ -16,6 +18,13 @@ class _Label(Zeros):
     """Takes the place of weights that travel apart. Until they arrive, they read as zeros."""
 
     key: str
+
+
+class Kept(NamedTuple):
+    """Stands for state that the worker keeps. It has `values` when they are new to the worker."""
+
+    key: int
+    values: Array | None
 
 
 def pack(graph: Graph, *, with_values: bool = True) -> tuple[bytes, dict[str, Weights]]:

@@ -18,6 +18,7 @@ from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.listed_sizes import check_sizes_stay_free
 
 _FORMATS = {".onnx": "ONNX", ".tflite": "TFLite"}
 
@@ -65,6 +66,12 @@ def check_deployable(model: Graph, system: System, path: Path | None = None) -> 
 
 def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
     """`path` is in a folder of scratch, since a failure may leave files behind."""
+    check_sizes_stay_free(context.graph, "a deployable file")
+    for step in (step for step in plan.steps if step.sizes):
+        raise InvalidInput(
+            f"{step.device} needs static shapes, and a deployable file holds its steps at one "
+            "size; export once for each listed size, or export a bundle, which keeps them all"
+        )
     if _is_for_onnxruntime(context.graph):
         # Not at the top: importing the library imports no format.
         from partitioner.exporting.stock.onnx_file import write_onnx_deployment

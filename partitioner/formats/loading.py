@@ -5,13 +5,22 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from partitioner.errors import InvalidModel
+from partitioner.formats.folders import (
+    context_limit,
+    is_model_folder,
+    model_file_in,
+    settings_folder,
+)
+from partitioner.formats.hub import is_hub_address, local_path
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.lookup import sniff
 from partitioner.formats.protocol import ModelFile
+from partitioner.formats.state import CACHE_PREFIX
 from partitioner.formats.weights import WeightFile
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import with_signature
@@ -39,6 +48,9 @@ def load_model(
 ) -> Graph:
     """Read an ONNX or TFLite model or a JSON description, from a path, bytes or a parsed document.
 
+    A path may also be a folder as onnxruntime-genai's builder or Optimum writes it, or
+    `hf://owner/name[/file]`, which is fetched from the Hugging Face Hub.
+
     Only a model read from a path may have external data, and only within its own folder. `name`
     stands in for the file's name, which a model goes by unless it is a description with its own.
     `signature` chooses among a TFLite model's entry points.
@@ -55,14 +67,24 @@ def _load(source: ModelSource, name: str | None, limits: ModelLimits) -> Graph:
         from partitioner.formats.description.converter import read_description
 
         return read_description(source, name or "model", limits)
-    path = Path(source)
-    if os.path.isdir(path):
+    path = local_path(source)
+    if not os.path.isdir(path):
+        return _load_file(path, name, limits)
+    if not (is_model_folder(path) or is_hub_address(source)):
         raise InvalidModel(
-            f"{path} is a folder, not a model file. A bundle is planned already: it goes to "
-            "`run`, `bench` or `verify`"
+            f"{path} is a folder, not a model file, and has no model.onnx. A bundle is planned "
+            "already: it goes to `run`, `bench` or `verify`"
         )
+    model = _load_file(model_file_in(path), name or Path(source).absolute().name or None, limits)
+    is_decoder = any(each.startswith(CACHE_PREFIX) for each in model.inputs)
+    return (
+        replace(model, context_limit=context_limit(settings_folder(path))) if is_decoder else model
+    )
+
+
+def _load_file(path: Path, name: str | None, limits: ModelLimits) -> Graph:
     try:
-        file = WeightFile(path.open("rb", buffering=0), os.fspath(source))
+        file = WeightFile(path.open("rb", buffering=0), os.fspath(path))
         if file.size < _STAYS_IN_FILE_FROM_BYTES:
             return _read(ModelFile(file.file.read(), name or path.stem, path), limits)
         with mmap.mmap(file.file.fileno(), 0, access=mmap.ACCESS_READ) as content:

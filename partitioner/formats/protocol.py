@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from partitioner.driver import Value
+from partitioner.errors import InvalidModel
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.recorded import Recorded
 from partitioner.formats.weights import WeightFile, WeightStore
@@ -61,6 +62,23 @@ class Quantisation:
     bias_positions: Mapping[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class DecoderLayout:
+    """What a language model's inputs and outputs mean."""
+
+    tokens: str
+    mask: str | None
+    positions: str | None
+    logits: str
+    # By input, for a batch of one. None stands for the number of tokens.
+    caches: Mapping[str, tuple[int | None, ...]]
+    # A cache may have its full length from the start, and each token is written at its position.
+    # Tokens that pad a prompt on the right then harm nothing, and are overwritten.
+    has_fixed_cache: bool
+    # Only the number of the mask's ones matters, so that zeros may follow them.
+    ignores_mask_length: bool
+
+
 class Format(Protocol):
     """The only code that knows an encoding, or what an operator's name means."""
 
@@ -111,6 +129,10 @@ class Format(Protocol):
         It then only sets some elements, so that running it twice is the same as running it once.
         """
         return False
+
+    def decoder_layout(self, graph: Graph, limits: ModelLimits) -> DecoderLayout:
+        """Raises InvalidModel, with the reason, if tokens cannot be generated with the model."""
+        raise InvalidModel(f"{graph.name} is no ONNX decoder, and so cannot generate tokens")
 
     def can_cross(self, operand: Operand) -> bool:
         """Whether a step can give it out. Specialising groups the operations around the others."""

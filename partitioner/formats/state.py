@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -14,18 +13,23 @@ from partitioner.graph.grouping import is_placed_as_one, tied_units, with_units_
 
 # Outputs by input.
 StatePairs = Mapping[str, str]
+CACHE_PREFIX = "past_key_values."
+
+
+def cache_pairs(graph: Graph) -> dict[str, str]:
+    """A decoder's cache, by the names that exporters give it."""
+    pairs = {
+        name: "present." + name.removeprefix(CACHE_PREFIX)
+        for name in graph.inputs
+        if name.startswith(CACHE_PREFIX)
+    }
+    return {name: new for name, new in pairs.items() if new in graph.outputs}
 
 
 def state_pairs(graph: Graph, given: StatePairs | None) -> dict[str, str]:
     """Those given, checked. With None, a decoder's cache if it could be carried at these shapes."""
     if given is None:
-        found = {
-            name: output
-            for name in graph.inputs
-            if (output := re.sub(r"^past_key_values\.", "present.", name)) != name
-            and output in graph.producers
-            and output in graph.outputs
-        }
+        found = cache_pairs(graph)
         return {} if any(_mismatch(graph, *pair) for pair in found.items()) else found
     for name, output in given.items():
         if name not in graph.inputs:

@@ -211,6 +211,8 @@ class Graph:
     # By input, then axis: the dimensions that were planned as a range or a list of sizes.
     ranges: Mapping[str, Mapping[int, Varying]] = field(default_factory=dict, repr=False)
     state: tuple[StateLink, ...] = field(default=(), repr=False)
+    # Of a language model that was loaded from its folder: the most tokens that it attends to.
+    context_limit: int | None = field(default=None, repr=False)
 
     @property
     def input_shapes(self) -> dict[str, Shape | None]:

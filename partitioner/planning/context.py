@@ -13,14 +13,15 @@ from partitioner.costs.system_costs import SystemCosts
 from partitioner.driver import Driver, PrepareOptions, Refusal, System
 from partitioner.driver_lock import entered
 from partitioner.errors import BrokenPlan, InvalidInput
-from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, specialise
-from partitioner.formats.state import state_pairs, with_state, with_state_of
+from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Recorded, Shapes, format_of, specialise
+from partitioner.formats.state import cache_pairs, state_pairs, with_state, with_state_of
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_operations, with_inputs, with_signature
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.refusals import Refusals, Refused, check_pins, pinned_elsewhere
 from partitioner.plan.verifier import verify_origin, verify_structure
+from partitioner.planning.decoder_shapes import context_of, decoder_shapes
 from partitioner.planning.listed_sizes import (
     PerSize,
     Sizes,
@@ -88,9 +89,53 @@ class PlanningContext:
     ) -> PlanningContext:
         _check_loaded(model, system)
         checked, model = PlanOptions(**options), with_inputs(model, shapes or ())
+        if checked.context or (model.context_limit and not shapes):
+            checked = replace(checked, context=context_of(model, checked.context))
+            return cls._for_decoder(model, system, shapes or {}, hints or {}, limits, checked)
+        return cls._at(model, system, shapes, hints, limits, checked)
+
+    @classmethod
+    def _at(
+        cls,
+        model: Graph,
+        system: System,
+        shapes: Shapes | None,
+        hints: Hints | None,
+        limits: ModelLimits,
+        options: PlanOptions,
+    ) -> PlanningContext:
         graph = specialise(model, shapes, hints, limits)
-        pairs = state_pairs(graph, checked.state)
-        return cls(model, with_state(graph, pairs, pairs), system, checked, limits)
+        pairs = state_pairs(graph, options.state)
+        return cls(model, with_state(graph, pairs, pairs), system, options, limits)
+
+    @classmethod
+    def _for_decoder(
+        cls,
+        model: Graph,
+        system: System,
+        shapes: Shapes,
+        hints: Hints,
+        limits: ModelLimits,
+        options: PlanOptions,
+    ) -> PlanningContext:
+        """Sizes are fixed only if that lets some device take more. The caller's own come first."""
+        layout = format_of(model).decoder_layout(model, limits)
+        if options.state is not None:
+            raise InvalidInput("a language model's state is its cache, so `state` cannot be given")
+        stated = replace(options, state=cache_pairs(model))
+
+        def planned(static: bool) -> PlanningContext:
+            own = decoder_shapes(layout, options.context or 0, static=static)
+            at = cls._at(
+                model, system, {**own.shapes, **shapes}, {**own.hints, **hints}, limits, stated
+            )
+            return replace(at, options=options)
+
+        free = planned(static=False)
+        if not any(free.answer(driver, free.graph) for driver in system.drivers):
+            return free
+        fixed = planned(static=True)
+        return fixed if fixed.static_devices else free
 
     @classmethod
     def reopen(

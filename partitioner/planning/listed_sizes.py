@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from partitioner.errors import InvalidInput
 from partitioner.formats import ModelLimits, specialise
-from partitioner.graph import Graph, Operand, Shape
+from partitioner.graph import Graph, Operand, Shape, format_shape
 from partitioner.graph.ranges import Listed
 from partitioner.plan import PlanStep
 from partitioner.plan.refusals import Refused
@@ -122,6 +122,16 @@ def step_at(sub_model: Graph, known: Mapping[str, Operand], limits: ModelLimits)
 def varies(graph: Graph, operations: Iterable[str]) -> bool:
     touched = (n for op in map(graph.by_name.__getitem__, operations) for n in op.reads + op.writes)
     return any(graph.operands[name].static_shape is None for name in touched)
+
+
+def check_sizes_stay_free(graph: Graph, product: str) -> None:
+    """TFLite's steps are written at one size, with the shape arithmetic done."""
+    for name in graph.ranges:
+        if graph.operands[name].static_shape is not None:
+            raise InvalidInput(
+                f"{product} of this format holds one size, and {name!r} is planned as "
+                f"{format_shape(graph.input_shapes[name])}; export once for each size"
+            )
 
 
 def copies_assumptions(context: PlanningContext, steps: Sequence[PlanStep]) -> list[str]:

@@ -8,19 +8,19 @@ from partitioner.plan.options import for_bodies
 from partitioner.planning.assemble import assemble
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
-from partitioner.planning.planner import make_plan
+from partitioner.planning.planner import settled_plan
 from partitioner.planning.pricing import price
 from partitioner.planning.problem import build_problem
 from partitioner.planning.solution import Solution, nested_cost, schedule_in
 
 
-def refit(plan: Plan, planned: Graph, context: PlanningContext) -> Plan:
+def refit(plan: Plan, planned: Graph, context: PlanningContext) -> tuple[PlanningContext, Plan]:
     """Planned afresh if the new shapes leave other operations to run, as when they decide an If.
 
     No driver is asked whether it takes the same steps at these shapes.
     """
     solution = _same_steps(plan, planned, context.graph, context)
-    return assemble(solution, reorder=False) if solution else make_plan(context)
+    return (context, assemble(solution, reorder=False)) if solution else settled_plan(context)
 
 
 def _same_steps(

@@ -15,6 +15,7 @@ from partitioner.errors import InvalidInput, suggest
 from partitioner.formats import fits
 from partitioner.graph import Graph, Operand, format_shape
 from partitioner.graph.dtypes import Array, dtype_of, numpy_dtype, to_array
+from partitioner.graph.ranges import Range
 from partitioner.graph.rewriting import with_inputs
 
 _TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -109,12 +110,7 @@ class Request:
             value = checked_input(operand, inputs.get(name))
             if self._nhwc and self._is_nhwc(name, getattr(value, "ndim", 0)):
                 value = np.ascontiguousarray(value.transpose(_TO_NCHW))
-            if operand.kind == "tensor" and not fits(operand.shape, value.shape):
-                raise InvalidInput(
-                    f"input {name!r} must have the shape {format_shape(operand.shape)}, "
-                    f"not {format_shape(value.shape)}"
-                )
-            checked[name] = value
+            checked[name] = _of_its_shape(operand, value)
         return checked
 
     def _is_nhwc(self, name: str, rank: int) -> bool:
@@ -151,6 +147,35 @@ class Request:
 def checked_inputs(model: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
     """As a run would take them, for a model that is not compiled yet."""
     return Request(with_inputs(model, inputs), inputs).inputs
+
+
+def shaped_input(operand: Operand, value: Value) -> Value:
+    return _of_its_shape(operand, checked_input(operand, value))
+
+
+def _of_its_shape(operand: Operand, value: Value) -> Value:
+    if operand.kind == "tensor" and not fits(operand.shape, value.shape):
+        raise InvalidInput(
+            f"input {operand.name!r} must have the shape {format_shape(operand.shape)}, "
+            f"not {format_shape(value.shape)}"
+        )
+    return value
+
+
+def check_ranges(graph: Graph, inputs: Mapping[str, Value]) -> None:
+    """Support and memory were settled for these sizes alone. State may be empty to begin with."""
+    for name, axes in graph.ranges.items():
+        shape = inputs[name].shape
+        for axis, varying in axes.items():
+            if axis < len(shape) and shape[axis] in varying:
+                continue
+            is_state = any(link.input == name for link in graph.state)
+            if not (is_state and isinstance(varying, Range) and shape[axis : axis + 1] == (0,)):
+                raise InvalidInput(
+                    f"{'the state' if is_state else 'input'} {name!r} is {format_shape(shape)}, "
+                    f"and the plan is for {format_shape(graph.input_shapes[name])}; plan with "
+                    "sizes that include it"
+                )
 
 
 def checked_input(operand: Operand, value: Value) -> Value:

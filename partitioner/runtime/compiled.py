@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Generator,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, Unpack
 
@@ -15,25 +23,22 @@ from partitioner.errors import BadState, InvalidInput, NotRunnable
 from partitioner.formats import Shapes, fits
 from partitioner.lru import LruCache
 from partitioner.planning.refitting import refit
-from partitioner.runtime.arguments import Request, RunKeywords
+from partitioner.runtime.arguments import Request, RunKeywords, check_ranges
 from partitioner.runtime.controller import Controller
+from partitioner.runtime.decoding import TokenStream
 from partitioner.runtime.devices.runtime import make_room_for_variant
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.program import Program
-from partitioner.runtime.report import Fallback, RunReport
+from partitioner.runtime.report import Fallback
+from partitioner.runtime.report import RunResult as RunResult
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
+from partitioner.runtime.session import Session
 from partitioner.runtime.variables import Variables
 
 Inputs = Mapping[str, Value]
 Outputs = dict[str, Value]
-
-
-@dataclass(frozen=True, slots=True)
-class RunResult:
-    outputs: Outputs
-    report: RunReport
 
 
 class PendingRun(Future[Outputs]):
@@ -119,6 +124,23 @@ class CompiledModel:
         request = self._own_request(inputs, **keywords)
         return Controller(self._begin(request, self._variables_for(request)), request)
 
+    def session(self) -> Session:
+        """For runs that carry state: the plan's `state`, and a TFLite model's variables."""
+        return Session(self)
+
+    def generate(
+        self,
+        prompt: Sequence[int],
+        *,
+        max_tokens: int | None = None,
+        stop_tokens: Collection[int] = (),
+    ) -> TokenStream:
+        """Decode greedily, in a session of its own, until the context is full at the latest.
+
+        For a model planned with a `context`. A stop token ends it, and is left out.
+        """
+        return TokenStream(self, prompt, max_tokens, stop_tokens)
+
     def reset_state(self) -> None:
         """Put a TFLite model's variables back to their initial values, for the next run."""
         if self._variables:
@@ -149,41 +171,56 @@ class CompiledModel:
 
     def _run(self, request: Request, queued: bool = False) -> tuple[Outputs, Execution]:
         if (variables := self._variables_for(request)) is None:
-            return self._complete(self._begin(request), request, queued)
+            return self._answer(self._begin(request), request, queued)
         with variables.lock:
-            return self._complete(self._begin(request, variables), request, queued)
+            return self._answer(self._begin(request, variables), request, queued)
 
     def _variables_for(self, request: Request) -> Variables | None:
         return Variables() if self._variables and request.fresh_state else self._variables
 
-    def _complete(
+    def _answer(
         self, execution: Execution, request: Request, queued: bool
     ) -> tuple[Outputs, Execution]:
         program = execution.program
         steps = (
             program.steps_for(request.outputs) if request.partial else range(len(program.stages))
         )
+        deliver = partial(request.deliver, execution.output)
+        return self._complete(execution, steps, deliver, queued), execution
+
+    def _complete(
+        self,
+        execution: Execution,
+        steps: Sequence[int],
+        deliver: Callable[[], Outputs],
+        queued: bool = False,
+    ) -> Outputs:
         try:
-            if not queued and program.plan.objective == "makespan":
+            if not queued and execution.program.plan.objective == "makespan":
                 run_overlapped(execution, set(steps), self._step_threads)
             else:
                 execution.run_steps(steps, queued)
-            outputs = request.deliver(execution.output)
+            outputs = deliver()
         except BaseException as error:
             execution.finish({}, error)
             raise
         execution.finish(outputs)
-        return outputs, execution
+        return outputs
 
     def _begin(self, request: Request, variables: Variables | None = None) -> Execution:
         program = self._program_for(request.inputs)
+        buffers = request.direct_buffers(program.graph)
+        return self._begin_on(program, request.inputs, buffers, variables)
+
+    def _begin_on(
+        self, program: Program, inputs: Inputs, buffers: Inputs, variables: Variables | None
+    ) -> Execution:
         if not program.plan.runnable:
             raise NotRunnable(
                 f"the model can be planned but not run: {program.plan.not_runnable_reason}"
             )
-        buffers = request.direct_buffers(program.graph)
         turn = variables.next_turn(program) if variables else None
-        return Execution(program, request.inputs, buffers, self.fallbacks, turn=turn)
+        return Execution(program, inputs, buffers, self.fallbacks, turn=turn)
 
     def _planned_program(self) -> Program:
         program = self._program
@@ -193,23 +230,27 @@ class CompiledModel:
 
     def _program_for(self, inputs: Inputs) -> Program:
         planned = self._planned_program()
-        if all(fits(shape, inputs[name].shape) for name, shape in self._narrowed):
-            return planned
-        # What the plan left unbound stays unbound, so that one variant serves all such sizes.
-        shapes = {name: self.graph.operands[name].shape for name in self.graph.inputs}
+        check_ranges(self.graph, inputs)
         for name, shape in self._narrowed:
-            actual = inputs[name].shape
-            pairs = zip(
-                shape if shape and len(shape) == len(actual) else actual, actual, strict=True
-            )
-            shapes[name] = tuple(size if isinstance(dim, int) else dim for dim, size in pairs)
+            if inputs[name].shape != shape and not fits(shape, inputs[name].shape):
+                return self._variant_for(inputs).for_inputs(inputs)
+        return planned.for_inputs(inputs)
+
+    def _variant_for(self, inputs: Inputs) -> Program:
+        # What the plan left unbound stays unbound, so that one variant serves all such sizes.
+        shapes = self.graph.input_shapes
+        for name, shape in self._narrowed:
+            actual, planned = inputs[name].shape, shapes[name] or ()
+            if shape and len(shape) == len(actual):
+                dims = zip(shape, planned, actual, strict=True)
+                actual = tuple(size if isinstance(dim, int) else free for dim, free, size in dims)
+            shapes[name] = actual
         key = tuple(shapes.values())
         return self._variants.get(key) or self._variant(key, shapes)
 
     def _variant(self, key: Hashable, shapes: Shapes) -> Program:
         # Built outside the lock, which runs at other shapes need. Steps are prepared later, once.
-        context = self.context.at_shapes(shapes).unconstrained()
-        plan = refit(self.plan, self.graph, context)
+        context, plan = refit(self.plan, self.graph, self.context.at_shapes(shapes).unconstrained())
         variant = Program(context, plan, self.settings, ask_devices=True)
         with self._lock:
             if raced := self._variants.get(key):

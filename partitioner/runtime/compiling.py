@@ -81,7 +81,7 @@ def prepare_steps(program: Program) -> dict[str, str]:
     for stage in program.all_stages() if program.plan.runnable else ():
         device = stage.step.device
         try:
-            stage.target.prepare()
+            stage.target.prepare_ahead()
         except DeviceFailed as error:
             if isinstance(error.__cause__, UserError) and not _host_can_prepare(stage):
                 # The model is at fault, not the device. Its plan stands, and running it says why.

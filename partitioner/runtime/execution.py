@@ -11,7 +11,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from partitioner.driver import Run, Value
+from partitioner.driver import DeviceBuffer, Run, Value, on_host
 from partitioner.errors import (
     DeviceFailed,
     HetplanError,
@@ -49,7 +49,7 @@ class Execution:
         self,
         program: Program,
         inputs: Mapping[str, Value],
-        buffers: Mapping[str, Array] | None = None,
+        buffers: Mapping[str, Value] | None = None,
         fallbacks: Sequence[Fallback] = (),
         *,
         nested: bool = False,
@@ -119,7 +119,9 @@ class Execution:
         try:
             run = with_state or stage.on_host.bind()
             start = perf_counter_ns()
-            self._call(stage, run)
+            inputs = [on_host(self.values[name]) for name in stage.inputs]
+            outputs = self._host_destinations(stage)
+            self._keep(stage, outputs, run(inputs, outputs))
             if turn:
                 turn.done(stage)
         except Exception as error:
@@ -142,7 +144,7 @@ class Execution:
         start = perf_counter_ns()
         names = whole.sub_model.outputs
         try:
-            results = whole.run([self._inputs[name] for name in whole.sub_model.inputs])
+            results = whole.run([on_host(self._inputs[name]) for name in whole.sub_model.inputs])
         except Exception as error:
             # A kernel that rejects the unsplit model's values says more than the failures before.
             if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
@@ -236,7 +238,7 @@ class Execution:
             frame.retired, call.run = True, None
 
         results = target.device.watchdog.within(seconds, work, abandon)
-        self._keep(stage, self._destinations(stage), results)
+        self._keep(stage, self._host_destinations(stage), results)
 
     def _run_nested(self, stage: Stage) -> list[Value]:
         op = stage.control
@@ -258,6 +260,9 @@ class Execution:
         results = format_of(self.program.graph).run_control_flow(op, self.value, run_body)
         # A Loop of no trips hands its inputs on, and those may lie in the pool.
         return [copy.deepcopy(results[name]) for name in stage.outputs]
+
+    def _host_destinations(self, stage: Stage) -> list[Array | None]:
+        return [None if isinstance(d, DeviceBuffer) else d for d in self._destinations(stage)]
 
     def _destinations(self, stage: Stage) -> list[Array | None]:
         views, buffers = self._frame.views, self._buffers
@@ -284,6 +289,8 @@ class Execution:
                 if destination is not None:
                     np.copyto(destination, result)
             self.values[name] = result if destination is None else destination
+        for name in stage.state_read_later:
+            self.values[name] = on_host(self.values[name])
 
     def _hinted_slot(self, name: str, value: Array) -> Array | None:
         span = self._frame.hinted.get(name)

@@ -8,7 +8,8 @@ import numpy as np
 
 from partitioner.driver import Run
 from partitioner.errors import OutOfMemory
-from partitioner.graph.dtypes import Array, numpy_dtype
+from partitioner.graph import Graph
+from partitioner.graph.dtypes import Array
 from partitioner.plan import Pool
 
 
@@ -24,7 +25,7 @@ class Call:
 
 class Frame:
     def __init__(
-        self, pool: Pool, boundaries: Sequence[tuple[Sequence[str], Sequence[str]]]
+        self, pool: Pool, graph: Graph, boundaries: Sequence[tuple[Sequence[str], Sequence[str]]]
     ) -> None:
         memory = _allocate(pool)
         # Slots of certain shape, which steps read and write in place.
@@ -33,10 +34,13 @@ class Frame:
         self.hinted: dict[str, Array] = {}
         for slot in pool.temporaries:
             span = memory[slot.offset : slot.offset + slot.size]
-            if slot.hinted:
+            # A slot has room for the largest size, and this graph may be at a smaller one.
+            operand = graph.operands[slot.name]
+            if operand.array_type is None or operand.estimated_bytes > slot.size:
                 self.hinted[slot.name] = span
             else:
-                self.views[slot.name] = span.view(numpy_dtype(slot.dtype)).reshape(slot.shape)
+                shape, dtype = operand.array_type
+                self.views[slot.name] = span[: operand.estimated_bytes].view(dtype).reshape(shape)
         self.calls = [Call(self._all_views(ins), self._all_views(outs)) for ins, outs in boundaries]
         # An abandoned step may still be using it, so it must serve no other execution.
         self.retired = False

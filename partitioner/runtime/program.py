@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from partitioner.errors import DeviceFailed
+from partitioner.driver import Value
+from partitioner.errors import DeviceFailed, InvalidInput
 from partitioner.formats import format_of
-from partitioner.graph import Graph, Operation
+from partitioner.graph import Graph, Operation, format_shape
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.listed_sizes import Sizes, graph_at, listed_dims
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.run_settings import RunSettings
+from partitioner.runtime.sized_target import Size, SizedTarget
 from partitioner.runtime.target import Target
 
 _MAX_IDLE_FRAMES = 16
@@ -43,8 +47,32 @@ class Stage:
             attribute: program.nested(sub_model.operations[0].bodies[attribute], plan)
             for attribute, plan in (step.bodies or {}).items()
         }
+        # New state that a device may keep to itself, and that later steps need all the same.
+        read_later = (
+            {name for each in program.plan.steps for name in each.outputs_as_inputs}
+            if graph.resident
+            else set()
+        )
+        self.state_read_later = [n for n in self.outputs if n in graph.resident and n in read_later]
         # Values outside the pool that no later step reads.
         self.last_reads: list[str] = []
+
+    def at(self, program: Program, size: Size) -> Stage:
+        """Only a device that needs static shapes prepares it again."""
+        sized, target = copy.copy(self), self.target
+        sized.output_types = [program.graph.operands[name].array_type for name in self.outputs]
+        if self.step.sizes and not getattr(target.driver, "shares_weights_across_sizes", False):
+            context = program.context
+            answer = context.static_devices.get(self.step.device)
+            sized.target = SizedTarget(
+                target.source,
+                program.settings,
+                target.check,
+                size,
+                answer.folded if answer else (),
+                context.limits,
+            )
+        return sized
 
     def take_target(self) -> Target:
         """For a step with variables: one in its initial state, which is the caller's alone."""
@@ -66,10 +94,12 @@ class _LateSupport:
             driver = context.system.driver(device)
             with device_of(self._runtime, driver).entered():
                 answer = driver.refusals(graph, context.prepare_options)
-            unpriced = context.costs.models[device].refusals(graph)
+            unpriced = context.costs.refusals(device, graph)
             self._refused[device] = {**{name: [rule] for name, rule in unpriced.items()}, **answer}
+        at_sizes = context.static_devices.get(device) if step.sizes else None
+        refused = at_sizes.refused if at_sizes else self._refused[device]
         for name in step.operations:
-            if rules := self._refused[device].get(name):
+            if rules := refused.get(name):
                 raise DeviceFailed(f"it cannot take {name!r} at these shapes: {rules[0].reason}")
 
 
@@ -96,6 +126,35 @@ class Program:
         for name in plan.pool.outside:
             self.stages[last_reader[name]].last_reads.append(name)
         self._idle: deque[Frame] = deque(maxlen=_MAX_IDLE_FRAMES)
+        # For each combination of listed sizes: the same steps, bound to certain shapes.
+        self._at_sizes: dict[Sizes, Program] = {}
+        self._listed = [] if body_of else listed_dims(self.graph)
+        if not body_of:
+            self._at_sizes = {sizes: self._at(sizes) for sizes in context.sized_graphs}
+
+    def _at(self, sizes: Sizes) -> Program:
+        graph, crossing = self.graph, [name for stage in self.stages for name in stage.outputs]
+        size = Size(graph_at(graph, sizes, self.context.limits, crossing).operands)
+        certain = {
+            name: replace(graph.operands[name], shape=size.known[name].shape)
+            for name in (*graph.inputs, *crossing)
+            if size.known[name].static_shape is not None
+        }
+        sized = copy.copy(self)
+        sized.graph = replace(graph, operands={**graph.operands, **certain})
+        sized.stages = [stage.at(sized, size) for stage in self.stages]
+        sized._idle = deque(maxlen=_MAX_IDLE_FRAMES)
+        return sized
+
+    def for_inputs(self, inputs: Mapping[str, Value]) -> Program:
+        """Their sizes are among those listed."""
+        if not self._at_sizes:
+            return self
+        sizes = tuple(inputs[name].shape[axis] for name, axis, _ in self._listed)
+        if sizes not in self._at_sizes:
+            shapes = (f"{n} {format_shape(inputs[n].shape)}" for n in self.graph.ranges)
+            raise InvalidInput(f"these listed sizes do not go together: {', '.join(shapes)}")
+        return self._at_sizes[sizes]
 
     @cached_property
     def whole(self) -> Target:
@@ -109,7 +168,8 @@ class Program:
     def size_bytes(self) -> int:
         """What it keeps once it has run: each step's copy of its weights, and a pool."""
         pools = sum(plan.pool.size for plan in self.plan.with_nested())
-        return pools + sum(stage.target.sub_model.constant_bytes for stage in self.all_stages())
+        targets = {stage.target for stage in self.all_stages()}
+        return pools + sum(target.sub_model.constant_bytes for target in targets)
 
     def target(
         self, device: str, sub_model: Graph, check: Callable[[], None] | None = None
@@ -123,9 +183,9 @@ class Program:
         return Program(self.context, plan, self.settings, ask_devices=asks, body_of=(self, body))
 
     def all_stages(self) -> list[Stage]:
-        """Those that run on a device, in nested plans too."""
+        """Those that run on a device, in nested plans and at each listed size too."""
         stages = []
-        for stage in self.stages:
+        for stage in (s for program in self._at_sizes.values() or [self] for s in program.stages):
             stages += [s for body in stage.bodies.values() for s in body.all_stages()]
             stages += [] if stage.bodies else [stage]
         return stages
@@ -135,7 +195,7 @@ class Program:
             return self._idle.pop()
         except IndexError:
             boundaries = [(stage.inputs, stage.outputs) for stage in self.stages]
-            return Frame(self.plan.pool, boundaries)
+            return Frame(self.plan.pool, self.graph, boundaries)
 
     def return_frame(self, frame: Frame) -> None:
         if not frame.retired:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from partitioner.driver import Value
 from partitioner.plan import Plan
 
 
@@ -84,3 +85,9 @@ class Observer:
 
     def run_stopped(self, run: int, report: RunReport, error: BaseException | None) -> None:
         pass
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    outputs: dict[str, Value]
+    report: RunReport

@@ -23,7 +23,7 @@ class Target:
         """`check` raises DeviceFailed if the device must not be given the sub-model."""
         self.driver, self.sub_model = source.driver, source.sub_model
         self.device = device_of(settings.runtime, source.driver)
-        self._source, self._settings, self._check = source, settings, check
+        self.source, self.check, self._settings = source, check, settings
         self._cache = settings.cache or settings.runtime.cache
         self._lock = threading.Lock()
         self._lease: Lease[DeviceStep] | None = None
@@ -35,16 +35,20 @@ class Target:
             if self._failure is not None:
                 raise DeviceFailed(self._failure)
             if self._lease is None:
-                if self._check:
-                    self._check()
+                if self.check:
+                    self.check()
                 self._lease = self._acquire()
             return self._lease.prepared
 
+    def prepare_ahead(self) -> None:
+        """So that no run has to. Raises DeviceFailed."""
+        self.prepare()
+
     def bind(self) -> Run:
-        return self.prepare().bind(self._source)
+        return self.prepare().bind(self.source)
 
     def reload(self) -> None:
-        self.device.reload(self.prepare(), self._source)
+        self.device.reload(self.prepare(), self.source)
 
     def run(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Once, into new values."""
@@ -52,14 +56,14 @@ class Target:
 
     def twin(self) -> Target:
         """The same step, not yet prepared. If it has state, that is the twin's own."""
-        return Target(self._source, self._settings, self._check)
+        return Target(self.source, self._settings, self.check)
 
     def refuse(self, reason: str) -> None:
         """From now on, fail without asking the driver."""
         self._failure = reason
 
     def _acquire(self) -> Lease[DeviceStep]:
-        source, form = self._source, format_of(self.sub_model)
+        source, form = self.source, format_of(self.sub_model)
         try:
             # Two compiled models must not advance each other's state, such as a seeded generator's.
             cache = PreparedCache(max_idle=0) if form.is_stateful(self.sub_model) else self._cache

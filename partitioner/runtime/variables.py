@@ -10,8 +10,6 @@ from partitioner.errors import BadState, DeviceFailed
 from partitioner.runtime.program import Program, Stage
 from partitioner.runtime.target import Target
 
-_START_AGAIN = "call reset_state() to start again"
-
 
 @dataclass
 class _StepWithState:
@@ -26,7 +24,8 @@ class _StepWithState:
 class Variables:
     """Every step must see every run, once and in order. If not, that is an error until a reset."""
 
-    def __init__(self) -> None:
+    def __init__(self, reset: str = "reset_state()") -> None:
+        self._start_again = f"call {reset} to start again"
         # Held throughout a run, unless a controller steps through it.
         self.lock = threading.RLock()
         self._steps: dict[int, _StepWithState] = {}
@@ -42,22 +41,22 @@ class Variables:
                 }
             if self._shapes != program.plan.model.shapes:
                 raise BadState(
-                    f"the model's state belongs to inputs of other shapes; {_START_AGAIN}"
+                    f"the model's state belongs to inputs of other shapes; {self._start_again}"
                 )
             counts = {held.runs for held in self._steps.values()}
             if len(counts) > 1 or None in counts:
                 raise BadState(
                     f"an earlier run stopped part of the way, and left the model's state half "
-                    f"changed; {_START_AGAIN}"
+                    f"changed; {self._start_again}"
                 )
-            return Turn(self._steps, next(iter(counts), 0) or 0)
+            return Turn(self._steps, next(iter(counts), 0) or 0, self._start_again)
 
 
 class Turn:
     """One run's use of the state. Each `bind` must be followed by `done`, if the step succeeds."""
 
-    def __init__(self, steps: dict[int, _StepWithState], number: int) -> None:
-        self._steps, self._number = steps, number
+    def __init__(self, steps: dict[int, _StepWithState], number: int, start_again: str) -> None:
+        self._steps, self._number, self._start_again = steps, number, start_again
 
     def has_moved(self, stage: Stage) -> bool:
         return stage.has_variables and self._steps[stage.step.index].moved_because is not None
@@ -75,7 +74,7 @@ class Turn:
             if self._number:
                 raise DeviceFailed(
                     f"step {stage.step.index} cannot be redone on the host ({cause}): its state "
-                    f"from earlier runs is on {held.target.driver.name}; {_START_AGAIN}"
+                    f"from earlier runs is on {held.target.driver.name}; {self._start_again}"
                 )
             held.target, held.moved_because = stage.on_host.twin(), cause
             return self._enter(held)

@@ -32,7 +32,11 @@ from ...errors import InvalidInput
 from ...types import PlanKeywords
 
 ModelArgument = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or a JSON description.")
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        help="An ONNX or TFLite file, a JSON description, a decoder's folder or hf://…",
+    ),
 ]
 InputFile = Annotated[
     Path | None,

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import validate
-from partitioner.errors import InvalidModel
+from partitioner.errors import InvalidInput, InvalidModel
 from partitioner.exporting.bundle import manifest as names
 from partitioner.exporting.bundle.checksums import BundleFiles, bundle_folder
 from partitioner.exporting.bundle.manifest import GraphEntry, Manifest, TensorEntry
+from partitioner.formats import specialise
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.lookup import sniff
 from partitioner.formats.protocol import ReadStep
 from partitioner.graph import Graph, Group, Operand, Operation, Weights, in_runnable_order
+from partitioner.graph.ranges import as_varying
 from partitioner.plan import Plan
 
 
@@ -49,12 +51,41 @@ def read_bundle(path: str | os.PathLike[str], limits: ModelLimits = DEFAULT_LIMI
             metadata=manifest.metadata,
             defaults=joiner.values(manifest.defaults) if manifest.defaults else {},
         )
+        named = _with_ranges_and_state(named, plan)
         # Anything but an object might be taken for the name of a file to read.
         if not isinstance(system := files.document(names.SYSTEM), dict):
             raise InvalidModel(f"{names.SYSTEM} does not hold an object")
         return Bundle(folder, named, plan, system)
     except InvalidModel as cause:
         raise InvalidModel(f"{folder}: {cause}") from cause
+
+
+def _with_ranges_and_state(graph: Graph, plan: Plan) -> Graph:
+    state = tuple(plan.state_links)
+    for link in state:
+        if link.input not in graph.inputs or link.output not in graph.outputs:
+            raise InvalidModel(f"{names.PLAN} has the state {link.input!r}, and the steps do not")
+    varying = {n: s for n, s in plan.model.shapes.items() if any(map(as_varying, s or ()))}
+    if not varying and not state:
+        return graph
+    # The step files have no sizes for what varies, so those are assumed again.
+    crossing = [name for step in plan.steps for name in step.outputs]
+    try:
+        hints = {name: hint for name, hint in plan.model.hints.items() if name in graph.inputs}
+        found = specialise(replace(graph, outputs=tuple(crossing)), varying, hints)
+    except InvalidInput as cause:
+        raise InvalidModel(f"{names.PLAN}: {cause}") from cause
+    slots = {slot.name for slot in plan.pool.temporaries}
+    sized = {
+        name: replace(
+            graph.operands[name],
+            assumed_shape=found.operands[name].estimated_shape,
+            widest_shape=found.operands[name].widest_shape,
+        )
+        for name in (*graph.inputs, *crossing)
+        if name not in slots and graph.operands[name].static_shape is None
+    }
+    return replace(graph, operands={**graph.operands, **sized}, ranges=found.ranges, state=state)
 
 
 def _in(file: str) -> Any:

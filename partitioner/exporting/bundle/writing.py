@@ -28,6 +28,7 @@ from partitioner.graph import Graph, Operand
 from partitioner.graph.rewriting import misleads_inference, with_declared_ranks
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.listed_sizes import check_sizes_stay_free
 
 _MODEL_STEM = re.compile(r"step-[\d.]+|constants[-\d.]*|defaults")
 
@@ -62,6 +63,7 @@ def _is_model_file(name: str) -> bool:
 
 def write_bundle(context: PlanningContext, plan: Plan, folder: Path) -> None:
     check_destination(folder)
+    check_sizes_stay_free(context.graph, "a bundle")
     folder = Path(os.path.realpath(folder))
     try:
         folder.mkdir(exist_ok=True)

@@ -12,7 +12,8 @@ _UPDATED = {
     GROUP_QUERY_ATTENTION: {1: 3, 2: 4},
     **{kind: {0: 0} for kind in ("TensorScatter", "ScatterND", "ScatterElements")},
 }
-_TOTAL_LENGTH = 6
+# The position of that input of GroupQueryAttention.
+TOTAL_LENGTH = 6
 
 
 def updated_caches(op: Operation) -> dict[str, str]:
@@ -35,7 +36,7 @@ def overwrites(op: Operation, source: str, target: str) -> bool:
 
 def cache_shapes(op: Operation, known: Mapping[str, Operand]) -> dict[str, Shape | None]:
     """GroupQueryAttention's cache keeps its length, or grows to the total if that is longer."""
-    total = known.get(op.inputs[_TOTAL_LENGTH]) if op.inputs[_TOTAL_LENGTH:] else None
+    total = known.get(op.inputs[TOTAL_LENGTH]) if op.inputs[TOTAL_LENGTH:] else None
     lengths = total.data.array().ravel().tolist() if total and total.data else []
     shapes: dict[str, Shape | None] = {}
     for output, source in updated_caches(op).items():

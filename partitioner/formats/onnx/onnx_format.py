@@ -7,6 +7,7 @@ from typing import Any
 
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx import caches, flops, if_and_loop
+from partitioner.formats.onnx.decoder import decoder_layout
 from partitioner.formats.onnx.external_data import ModelReader, write_model
 from partitioner.formats.onnx.model_file import read_model_file
 from partitioner.formats.onnx.operators import RANDOM_TYPES, default_attribute, is_known
@@ -36,6 +37,7 @@ class OnnxFormat(Format):
     knows = staticmethod(is_known)
     work = staticmethod(flops.work)
     is_fused = staticmethod(flops.is_fused)
+    decoder_layout = staticmethod(decoder_layout)
     overwrites = staticmethod(caches.overwrites)
     control_flow = staticmethod(if_and_loop.control_flow)
     trip_count = staticmethod(if_and_loop.trip_count)

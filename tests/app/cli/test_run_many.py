@@ -39,7 +39,7 @@ def expected(seed):
 @pytest.mark.parametrize("flags", [[], ["--batch", 3, "--workers", 2], ["--batch", 9, "--preload"]])
 def test_a_folder_is_planned_once_and_outputs_never_collide(flags, monkeypatch):
     plans = []
-    for module, name in ((compiling, "settled_plan"), (refitting, "make_plan")):
+    for module, name in ((compiling, "settled_plan"), (refitting, "settled_plan")):
         real = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *a, real=real, **k: plans.append(1) or real(*a, **k)
