@@ -23,6 +23,7 @@ __all__ = [
     "Explanation",
     "Graph",
     "HetplanError",
+    "LanguageModel",
     "ModelLimits",
     "ModelTiming",
     "Observer",
@@ -63,6 +64,7 @@ _HOMES = {
     "import_costs": f"{__name__}.importing",
     "calibrate": f"{__name__}.calibration",
     "Calibration": f"{__name__}.calibration",
+    "LanguageModel": f"{__name__}.language_model",
     "ModelTiming": "partitioner.tuning.calibration",
     "System": "partitioner.driver",
     "export_deployable": "partitioner.exporting",
@@ -119,6 +121,7 @@ if TYPE_CHECKING:
     from . import types as types
     from .calibration import Calibration, calibrate
     from .importing import import_costs
+    from .language_model import LanguageModel
 else:  # a type checker that saw `__getattr__` would pass any misspelt name
 
     def __getattr__(name: str) -> object:

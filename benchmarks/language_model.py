@@ -88,6 +88,11 @@ def ours(folder: str, system: dict[str, Any]) -> tuple[Tokens, int]:
     return tokens, len(model.plan.steps)
 
 
+def agreeing(ours: list[int], theirs: list[int]) -> int:
+    pairs = list(zip(ours, theirs, strict=False))
+    return next((at for at, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+
 def memory_mb(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
@@ -133,12 +138,10 @@ def compare(prompt: list[int], contenders: dict[str, Any], rounds: int) -> None:
         pipe.send(None)
     peer = results["onnxruntime-genai"]
     print(f"{len(prompt)} tokens in, {len(peer[0]['tokens'])} out")
-    print(
-        "| | steps | same tokens | ms a token | ratio | first, ms | peak MB | ratio | growth MB |"
-    )
+    print("| | steps | same | ms a token | ratio | first, ms | peak MB | ratio | growth MB |")
     print("|---|---|---|---|---|---|---|---|---|")
     for name, runs in results.items():
-        same = min(len(os.path.commonprefix([r["tokens"], peer[0]["tokens"]])) for r in runs)
+        same = min(agreeing(r["tokens"], peer[0]["tokens"]) for r in runs)
         ratios = [a["token_s"] / b["token_s"] for a, b in zip(runs, peer, strict=True)]
         token_s, first_s = (statistics.median(r[k] for r in runs) for k in ("token_s", "first_s"))
         peak = runs[-1]["peak_mb"]
@@ -202,7 +205,7 @@ def over_dask(folder: str, prompt: list[int], weight_bytes: int) -> None:
     expected = list(genai(folder, 1)[0](prompt))
     print(f"Dask: steps on {[step.device for step in model.plan.steps]}; cache bytes {kept}")
     print(
-        f"{len(os.path.commonprefix([tokens, expected]))} of {len(expected)} tokens the same; "
+        f"{agreeing(tokens, expected)} of {len(expected)} tokens the same; "
         f"{(stream.seconds_per_token or 0) * 1e3:.1f} ms, {sent:,.0f} bytes sent and "
         f"{received:,.0f} received a token"
     )

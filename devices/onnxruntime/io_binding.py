@@ -20,6 +20,8 @@ from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array, dtype_of, fills_whole_bytes
 
 _CPU = runtime.OrtDevice(runtime.OrtDevice.cpu(), runtime.OrtDevice.default_memory(), 0)
+_UNCOPIED_FROM_BYTES = 64 << 10
+_FLOATS = (ELEMENT_TYPES["float32"], ELEMENT_TYPES["float16"])
 
 
 class OrtView(NamedTuple):
@@ -141,11 +143,21 @@ class _IoBinding:
             zip(self._prepared.outputs, outputs, strict=True)
         ):
             if self._outputs[position] is _nothing:
-                array = _view_of(produced[position])
-                results[position] = array.copy() if target is None else copied_into(target, array)
+                value = produced[position]
+                results[position] = (
+                    _taken(value) if target is None else copied_into(target, _view_of(value))
+                )
                 # Lets the runtime's own copy go.
                 self._binding.bind_output(name, _CPU)
         return results
+
+
+def _taken(value: Any) -> Array:
+    """A large result stays where the runtime put it, which the array then keeps alive."""
+    if value.tensor_size_in_bytes() >= _UNCOPIED_FROM_BYTES and value.element_type() in _FLOATS:
+        uncopied: Array = value.numpy()
+        return uncopied
+    return _view_of(value).copy()
 
 
 def _view_of(value: Any) -> Array:

@@ -9,20 +9,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
-from devices.onnxruntime.io_binding import OrtPrepared, to_ort_value
+from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.shared_weights import with_shared_weights
+from devices.onnxruntime.supplied_weights import supplied_weights
 from partitioner.costs.roofline import host_time_us
 from partitioner.errors import NotRunnable
 from partitioner.exporting.stock.provider import CPU_PROVIDER
 from partitioner.formats.onnx.passes.evaluation import runtime_message
 from partitioner.formats.onnx.passes.unreliable_shapes import is_safer_without_shapes
-from partitioner.formats.onnx.writer import OnnxModel, memory_location, write_onnx
-from partitioner.formats.weights import stored_content
+from partitioner.formats.onnx.writer import write_onnx
 from partitioner.graph import Graph
-from partitioner.graph.dtypes import fills_whole_bytes
 from partitioner.graph.rewriting import misleads_inference
 
 # Each session starts threads of its own, so a small step gets only as many as it can use.
@@ -60,35 +58,16 @@ def open_session(
             options.add_session_config_entry(_DISABLED_OPTIMISERS, disabled)
         if configure:
             configure(options)
-        # The session copies them, so ours can go once it is open.
-        _supplied = _supply_weights(options, model, graph)
-        try:
-            session = onnxruntime.InferenceSession(
-                model.content, options, list(providers) or None, enable_fallback=False
-            )
-        except Exception as error:  # the runtime's errors have no common base
-            failure = error
-        else:
-            return OrtPrepared(session, sub_model, shared)
+        with supplied_weights(options, model, graph, repacks=on_cpu):
+            try:
+                session = onnxruntime.InferenceSession(
+                    model.content, options, list(providers) or None, enable_fallback=False
+                )
+            except Exception as error:  # the runtime's errors have no common base
+                failure = error
+            else:
+                return OrtPrepared(session, sub_model, shared)
     raise NotRunnable(runtime_message(failure)) from failure
-
-
-def _supply_weights(options: Any, model: OnnxModel, graph: Graph) -> object:
-    """Gives what must stay alive while the session opens."""
-    values, packed = {}, {}
-    for position, (name, weights) in enumerate(model.external.items()):
-        if fills_whole_bytes(graph.operands[name].dtype):
-            values[name] = to_ort_value(weights.array())
-        else:  # no array has their layout, so they go as a file's bytes
-            packed[memory_location(position)] = np.frombuffer(stored_content(weights), np.uint8)
-    if values:
-        options.add_external_initializers(list(values), [v.value for v in values.values()])
-    if packed:
-        sizes = [content.size for content in packed.values()]
-        options.add_external_initializers_from_files_in_memory(
-            list(packed), list(packed.values()), sizes
-        )
-    return values, packed
 
 
 def _useful_threads(sub_model: Graph, allowed: int | None) -> int | None:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-import networkx as nx
-
 from partitioner.graph import Graph, Group, Operation
 
 
@@ -17,6 +15,8 @@ def tied_units(graph: Graph, ties: Iterable[Sequence[Operation]]) -> list[list[O
     Members are joined in a cycle, so that each unit is a strongly connected component. The graph's
     own groups are ties too.
     """
+    import networkx as nx  # not at the top: most models have no ties
+
     position_of = {op.name: position for position, op in enumerate(graph.operations)}
     flow: nx.DiGraph[int] = nx.DiGraph()
     flow.add_nodes_from(position_of.values())

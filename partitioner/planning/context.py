@@ -24,8 +24,9 @@ from partitioner.plan.verifier import verify_origin, verify_structure
 from partitioner.planning.decoder_shapes import context_of, decoder_shapes
 from partitioner.planning.listed_sizes import (
     PerSize,
+    Size,
     Sizes,
-    graphs_at_each,
+    at_each_size,
     listed_dims,
     per_size,
     varies,
@@ -68,9 +69,11 @@ class PlanningContext:
     compiled_cycles: Mapping[str, int] = field(default_factory=dict, repr=False)
     # By device: what it took in the whole model, and then refused in the step that it was given.
     refused_in_steps: Mapping[str, Refused] = field(default_factory=dict, repr=False)
+    # The graph before its state tied any operations together, where that is at hand.
+    untied: Graph | None = field(default=None, repr=False)
     ask: Ask = field(default_factory=DriverAnswers, repr=False)
     # By a graph's id. It outlives `replace`, so that `ask` is shown the same graphs again.
-    _sized: dict[int, tuple[Graph, Mapping[Sizes, Graph]]] = field(default_factory=dict, repr=False)
+    _sized: dict[int, tuple[Graph, Mapping[Sizes, Size]]] = field(default_factory=dict, repr=False)
     _refusals: dict[int, Refusals] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -106,7 +109,7 @@ class PlanningContext:
     ) -> PlanningContext:
         graph = specialise(model, shapes, hints, limits)
         pairs = state_pairs(graph, options.state)
-        return cls(model, with_state(graph, pairs, pairs), system, options, limits)
+        return cls(model, with_state(graph, pairs, pairs), system, options, limits, untied=graph)
 
     @classmethod
     def _for_decoder(
@@ -164,16 +167,19 @@ class PlanningContext:
     def at_shapes(self, shapes: Shapes, hints: Hints | None = None) -> PlanningContext:
         graph = specialise(self.model, shapes, hints, self.limits)
         graph = with_state_of(graph, self.graph.state, checked=False)
-        return replace(self, graph=graph, compiled_cycles={})
+        return replace(self, graph=graph, compiled_cycles={}, untied=None)
 
     def with_state_untied(self) -> PlanningContext | None:
         """With no operations grouped for the sake of state. None if none are."""
         graph = self.graph
         if not any(graph.producers[link.output].group for link in graph.resident.values()):
             return None
-        plain = specialise(self.model, graph.input_shapes, graph.hints, self.limits)
+        plain = self.untied or specialise(self.model, graph.input_shapes, graph.hints, self.limits)
         untied = with_state(plain, {link.input: link.output for link in graph.state}, ())
-        return None if untied.state == graph.state else replace(self, graph=untied)
+        if untied.state == graph.state:
+            return None
+        self._sized[id(untied)] = untied, self.sizes
+        return replace(self, graph=untied)
 
     def unconstrained(self) -> PlanningContext:
         """Without what holds at the planned shapes only: measured times, and limits to be met."""
@@ -195,22 +201,23 @@ class PlanningContext:
         return SystemCosts(self.system, self.options.relaxed, self.compiled_cycles, folded)
 
     @cached_property
-    def sized_graphs(self) -> Mapping[Sizes, Graph]:
+    def sizes(self) -> Mapping[Sizes, Size]:
         """The graph at each listed size. Empty if its format has fixed the sizes already."""
         graph = self.graph
         if not (listed_dims(graph) and varies(graph, graph.by_name)):
             return {}
         if id(graph) not in self._sized:
-            self._sized[id(graph)] = graph, graphs_at_each(graph, self.limits)
+            self._sized[id(graph)] = graph, at_each_size(graph, self.limits)
         return self._sized[id(graph)][1]
 
     @cached_property
     def static_devices(self) -> Mapping[str, PerSize]:
         """Those that are prepared once for each listed size."""
         found, options = {}, self.prepare_options
-        for driver in self.system.drivers if self.sized_graphs else ():
+        for driver in self.system.drivers if self.sizes else ():
             if dynamic := self.ask(driver, self.graph, options):
-                sized = [(at, self.ask(driver, at, options)) for at in self.sized_graphs.values()]
+                graphs = [size.graph for size in self.sizes.values()]
+                sized = [(at, self.ask(driver, at, options)) for at in graphs]
                 if answer := per_size(self.graph, dynamic, sized):
                     found[driver.name] = answer
         return found
@@ -220,11 +227,11 @@ class PlanningContext:
         if graph is not self.graph or device not in self.static_devices:
             return None
         folds = not self.static_devices[device].folded.isdisjoint(operations)
-        return len(self.sized_graphs) if folds or varies(graph, operations) else None
+        return len(self.sizes) if folds or varies(graph, operations) else None
 
     def weight_copies(self, device: str) -> int:
         shares = getattr(self.system.driver(device), "shares_weights_across_sizes", False)
-        return len(self.sized_graphs) if device in self.static_devices and not shares else 1
+        return len(self.sizes) if device in self.static_devices and not shares else 1
 
     def answer(self, driver: Driver, graph: Graph) -> Refused:
         """The driver's own."""

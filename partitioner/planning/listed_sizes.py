@@ -10,13 +10,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from partitioner.errors import InvalidInput
 from partitioner.formats import ModelLimits, specialise
 from partitioner.graph import Graph, Operand, Shape, format_shape
 from partitioner.graph.ranges import Listed
+from partitioner.graph.rewriting import without_unused
 from partitioner.plan import PlanStep
 from partitioner.plan.refusals import Refused
 
@@ -26,6 +27,15 @@ if TYPE_CHECKING:
 MAX_COMBINATIONS = 64
 # The size of each listed dimension, in the order of `listed_dims`.
 Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Size:
+    """The model at one combination of the listed sizes."""
+
+    graph: Graph
+    # All that may cross steps, as it is at this size: a constant, where the size decides it.
+    known: Mapping[str, Operand]
 
 
 class PerSize(NamedTuple):
@@ -69,21 +79,40 @@ def shapes_at(graph: Graph, sizes: Sizes) -> dict[str, Shape | None]:
     return shapes
 
 
-def graph_at(graph: Graph, sizes: Sizes, limits: ModelLimits, kept: Iterable[str] = ()) -> Graph:
-    """Specialised further. The operands in `kept` stay, if only as constants."""
-    whole = replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *kept])), folded=())
-    sized = specialise(_forgetful(whole), shapes_at(graph, sizes), None, limits)
+def _size(graph: Graph, sizes: Sizes, limits: ModelLimits) -> Size:
+    # As outputs, whatever may cross steps outlasts folding.
+    crossing = [
+        name
+        for op in graph.operations
+        for name in op.writes
+        if not op.group or any(each.group != op.group for each in graph.consumers.get(name, ()))
+    ]
+    whole = replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *crossing])), folded=())
+    shapes = shapes_at(graph, sizes)
+    # Only support rests on what still varies, so it is taken at its largest.
+    hints = {
+        name: tuple(dim if isinstance(dim, int) else most for dim, most in pairs)
+        for name in graph.ranges
+        for pairs in [zip(shapes[name] or (), graph.operands[name].largest_shape, strict=True)]
+    }
+    sized = specialise(_forgetful(whole), shapes, hints, limits)
+    known = {
+        name: operand
+        if operand.static_shape is not None or name not in graph.operands
+        else replace(operand, widest_shape=graph.operands[name].widest_shape)
+        for name, operand in sized.operands.items()
+    }
     # Only the inputs' ranges tell that state which is updated in place keeps its shape.
-    kept_shapes = {s.output: graph.operands[s.output] for s in graph.state if s.in_place}
-    return replace(sized, operands={**sized.operands, **kept_shapes})
+    known |= {link.output: graph.operands[link.output] for link in graph.state if link.in_place}
+    return Size(without_unused(replace(sized, operands=known, outputs=graph.outputs))[0], known)
 
 
-def graphs_at_each(graph: Graph, limits: ModelLimits) -> dict[Sizes, Graph]:
+def at_each_size(graph: Graph, limits: ModelLimits) -> dict[Sizes, Size]:
     """Without the combinations that the model cannot take, unless that leaves out a size."""
     graphs, failures = {}, {}
     for sizes in combinations(graph):
         try:
-            graphs[sizes] = graph_at(graph, sizes, limits)
+            graphs[sizes] = _size(graph, sizes, limits)
         except InvalidInput as error:
             failures[sizes] = error
     possible = {each for sizes in graphs for each in enumerate(sizes)}

@@ -13,7 +13,7 @@ from partitioner.driver_lock import entered
 from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan import Plan
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.listed_sizes import graph_at, step_at
+from partitioner.planning.listed_sizes import step_at
 
 
 def with_step_refusals(context: PlanningContext, plan: Plan) -> PlanningContext | None:
@@ -29,10 +29,7 @@ def with_step_refusals(context: PlanningContext, plan: Plan) -> PlanningContext 
         alone = graph.segment([name for name in graph.by_name if name in members])
         forms = [alone]
         if step.sizes:
-            sized = (
-                graph_at(graph, at, context.limits, alone.inputs) for at in context.sized_graphs
-            )
-            forms = [step_at(alone, at.operands, context.limits) for at in sized]
+            forms = [step_at(alone, size.known, context.limits) for size in context.sizes.values()]
         refused: dict[str, Sequence[Refusal]] = {}
         with entered(driver):
             for form in forms:

@@ -16,12 +16,12 @@ from partitioner.graph import Graph, Operation, format_shape
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.listed_sizes import Sizes, graph_at, listed_dims
+from partitioner.planning.listed_sizes import Size, Sizes, listed_dims
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.run_settings import RunSettings
-from partitioner.runtime.sized_target import Size, SizedTarget
+from partitioner.runtime.sized_target import SizedTarget
 from partitioner.runtime.target import Target
 
 _MAX_IDLE_FRAMES = 16
@@ -130,11 +130,10 @@ class Program:
         self._at_sizes: dict[Sizes, Program] = {}
         self._listed = [] if body_of else listed_dims(self.graph)
         if not body_of:
-            self._at_sizes = {sizes: self._at(sizes) for sizes in context.sized_graphs}
+            self._at_sizes = {sizes: self._at(size) for sizes, size in context.sizes.items()}
 
-    def _at(self, sizes: Sizes) -> Program:
+    def _at(self, size: Size) -> Program:
         graph, crossing = self.graph, [name for stage in self.stages for name in stage.outputs]
-        size = Size(graph_at(graph, sizes, self.context.limits, crossing).operands)
         certain = {
             name: replace(graph.operands[name], shape=size.known[name].shape)
             for name in (*graph.inputs, *crossing)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,18 +11,10 @@ from partitioner.driver import Run, Value
 from partitioner.formats import ModelLimits
 from partitioner.graph import Graph, Operand
 from partitioner.graph.dtypes import Array, numpy_dtype
-from partitioner.planning.listed_sizes import step_at
+from partitioner.planning.listed_sizes import Size, step_at
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.run_settings import RunSettings
 from partitioner.runtime.target import Target
-
-
-@dataclass(frozen=True, eq=False)
-class Size:
-    """One combination of the listed sizes."""
-
-    # What crosses steps, as it is at this size: constants too, where the size decides the value.
-    known: Mapping[str, Operand]
 
 
 class SizedTarget(Target):
@@ -48,7 +40,9 @@ class SizedTarget(Target):
         sized = _without_unread_inputs(step_at(computing, known, limits))
         self._read = [free.inputs.index(name) for name in sized.inputs]
         # Each size has its own copy of the weights.
-        super().__init__(replace(source, sub_model=sized, owner=size), settings, check)
+        super().__init__(
+            replace(source, sub_model=sized, owner=(source.owner, size)), settings, check
+        )
 
     def prepare_ahead(self) -> None:
         if self._computed:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
-
-import networkx as nx
 
 from partitioner.formats.weights import LARGE_BYTES, sample_of
 from partitioner.graph import Graph, Operand, Operation, Weights
@@ -77,27 +76,46 @@ def second_layouts(
     A tied embedding is read as it is and transposed, and learnt queries are expanded to the batch.
     A weight that is only transposed, or is split into parts, stays folded.
     """
-    lineage: nx.DiGraph[Hashable] = nx.DiGraph()
     elements: dict[Hashable, int] = {}
+    edges: list[tuple[Hashable, Hashable, str]] = []
     for operation, sources, results in derivations:
         elements |= {o.data: math.prod(o.estimated_shape) for o in [*sources, *results]}
-        for source, result in ((a.data, b.data) for a in sources for b in results):
-            if source is not result:
-                lineage.add_edge(source, result)
-                lineage[source][result].setdefault("operations", []).append(operation.name)
-    roots, leaves = ({o.data for o in group} & set(lineage) for group in (stored, held))
-    lineage = lineage.subgraph(_reached(lineage, roots) & _reached(lineage.reverse(False), leaves))
+        pairs = ((a.data, b.data) for a in sources for b in results)
+        edges += [(a, b, operation.name) for a, b in pairs if a is not b]
+    linked = {data for edge in edges for data in edge[:2]}
+    roots, leaves = ({o.data for o in group} & linked for group in (stored, held))
+    forwards, backwards = (_neighbours(edge[:2][::way] for edge in edges) for way in (1, -1))
+    between = _reached(forwards, roots) & _reached(backwards, leaves)
+    edges = [edge for edge in edges if between.issuperset(edge[:2])]
+    results_of = _neighbours(edge[:2] for edge in edges)
+    relatives = _neighbours(edge[:2][::way] for edge in edges for way in (1, -1))
     repeated = {o.data for each in derivations if each.repeats_a_source for o in each.sources}
-    unfolded = set()
-    for family in nx.weakly_connected_components(lineage):
+    forks: set[Hashable] = set()
+    while between:
+        family = _reached(relatives, [between.pop()])
+        between -= family
         before, after = (sum(elements[data] for data in family & ends) for ends in (roots, leaves))
         if after > before:
             # What comes before the first fork is one layout, and stays folded.
-            forks = {data for data in family if lineage.out_degree(data) + (data in leaves) > 1}
-            for edge in lineage.out_edges(_reached(lineage, forks | (family & repeated))):
-                unfolded.update(lineage.edges[edge]["operations"])
-    return unfolded
+            forks |= {data for data in family if len(results_of[data]) + (data in leaves) > 1}
+            forks |= family & repeated
+    after_forks = _reached(results_of, forks)
+    return {name for source, _, name in edges if source in after_forks}
 
 
-def _reached(lineage: nx.DiGraph[Hashable], starts: Iterable[Hashable]) -> set[Hashable]:
-    return {data for layer in nx.bfs_layers(lineage, list(starts)) for data in layer}
+# Not networkx: nearly every model comes this way, and importing it takes 15 MB and 0.1 s.
+def _neighbours(edges: Iterable[Sequence[Hashable]]) -> dict[Hashable, set[Hashable]]:
+    neighbours: dict[Hashable, set[Hashable]] = defaultdict(set)
+    for source, target in edges:
+        neighbours[source].add(target)
+    return neighbours
+
+
+def _reached(
+    neighbours: Mapping[Hashable, set[Hashable]], starts: Iterable[Hashable]
+) -> set[Hashable]:
+    reached, frontier = set[Hashable](), set(starts)
+    while frontier:
+        reached |= frontier
+        frontier = {each for data in frontier for each in neighbours[data]} - reached
+    return reached
