@@ -225,8 +225,11 @@ class _Adviser:
         index, now = self._system.device_names.index(device), self._system.performance(device)
         usages = [each.results[change].usage for each in gaining]
         if change.kind == "memory":
-            needed = max(usage.held_bytes(index) for usage in usages)
+            needed = max(usage.held[index].constant_bytes for usage in usages)
             return f"Raise the memory of {device} from {now.memory_bytes:,} to {needed:,} bytes"
+        if change.kind == "capacity":
+            needed = max(usage.held[index].total_bytes for usage in usages)
+            return f"Raise the capacity of {device} from {now.capacity_bytes:,} to {needed:,} bytes"
         if change.kind == "steps":
             needed = max(usage.steps[index] for usage in usages)
             return f"Raise max_steps of {device} from {now.max_steps} to {needed}"

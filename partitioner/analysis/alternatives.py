@@ -92,7 +92,7 @@ class Alternatives:
         return max(loads) - max(self._loads)
 
     def _broken_limit(self, move: Move) -> str | None:
-        """Apart from the pool's, which takes longer to tell."""
+        """Apart from those that need the plan priced again."""
         added_steps = Counter({move.device: move.target_steps})
         if bodies := self._solution.bodies.get(move.unit):
             for body in bodies.values():
@@ -118,11 +118,10 @@ class Alternatives:
         limits = []
         for move in ways:
             limit = self._broken_limit(move)
-            if limit is None and self._limits.pool_can_break:
+            if limit is None and (self._limits.pool_can_break or self._limits.capacity_can_break):
                 if (priced := self._priced_again(move)) is None:
                     return self._alternative(move, None, _hop(move), None)
-                limit, work = self._limits.pool(priced)
-                self._units_left -= work
+                limit = self._broken_when_priced(move, priced)
             if limit is None:
                 return self._alternative(move, self._change(move), _hop(move), None)
             limits.append(limit)
@@ -132,6 +131,13 @@ class Alternatives:
         hop = after.latency_us - before.latency_us - self._compute(move, False)
         change = after.cost(self._options.objective) - self._solution.cost
         return self._alternative(move, change, hop, None)
+
+    def _broken_when_priced(self, move: Move, priced: Priced) -> str | None:
+        limit = self._limits.capacity(move.unit, self._device_of(move.unit), move.device, priced)
+        if limit is None and self._limits.pool_can_break:
+            limit, work = self._limits.pool(priced)
+            self._units_left -= work
+        return limit
 
     def _regrouped(self, move: Move) -> Priced | None:
         """The best steps within the limits for the devices that the units have after the move."""
@@ -189,6 +195,7 @@ class Alternatives:
             verdict: Verdict = "not_timed"
             outcome = f"{parts}; explain this operation alone for the effect on the {figure}"
             outcome += " and the pool" * self._limits.pool_can_break
+            outcome += " and the capacity" * self._limits.capacity_can_break
         elif change:
             verdict, verb = ("costlier", "add") if change > 0 else ("cheaper", "save")
             outcome = f"would {verb} {amount(change, objective)} of {figure}"

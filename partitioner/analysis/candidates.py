@@ -86,8 +86,11 @@ def other_changes(solution: Solution, system: System) -> Iterator[Change]:
     for device, (name, speed) in enumerate(zip(system.device_names, speeds, strict=True)):
         if all(row[device] == math.inf for each in scopes for row in each.problem.time):
             continue
-        if speed.memory_bytes is not None and speed.memory_bytes < sum(scope.problem.weight_bytes):
+        constants = sum(scope.problem.weight_bytes) * scope.problem.devices[device].weight_copies
+        if speed.memory_bytes is not None and speed.memory_bytes < constants:
             yield Change("memory", name, performance={"memory_bytes": None})
+        if speed.capacity_bytes is not None:
+            yield Change("capacity", name, performance={"capacity_bytes": None})
         if speed.max_steps is not None:
             yield Change("steps", name, performance={"max_steps": None})
         if speed.transfer_gb_s:

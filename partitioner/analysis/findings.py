@@ -13,8 +13,8 @@ FORMAT_VERSION = 1
 Verdict = Literal["refused", "over_limit", "costlier", "equal", "cheaper", "not_timed"]
 Status = Literal["placed", "split", "inside", "folded", "dropped"]
 ChangeKind = Literal[
-    "operator", "dtype", "constraint", "together", "shapes", "fp16", "memory", "steps", "link",
-    "launch", "pins", "pool",
+    "operator", "dtype", "constraint", "together", "shapes", "fp16", "memory", "capacity", "steps",
+    "link", "launch", "pins", "pool",
 ]  # fmt: skip
 
 

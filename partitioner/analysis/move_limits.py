@@ -1,4 +1,4 @@
-"""Whether a move keeps the limits: memory_bytes, max_steps, the deadline and the pool's."""
+"""Whether a move keeps the limits: memory, max_steps, the deadline and the pool's."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from partitioner.analysis.enclosing_plans import EnclosingPlans, over_the_pool_limit
+from partitioner.planning.activations import held_on, least_peaks
+from partitioner.planning.control_flow.nested import without_bodies
 from partitioner.planning.feasibility import DEADLINE_SLACK, live_pool_bytes, pool_bytes, pool_of
 from partitioner.planning.pricing import Priced, crossings
-from partitioner.planning.solution import Solution
+from partitioner.planning.solution import Solution, usage_of
 
 # A pool's layout in units priced: for each temporary, and for a search that runs to its end.
 _UNITS_FOR_A_TEMPORARY, _UNITS_FOR_A_POOL = 50, 20_000
@@ -21,29 +23,84 @@ class MoveLimits:
 
     def __init__(self, solution: Solution, around: EnclosingPlans) -> None:
         self._solution, self._around, self._problem = solution, around, solution.scope.problem
-        self._held = [around.usage.held_bytes(d) for d in range(len(self._problem.devices))]
+        self._held = [held.constant_bytes for held in around.usage.held]
         self._pool_bytes = pool_bytes(self._problem)
         limit = solution.options.pool_limit
         self.pool_can_break = limit is not None and sum(self._pool_bytes) > limit
+        self._capacities = {
+            device: terms.capacity_bytes
+            for device, terms in enumerate(self._problem.devices)
+            if terms.capacity_bytes is not None
+        }
+        self.capacity_can_break = bool(self._capacities)
 
     @cached_property
     def _constant_names(self) -> list[str]:
         return [name for name, o in self._solution.scope.graph.operands.items() if o.constant]
 
-    def memory(self, unit: int, device: int) -> str | None:
-        terms, constants = self._problem.devices[device], self._around.usage.constants[device]
-        if terms.memory_bytes is None:
-            return None
-        held = self._held[device] + sum(
-            self._problem.weight_bytes[weight]
-            for weight in self._problem.weights[unit]
-            if self._constant_names[weight] not in constants
+    @cached_property
+    def _least_peaks(self) -> list[int]:
+        return least_peaks(self._problem)
+
+    @cached_property
+    def _other_peaks(self) -> list[int]:
+        """By device: the largest step in the plans around and within this one, as far as known."""
+        solution, everywhere = self._solution, self._around.usage.held
+        within = usage_of(solution.bodies, len(everywhere)).held
+        peaks = (
+            [held.activation_bytes for held in each]
+            for each in (everywhere, solution.usage.held, within)
         )
-        if held <= terms.memory_bytes:
+        return [top if top > own else inner for top, own, inner in zip(*peaks, strict=True)]
+
+    def memory(self, unit: int, device: int) -> str | None:
+        """What no other cut of the steps could mend."""
+        terms = self._problem.devices[device]
+        if terms.memory_bytes is None and terms.capacity_bytes is None:
+            return None
+        constants, state = self._kept_with(unit, device)
+        if terms.memory_bytes is not None and constants > terms.memory_bytes:
+            return (
+                f"{terms.name} would hold {constants:,} bytes of constants, "
+                f"over its memory_bytes of {terms.memory_bytes:,}"
+            )
+        if device not in self._capacities:
+            return None
+        return self._over_capacity(device, constants + state, self._least_peaks[unit])
+
+    def capacity(self, unit: int, source: int, target: int, priced: Priced) -> str | None:
+        """`priced` is after the move, which may raise a peak where the unit was too."""
+        problem = without_bodies(self._problem, self._solution.bodies.keys() - {unit})
+        for device in (each for each in (target, source) if each in self._capacities):
+            after, everywhere = held_on(problem, priced, device), self._around.usage.held[device]
+            if not (self._solution.bodies or self._around.in_body):
+                kept = after.constants + after.kept
+            elif device == target:
+                kept = sum(self._kept_with(unit, device))
+            else:
+                kept = everywhere.constant_bytes + everywhere.state_bytes
+            peak = max(after.activations, self._other_peaks[device])
+            if broken := self._over_capacity(device, kept, peak):
+                return broken
+        return None
+
+    def _kept_with(self, unit: int, device: int) -> tuple[int, int]:
+        """The device's constants and state, once it has the unit too."""
+        problem, held = self._problem, self._around.usage.held[device]
+        added = sum(
+            problem.weight_bytes[weight]
+            for weight in problem.weights[unit]
+            if self._constant_names[weight] not in held.constants
+        )
+        constants = self._held[device] + added * problem.devices[device].weight_copies
+        return constants, held.state_bytes + problem.state_bytes.get(unit, 0)
+
+    def _over_capacity(self, device: int, kept: int, peak: int) -> str | None:
+        if kept + peak <= self._capacities[device]:
             return None
         return (
-            f"{terms.name} would hold {held:,} bytes of constants, "
-            f"over its memory_bytes of {terms.memory_bytes:,}"
+            f"{self._problem.devices[device].name} would hold {kept + peak:,} bytes, {peak:,} of "
+            f"them activations, over its capacity_bytes of {self._capacities[device]:,}"
         )
 
     def steps(self, added: Mapping[int, int]) -> str | None:

@@ -89,6 +89,15 @@ class MemoryRecord(Record):
     limit_bytes: int | None = None
 
 
+class DeviceMemory(Record):
+    constant_bytes: int = Field(description="With a copy for each listed size, if it needs those.")
+    state_bytes: int = Field(description="For one session.")
+    activation_bytes: int = Field(description="Of its largest step.")
+    total_bytes: int
+    memory_bytes: int | None = Field(default=None, description="Its limit on the constants.")
+    capacity_bytes: int | None = Field(default=None, description="Its limit on the total.")
+
+
 class CompilerRecord(Record):
     name: str = Field(description="With its version.")
     device: str
@@ -249,6 +258,9 @@ class Plan(Record):
     generation: GenerationRecord | None = Field(
         default=None, description="Estimates for a language model that was planned as one."
     )
+    memory: dict[str, DeviceMemory] | None = Field(
+        default=None, description="What each device in use holds, nested plans included."
+    )
     steps: list[PlanStep]
     pool: Pool
     estimate: Estimate
@@ -265,7 +277,9 @@ class Plan(Record):
     whole_bodies: WholeBodies | None = None
     assumptions: list[str] = []
     warnings: list[str] | None = Field(
-        default=None, description="Likely slips in the system file, if there are any."
+        default=None,
+        description="Likely slips in the system file, such as a `memory_bytes` that the total "
+        "exceeds.",
     )
     runnable: bool = True
     not_runnable_reason: str | None = None

@@ -15,6 +15,7 @@ from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.plan import Plan, PlanStep
+from partitioner.plan.holdings import holdings, peak_bytes, steps_within
 from partitioner.plan.pool_verifier import verify_pool
 from partitioner.plan.refusals import Refusals, Refused, why_whole
 
@@ -137,30 +138,27 @@ def _verify_boundary(
 
 def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
     step_counts: Counter[str] = Counter()
-    held: dict[str, dict[str, int]] = defaultdict(dict)
-
-    def tally(plan: Plan, graph: Graph) -> None:
-        for step in plan.steps:
-            if step.bodies is not None:
-                for attribute, body in graph.by_name[step.operations[0]].bodies.items():
-                    tally(step.bodies[attribute], body)
-                continue
-            step_counts[step.device] += 1
-            for name in step.operations:
-                for operand in map(graph.operands.__getitem__, graph.by_name[name].reads):
-                    if operand.constant:
-                        held[step.device][operand.name] = operand.estimated_bytes
-
-    tally(plan, graph)
-    for driver in system.drivers:
-        limits = system.performance(driver.name)
-        if limits.max_steps is not None and step_counts[driver.name] > limits.max_steps:
-            raise BrokenPlan(f"{driver.name} runs more than {limits.max_steps} steps")
-        if (
-            limits.memory_bytes is not None
-            and sum(held[driver.name].values()) > limits.memory_bytes
-        ):
-            raise BrokenPlan(f"{driver.name} holds more than {limits.memory_bytes} bytes")
+    copies: dict[str, int] = {}
+    for step, home in steps_within(plan.steps, graph):
+        step_counts[step.device] += step.bodies is None
+        driver, is_split = system.driver(step.device), step.bodies is not None
+        if step.sizes and not getattr(driver, "shares_weights_across_sizes", False):
+            copies[step.device] = step.sizes
+        if system.performance(step.device).capacity_bytes is not None:
+            peak = peak_bytes(home, step.operations, step.inputs, step.outputs, is_split=is_split)
+            if step.peak_bytes < peak:
+                raise BrokenPlan(f"step {step.index}: peak_bytes should be {peak}")
+    for device, held in holdings(plan.steps, graph, system.host, copies).items():
+        limits = system.performance(device)
+        if limits.max_steps is not None and step_counts[device] > limits.max_steps:
+            raise BrokenPlan(f"{device} runs more than {limits.max_steps} steps")
+        if limits.memory_bytes is not None and held.constant_bytes > limits.memory_bytes:
+            raise BrokenPlan(f"{device} holds more than {limits.memory_bytes} bytes")
+        if limits.capacity_bytes is not None and held.total_bytes > limits.capacity_bytes:
+            raise BrokenPlan(
+                f"{device} holds {held.total_bytes} bytes in all, over its capacity_bytes of "
+                f"{limits.capacity_bytes}"
+            )
 
 
 def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:

@@ -11,6 +11,7 @@ from partitioner.formats.recorded import REVISION
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_graphs, nested_operations
 from partitioner.plan import (
+    DeviceMemory,
     OptionsRecord,
     Plan,
     PlanStep,
@@ -19,6 +20,8 @@ from partitioner.plan import (
     Temporary,
     WholeBodies,
 )
+from partitioner.plan.holdings import holdings, memory_warnings, peak_bytes
+from partitioner.planning.context import PlanningContext
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.listed_sizes import copies_assumptions
 from partitioner.planning.pool_layout import ALIGNMENT, smaller_pool_order
@@ -52,7 +55,10 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     # Whether split or whole, an operation's cost rests on all that is assumed within it.
     assumed = [each for inner in nested_graphs(graph) for each in context.costs.assumptions(inner)]
     assumed += [solution.compiler.bound_covers] if solution.compiler else []
+    memory, warnings = None, []
     if graph is context.graph:
+        memory = _memory(context, steps)
+        warnings = memory_warnings(memory) + _warnings(graph, system)
         assumed += _held_to_float32(graph, system, options.relaxed)
         assumed += state_assumptions(graph, system, steps)
         assumed += copies_assumptions(context, steps)
@@ -80,6 +86,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "uncertainty": uncertainty(context, graph, steps),
         "options": {name: getattr(options, name) for name in OptionsRecord.model_fields},
         "state": state_records(graph, system, steps) or None,
+        "memory": memory,
         "steps": steps,
         "pool": _pool(graph, problem, priced, options.objective),
         "estimate": priced.estimate,
@@ -91,11 +98,18 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
         "copies": graph.copies,
         "whole_bodies": _whole_bodies(graph, steps),
         "assumptions": list(dict.fromkeys([*graph.assumptions, *assumed])),
-        "warnings": (_warnings(graph, system) or None) if graph is context.graph else None,
+        "warnings": warnings or None,
         "runnable": obstacle is None,
         "not_runnable_reason": obstacle,
     }
     return Plan(**fields)
+
+
+def _memory(context: PlanningContext, steps: Sequence[PlanStep]) -> dict[str, DeviceMemory]:
+    system = context.system
+    copies = {device: context.weight_copies(device) for device in system.device_names}
+    held = holdings(steps, context.graph, system.host, copies)
+    return {d: held[d].record(system.performance(d)) for d in system.device_names if d in held}
 
 
 def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None:
@@ -179,39 +193,10 @@ def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> Pl
             energy=step.energy,
             start_us=step.start_us,
         ),
-        peak_bytes=_peak_bytes(graph, operations, inputs, outputs),
+        peak_bytes=peak_bytes(graph, operations, inputs, outputs, is_split=bool(bodies)),
         sizes=solution.scope.context.times_prepared(device, graph, operations),
         bodies={key: assemble(body, reorder=reorder) for key, body in bodies.items()} or None,
     )
-
-
-def _peak_bytes(
-    graph: Graph, operations: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
-) -> int:
-    """Inputs are live from the start to their last reader, and outputs until the end.
-
-    The state that the step keeps is no activation.
-    """
-    ops = [graph.by_name[name] for name in operations]
-    last_use = {name: position for position, op in enumerate(ops) for name in op.reads + op.writes}
-    last_use.update(dict.fromkeys(outputs, len(ops)))
-    freed_after = [0] * (len(ops) + 1)
-
-    def allocate(names: Sequence[str]) -> int:
-        total = 0
-        for name in names:
-            is_kept = name in graph.resident and name not in inputs
-            size = 0 if is_kept else graph.operands[name].largest_bytes
-            freed_after[last_use[name]] += size
-            total += size
-        return total
-
-    live, peak = allocate(inputs), 0
-    for position, op in enumerate(ops):
-        live += allocate(op.writes)
-        peak = max(peak, live)
-        live -= freed_after[position]
-    return peak
 
 
 def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Pool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from partitioner.plan.options import PlanOptions
+from partitioner.planning.activations import held_on, weight_bytes_on
 from partitioner.planning.pool_layout import PoolLayout, aligned, lay_out_pool
 from partitioner.planning.pricing import Priced, crossings, overlap_waits
 from partitioner.planning.problem import MODEL_INPUT, Problem
@@ -41,11 +42,6 @@ def steps_on(priced: Priced, device: int) -> int:
     return sum(step.device == device for step in priced.steps)
 
 
-def weight_bytes_on(problem: Problem, priced: Priced, device: int) -> int:
-    units = (unit for step in priced.steps if step.device == device for unit in step.units)
-    return sum(problem.weight_bytes[w] for w in {w for u in units for w in problem.weights[u]})
-
-
 def broken_limit(problem: Problem, priced: Priced, options: PlanOptions) -> str | None:
     """The first limit that the schedule breaks, in words."""
     reason = _broken_apart_from_pool(problem, priced, options)
@@ -73,6 +69,13 @@ def _broken_apart_from_pool(problem: Problem, priced: Priced, options: PlanOptio
                 return (
                     f"{terms.name} holds {held} bytes of constants, "
                     f"over its memory_bytes of {terms.memory_bytes}"
+                )
+        if terms.capacity_bytes is not None:
+            in_all = held_on(problem, priced, device)
+            if in_all.total > terms.capacity_bytes:
+                return (
+                    f"{terms.name} holds {in_all.total} bytes, {in_all.activations} of them "
+                    f"activations, over its capacity_bytes of {terms.capacity_bytes}"
                 )
     if options.deadline_us is not None and priced.latency_us > options.deadline_us * DEADLINE_SLACK:
         return f"it takes {priced.latency_us:.1f} µs, over the deadline of {options.deadline_us:g}"

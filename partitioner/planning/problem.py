@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from partitioner.costs.system_costs import SystemCosts
 from partitioner.driver import Performance, Ratio, System
 from partitioner.errors import NoPlan
 from partitioner.graph import Graph, Operation
+from partitioner.plan.holdings import body_bytes
 from partitioner.plan.refusals import Refusals
 
 MODEL_INPUT = -1
@@ -23,16 +25,45 @@ class DeviceTerms:
     us_per_byte: float = 0.0
     memory_bytes: int | None = None
     max_steps: int | None = None
+    capacity_bytes: int | None = None
+    # Both limits count each weight this many times.
+    weight_copies: int = 1
+    # Of its capacity: what is held whatever the steps, and other plans' largest step.
+    taken_bytes: int = 0
+    least_peak_bytes: int = 0
 
     @classmethod
     def of(cls, name: str, performance: Performance) -> DeviceTerms:
         rate, launch_us = performance.transfer_gb_s, performance.launch_us
         us_per_byte = 1 / (rate * 1e3) if rate else 0.0
-        return cls(name, launch_us, us_per_byte, performance.memory_bytes, performance.max_steps)
+        limits = performance.memory_bytes, performance.max_steps, performance.capacity_bytes
+        return cls(name, launch_us, us_per_byte, *limits)
+
+    def beside(self, constant_bytes: int, state_bytes: int, peak_bytes: int) -> DeviceTerms:
+        """With the memory that is left once the device holds these too."""
+        terms = self
+        if self.memory_bytes is not None:
+            terms = replace(terms, memory_bytes=self.memory_bytes - constant_bytes)
+        if self.capacity_bytes is None:
+            return terms
+        return replace(
+            terms,
+            taken_bytes=self.taken_bytes + constant_bytes + state_bytes,
+            least_peak_bytes=max(self.least_peak_bytes, peak_bytes),
+        )
 
     def overhead_us(self, crossing_bytes: int) -> float:
         """What a step costs before it computes anything, in time and in energy alike."""
         return self.launch_us + crossing_bytes * self.us_per_byte
+
+
+class Access(NamedTuple):
+    """The tensors of one operation."""
+
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    # What is live within its bodies, when they are whole.
+    body_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,10 +99,22 @@ class Problem:
     # By unit: the state that its device keeps for it, for one session. A unit reads no such state
     # as a tensor, and the new state is no output: it crosses only if another step reads it.
     state_bytes: Mapping[int, int] = field(default_factory=dict)
+    # Those tensors of new state. They are no activations of the step that writes them.
+    new_state: frozenset[int] = frozenset()
+    # By unit, for groups and for those with bodies, whose reads and writes do not tell their peak.
+    accesses: Mapping[int, Sequence[Access]] = field(default_factory=dict)
 
     def largest_bytes(self, tensor: int) -> int:
         """What memory goes by."""
         return self.widest_bytes.get(tensor, self.tensor_bytes[tensor])
+
+    def forced_units(self, device: int) -> list[int]:
+        """Those that no other device takes."""
+        return [
+            unit
+            for unit, row in enumerate(self.time)
+            if row[device] < math.inf and row.count(math.inf) == len(row) - 1
+        ]
 
     @property
     def unit_count(self) -> int:
@@ -147,9 +190,17 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         for unit, ops in enumerate(units if kept else ())
         if (new := [name for op in ops for name in op.writes if name in graph.resident])
     }
+    devices = [DeviceTerms.of(name, system.performance(name)) for name in system.device_names]
+    host = system.device_names.index(system.host)
+    on_host = sum(graph.state_bytes(link) for link in graph.state if not link.resident)
+    devices[host] = devices[host].beside(0, on_host, 0)
+
+    def indexes(names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(tensor_index[name] for name in names if name in tensor_index)
+
     return Problem(
-        devices=[DeviceTerms.of(name, system.performance(name)) for name in system.device_names],
-        host=system.device_names.index(system.host),
+        devices=devices,
+        host=host,
         members=[tuple(op.name for op in unit) for unit in units],
         time=time,
         energy=energy,
@@ -164,6 +215,12 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         weight_bytes=[operand.estimated_bytes for operand in constants],
         widest_bytes={at: o.largest_bytes for at, o in enumerate(tensors) if o.widest_shape},
         state_bytes=state_bytes,
+        new_state=frozenset(indexes(graph.resident)),
+        accesses={
+            unit: [Access(indexes(op.reads), indexes(op.writes), body_bytes(op)) for op in ops]
+            for unit, ops in enumerate(units)
+            if len(ops) > 1 or ops[0].bodies
+        },
     )
 
 

@@ -9,8 +9,9 @@ from functools import cached_property
 from partitioner.errors import InvalidInput
 from partitioner.plan import Baseline, CompilerRecord, Plan
 from partitioner.plan.options import PlanOptions, for_bodies
+from partitioner.planning.activations import peak_of
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.control_flow.nested import Usage
+from partitioner.planning.control_flow.nested import Usage, without_bodies
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.pricing import Cost, Priced, Step, price
 from partitioner.planning.problem import Problem
@@ -41,15 +42,19 @@ class Solution:
 
     @cached_property
     def usage(self) -> Usage:
-        graph, problem = self.scope.graph, self.scope.problem
+        graph, problem = self.scope.graph, without_bodies(self.scope.problem, self.bodies)
         usage = usage_of(self.bodies, len(problem.devices))
-        constants = [operand for operand in graph.operands.values() if operand.constant]
+        constants = [name for name, operand in graph.operands.items() if operand.constant]
         for step in self.priced.steps:
-            if step.units[0] not in self.bodies:
-                usage.steps[step.device] += 1
-                for weight in (w for unit in step.units for w in problem.weights[unit]):
-                    size = problem.weight_bytes[weight]
-                    usage.constants[step.device][constants[weight].name] = size
+            held, copies = usage.held[step.device], problem.devices[step.device].weight_copies
+            usage.steps[step.device] += step.units[0] not in self.bodies
+            held.activation_bytes = max(held.activation_bytes, peak_of(problem, step.units))
+            for unit in step.units:
+                held.state_bytes += problem.state_bytes.get(unit, 0)
+                for weight in problem.weights[unit]:
+                    held.constants[constants[weight]] = copies * problem.weight_bytes[weight]
+        on_host = (link for link in graph.state if not link.resident)
+        usage.held[problem.host].state_bytes += sum(map(graph.state_bytes, on_host))
         return usage
 
     def seed_steps(self) -> Iterator[SeedStep]:

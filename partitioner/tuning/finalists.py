@@ -25,7 +25,7 @@ from partitioner.runtime.compiling import prepare_steps
 from partitioner.runtime.devices.cache import PreparedCache
 from partitioner.runtime.program import Program
 from partitioner.runtime.run_settings import RunSettings
-from partitioner.tuning.segments import device_first
+from partitioner.tuning.segments import device_first, holds
 from partitioner.tuning.timing import TurnTiming, time_in_turns
 
 # Cuts break fusions, which no launch time shows. One search is told that each costs this share of
@@ -151,12 +151,11 @@ def _groups(finalists: Sequence[Finalist], graph: Graph, system: System) -> list
     """All take turns, unless some device could not hold all their weights at once."""
     indexes = range(len(finalists))
     for driver in system.drivers:
-        if driver.performance.memory_bytes is None or driver.simulated:
+        limits = driver.performance
+        if driver.simulated or (limits.memory_bytes is None and limits.capacity_bytes is None):
             continue
         steps = [s for each in finalists for s in each.plan.steps if s.device == driver.name]
-        if (
-            sum(graph.segment(s.operations).constant_bytes for s in steps)
-            > driver.performance.memory_bytes
-        ):
+        constants = sum(graph.segment(s.operations).constant_bytes for s in steps)
+        if not holds(limits, constants, max((s.peak_bytes for s in steps), default=0)):
             return [[index] for index in indexes]
     return [indexes]

@@ -20,6 +20,7 @@ from partitioner.driver import Driver, PrepareOptions, Value
 from partitioner.errors import describe
 from partitioner.graph import Graph
 from partitioner.plan import Plan
+from partitioner.plan.holdings import peak_bytes
 from partitioner.plan.options import Progress, share_of
 from partitioner.planning.control_flow.scope import Scope
 from partitioner.runtime.devices.device import StepSource
@@ -27,7 +28,7 @@ from partitioner.runtime.devices.profiling import ProfilesOperations, scaled_to
 from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.tuning.cost_file import DeviceCosts, Overhead
 from partitioner.tuning.overheads import measure_overhead, overhead_us, with_cost_of_cuts
-from partitioner.tuning.segments import Units, loads, operations_of, slice_numbers
+from partitioner.tuning.segments import Units, holds, loads, operations_of, slice_numbers
 from partitioner.tuning.timing import time_in_turns
 from partitioner.tuning.trials import ready, real_values
 
@@ -178,7 +179,9 @@ class _PieceTimes:
             # The pieces of one pass hold a weight once, as the steps of one plan do.
             owners = {piece: owner for each in passes for owner in [object()] for piece in each}
             for piece, owner in owners.items():
-                source = StepSource(piece.driver, piece.model, self._options, owner)
+                source = StepSource(
+                    piece.driver, piece.model, self._options, owner, peak_bytes=_peak_bytes(piece)
+                )
                 trial = ready(source, self._values)
                 try:
                     jobs[piece] = stack.enter_context(trial)
@@ -198,5 +201,10 @@ class _PieceTimes:
 
 
 def _holds_twice(pieces: Sequence[_Piece]) -> bool:
-    limit = pieces[0].driver.performance.memory_bytes
-    return limit is None or 2 * sum(piece.model.constant_bytes for piece in pieces) <= limit
+    constants = sum(piece.model.constant_bytes for piece in pieces)
+    return holds(pieces[0].driver.performance, 2 * constants, max(map(_peak_bytes, pieces)))
+
+
+def _peak_bytes(piece: _Piece) -> int:
+    model = piece.model
+    return peak_bytes(model, list(model.by_name), model.inputs, model.outputs)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from partitioner.driver import Performance
+from partitioner.planning.activations import peak_of
 from partitioner.planning.pricing import Step
-from partitioner.planning.problem import Problem
+from partitioner.planning.problem import DeviceTerms, Problem
 from partitioner.planning.tracker import form_steps
 
 Units = Sequence[int]
@@ -20,22 +22,37 @@ def device_first(problem: Problem, device: int, stand_ins: Sequence[int]) -> lis
     )
 
 
+def holds(limits: Performance | DeviceTerms, constant_bytes: int, other_bytes: int) -> bool:
+    return (limits.memory_bytes is None or constant_bytes <= limits.memory_bytes) and (
+        limits.capacity_bytes is None or constant_bytes + other_bytes <= limits.capacity_bytes
+    )
+
+
 def loads(problem: Problem, device: int) -> list[list[Units]]:
-    """The device's segments, in groups whose weights it can hold at one time."""
-    limit = problem.devices[device].memory_bytes
+    """The device's segments, in groups that it can hold at one time."""
+    terms = problem.devices[device]
     groups: list[list[list[int]]] = [[]]
     held: set[int] = set()
+    largest = 0
+
+    def peak(units: Units) -> int:
+        return 0 if terms.capacity_bytes is None else peak_of(problem, units)
+
+    def fits(weights: Iterable[int], peak_bytes: int) -> bool:
+        is_unlimited = terms.memory_bytes is None and terms.capacity_bytes is None
+        return is_unlimited or holds(terms, _bytes(problem, weights), peak_bytes)
+
     for step in device_first(problem, device, range(len(problem.devices))):
         segment: list[int] = []
         for unit in step.units if step.device == device else ():
-            if limit is not None:
-                if _bytes(problem, problem.weights[unit]) > limit:
-                    segment = []
-                    continue
-                held.update(problem.weights[unit])
-                if _bytes(problem, held) > limit:
-                    held, segment = set(problem.weights[unit]), []
-                    groups.append([])
+            if not fits(problem.weights[unit], peak([unit])):
+                segment = []
+                continue
+            held.update(problem.weights[unit])
+            largest = max(largest, peak([*segment, unit]))
+            if not fits(held, largest):
+                held, largest, segment = set(problem.weights[unit]), peak([unit]), []
+                groups.append([])
             if not segment:
                 groups[-1].append(segment)
             segment.append(unit)

@@ -39,7 +39,12 @@ def real_values(
         outputs = [name for name in written if name in wanted or name in step.outputs]
         sub_model = graph.part(step.operations, step.inputs, outputs)
         try:
-            with ready(StepSource(system.driver(step.device), sub_model, options), values) as run:
+            with ready(
+                StepSource(
+                    system.driver(step.device), sub_model, options, peak_bytes=step.peak_bytes
+                ),
+                values,
+            ) as run:
                 results: Sequence[Value] = run()
         except Exception as error:
             kind = type(error) if isinstance(error, HetplanError) else DeviceFailed

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...types import CompilerRecord, PlanStep, StateRecord, Uncertainty
+from ...types import CompilerRecord, DeviceMemory, PlanStep, StateRecord, Uncertainty
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24
 _MAX_ASSUMPTIONS_SHOWN = 5
 _MAX_UNLIKE_SHOWN = 5
-# Standard error has them all.
+# Standard error has all those about the system file alone.
 _MAX_WARNINGS_SHOWN = 5
 
 
@@ -52,6 +52,9 @@ def print_plan(plan: Plan) -> None:
         say()
         _print_devices(plan)
         say()
+        if plan.memory:
+            print_memory(plan.memory)
+            say()
         print_table(["baseline", ">steps", f">{figure}", ""], _baseline_rows(plan))
     say()
     _print_notes(plan)
@@ -68,6 +71,23 @@ def print_compiled(compiled: CompilerRecord) -> None:
         f"The compute time of {compiled.device} is {compiled.name}'s estimate: "
         f"{sum(compiled.cycles.values()):,} cycles at {compiled.clock_hz / 1e6:g} MHz."
     )
+
+
+def print_memory(memory: Mapping[str, DeviceMemory]) -> None:
+    def limit(size: int | None) -> str:
+        return "" if size is None else format_bytes(size)
+
+    columns = {
+        "memory": list(memory),
+        ">constants": [format_bytes(held.constant_bytes) for held in memory.values()],
+        ">state": [limit(held.state_bytes or None) for held in memory.values()],
+        ">activations": [format_bytes(held.activation_bytes) for held in memory.values()],
+        ">total": [format_bytes(held.total_bytes) for held in memory.values()],
+        ">memory_bytes": [limit(held.memory_bytes) for held in memory.values()],
+        ">capacity_bytes": [limit(held.capacity_bytes) for held in memory.values()],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    print_table(list(shown), [list(row) for row in zip(*shown.values(), strict=True)])
 
 
 def _times(steps: Sequence[PlanStep]) -> list[str]:

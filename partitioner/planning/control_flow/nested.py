@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from partitioner.driver import Ratio
+from partitioner.plan.holdings import Holding
 from partitioner.planning.pricing import Cost, Schedule, Step
 from partitioner.planning.problem import DeviceTerms, Problem
 
@@ -56,27 +57,32 @@ def in_steps_of_their_own(schedule: Schedule, units: Collection[int], host: int)
 
 
 class Usage:
-    """What steps take of each device's `max_steps` and `memory_bytes`, across nested plans."""
+    """What steps take of each device's `max_steps` and memory, across nested plans."""
 
     def __init__(self, devices: int) -> None:
         self.steps = [0] * devices
-        # By device: the size of each constant that it holds, by name.
-        self.constants: list[dict[str, int]] = [{} for _ in range(devices)]
+        # By device, with constants by name.
+        self.held = [Holding() for _ in range(devices)]
 
     def add(self, other: Usage) -> None:
         for device, count in enumerate(other.steps):
             self.steps[device] += count
-            self.constants[device] |= other.constants[device]
-
-    def held_bytes(self, device: int) -> int:
-        return sum(self.constants[device].values())
+            self.held[device] = Holding.together([self.held[device], other.held[device]])
 
     def room_left(self, devices: Sequence[DeviceTerms]) -> list[DeviceTerms]:
         return [
             replace(
-                terms,
-                max_steps=terms.max_steps and terms.max_steps - self.steps[device],
-                memory_bytes=terms.memory_bytes and terms.memory_bytes - self.held_bytes(device),
+                terms.beside(held.constant_bytes, held.state_bytes, held.activation_bytes),
+                max_steps=terms.max_steps and terms.max_steps - steps,
             )
-            for device, terms in enumerate(devices)
+            for terms, steps, held in zip(devices, self.steps, self.held, strict=True)
         ]
+
+
+def without_bodies(problem: Problem, split: Collection[int]) -> Problem:
+    """The constants and activations of split bodies count in their own plans."""
+    return replace(
+        problem,
+        weights=[() if unit in split else held for unit, held in enumerate(problem.weights)],
+        accesses={unit: each for unit, each in problem.accesses.items() if unit not in split},
+    )

@@ -67,6 +67,8 @@ def build_scope(context: PlanningContext, body: Graph | None = None) -> Scope:
             obstacles[op.name] = obstacle
     splittable = [op.name for op in holders if op.name not in obstacles]
     problem, stranded = _problem(graph, context.costs, refusals, splittable)
+    devices = [replace(t, weight_copies=context.weight_copies(t.name)) for t in problem.devices]
+    problem = replace(problem, devices=devices)
     scope = Scope(
         context=context,
         graph=graph,
@@ -100,7 +102,7 @@ def _boundary_bytes(problem: Problem, unit: int) -> int:
 
 def host_is_limited(problem: Problem) -> bool:
     terms = problem.devices[problem.host]
-    return terms.memory_bytes is not None or terms.max_steps is not None
+    return (terms.memory_bytes, terms.capacity_bytes, terms.max_steps) != (None, None, None)
 
 
 def _problem(

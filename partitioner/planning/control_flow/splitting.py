@@ -15,6 +15,7 @@ from partitioner.planning.control_flow.nested import (
     in_steps_of_their_own,
     with_cheaper_host,
     with_virtual_device,
+    without_bodies,
 )
 from partitioner.planning.control_flow.scope import (
     Scope,
@@ -153,8 +154,7 @@ class NestedSearch:
         devices = list(problem.devices)
         if (most := devices[problem.host].max_steps) is not None:
             devices[problem.host] = replace(devices[problem.host], max_steps=most + len(chosen))
-        weights = [() if unit in chosen else held for unit, held in enumerate(problem.weights)]
-        lighter = replace(problem, devices=devices, weights=weights)
+        lighter = replace(without_bodies(problem, chosen), devices=devices)
         return broken_limit(lighter, priced, self._options)
 
     def _slack(self, costs: Mapping[int, Cost]) -> float:

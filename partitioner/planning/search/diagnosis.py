@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from partitioner.plan.options import PlanOptions
-from partitioner.planning.feasibility import pool_of, steps_on, weight_bytes_on
+from partitioner.planning.activations import held_on, kept_bytes, least_peaks, weight_bytes_on
+from partitioner.planning.feasibility import pool_of, steps_on
 from partitioner.planning.pricing import Priced
 from partitioner.planning.problem import Problem
-from partitioner.planning.search.latency.resources import forced_weights
 
 Solver = Callable[[Problem, PlanOptions], Priced | None]
 
@@ -43,13 +43,25 @@ def _plain_cause(problem: Problem) -> str:
         if min(row) == math.inf:
             return f": no device takes operation {problem.members[unit][0]!r}"
     for device, terms in enumerate(problem.devices):
-        needed = sum(problem.weight_bytes[w] for w in forced_weights(problem, device))
-        if terms.memory_bytes is not None and needed > terms.memory_bytes:
-            return (
-                f": the operations that are pinned to {terms.name}, or that nothing else takes, "
-                f"read {needed} bytes of constants"
-            )
+        forced = f": the operations that are pinned to {terms.name}, or that nothing else takes, "
+        for field, verb, what in (
+            ("memory_bytes", "read", "constants"),
+            ("capacity_bytes", "need", "constants, state and activations"),
+        ):
+            limit = getattr(terms, field)
+            if limit is not None and (needed := _forced_bytes(problem, device, field)) > limit:
+                return f"{forced}{verb} {needed} bytes of {what}"
     return ""
+
+
+def _forced_bytes(problem: Problem, device: int, field: str) -> int:
+    """What counts against that limit whatever the plan."""
+    terms, units = problem.devices[device], problem.forced_units(device)
+    constants, kept = kept_bytes(problem, units, device)
+    if field == "memory_bytes":
+        return constants
+    peaks = least_peaks(problem)
+    return constants + kept + max([terms.least_peak_bytes, *(peaks[unit] for unit in units)])
 
 
 class _Trials:
@@ -70,7 +82,7 @@ class _Trials:
                 *(
                     _Limit(field, device)
                     for device in range(len(problem.devices))
-                    for field in ("memory_bytes", "max_steps")
+                    for field in ("memory_bytes", "capacity_bytes", "max_steps")
                 ),
             )
             if (value := self._value_of(limit)) is not None
@@ -105,9 +117,8 @@ class _Trials:
     def _least(self, limit: _Limit, priced: Priced) -> float:
         """A low value of the limit that is enough, by halving."""
         too_low, enough = self._given[limit], self._used(limit, priced)
-        if limit.field == "memory_bytes" and limit.device is not None:
-            forced = forced_weights(self._problem, limit.device)
-            too_low = max(too_low, sum(self._problem.weight_bytes[w] for w in forced) - 1)
+        if limit.device is not None and limit.field != "max_steps":
+            too_low = max(too_low, _forced_bytes(self._problem, limit.device, limit.field) - 1)
         for halving in range(0 if limit == _DEADLINE else _HALVINGS):
             if self._trials_left <= 0 or enough - too_low <= 1:
                 break
@@ -145,6 +156,8 @@ class _Trials:
             return pool_of(self._problem, priced, self._options.objective).size
         if limit.field == "max_steps":
             return steps_on(priced, limit.device)
+        if limit.field == "capacity_bytes":
+            return held_on(self._problem, priced, limit.device).total
         return weight_bytes_on(self._problem, priced, limit.device)
 
     def _raising(self, limit: _Limit, value: float) -> str:

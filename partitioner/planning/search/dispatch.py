@@ -13,6 +13,7 @@ from partitioner.planning.pool_layout import smaller_pool_order
 from partitioner.planning.pricing import Priced, crossings, price, schedule_of
 from partitioner.planning.problem import Problem
 from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES
+from partitioner.planning.search.capacity import within_capacity
 from partitioner.planning.search.diagnosis import why_no_plan
 from partitioner.planning.search.latency import search_latency
 from partitioner.planning.search.overlap import search_overlap
@@ -58,6 +59,12 @@ def best_schedule(
     problem: Problem, options: PlanOptions, seeds: Sequence[Priced] = ()
 ) -> tuple[Priced | None, float]:
     """With a lower bound. Unlike `search`, it does not look into why there is none."""
+    return within_capacity(problem, options, seeds, _by_objective)
+
+
+def _by_objective(
+    problem: Problem, options: PlanOptions, seeds: Sequence[Priced]
+) -> tuple[Priced | None, float]:
     deadline, parallel = options.deadline_us, options.objective in PARALLEL_OBJECTIVES
     if not parallel and (
         deadline is None or any(keeps_limits(problem, seed, options) for seed in seeds)

@@ -12,6 +12,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 
 class Closable(Protocol):
+    # Set by the cache: no model refers to it.
+    is_idle: bool
+
     def close(self) -> None: ...
 
 
@@ -71,6 +74,7 @@ class PreparedCache:
                     del self._entries[key]
                 entry.ready.set_exception(error)
         lease: Lease[Step] = Lease(key, entry.ready.result())
+        lease.prepared.is_idle = False
         weakref.finalize(lease, self._release, key, entry).atexit = False
         self._settle()
         return lease
@@ -107,6 +111,7 @@ class PreparedCache:
                 key, entry = self._released.popleft()
                 entry.references -= 1
                 if not entry.references:
+                    entry.ready.result().is_idle = True
                     self._idle[key] = entry
                     self._idle_bytes += entry.size_bytes
             while len(self._idle) > self._max_idle or self._idle_bytes > self._max_idle_bytes:

@@ -8,37 +8,27 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 
-from partitioner.driver import Driver, Prepared, PrepareOptions, Run, Value, bind
+from partitioner.driver import Driver, Prepared, Run, Value, bind
 from partitioner.driver_lock import POLL_S, DeferringLock, defer, lock_of
-from partitioner.errors import DeviceFailed
+from partitioner.errors import DeviceFailed, OutOfMemory
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array
-from partitioner.runtime.devices.ledger import Charge, Ledger, charges_of
+from partitioner.runtime.devices.ledger import Charge, Ledger, charge_of
+from partitioner.runtime.devices.step_source import StepSource
 from partitioner.runtime.devices.timeouts import Watchdog
+
+__all__ = ["Device", "DeviceStep", "StepSource"]
 
 _log = logging.getLogger("hetplan")
 _clock = itertools.count()
+_NO_LOCK = nullcontext()
 
 
-@dataclass(frozen=True)
-class StepSource:
-    """All that preparing a step takes. Its users keep this, so that an idle step keeps no model."""
-
-    driver: Driver
-    sub_model: Graph
-    options: PrepareOptions
-    # The ledger counts a constant once among the steps that share this. None is not counted.
-    owner: object = field(default_factory=object)
-    prepare_with: Callable[[Driver, Graph, PrepareOptions], Prepared] | None = None
-
-    def prepare(self) -> Prepared:
-        if self.prepare_with:
-            return self.prepare_with(self.driver, self.sub_model, self.options)
-        return self.driver.prepare(self.sub_model, self.options)
+def _nothing() -> None:
+    pass
 
 
 class DeviceStep:
@@ -49,7 +39,7 @@ class DeviceStep:
         self.prepared: Prepared | None = None
         # Kept here, since what is bound holds the evicted step's memory too.
         self.bound: weakref.WeakKeyDictionary[_GuardedRun, Run] = weakref.WeakKeyDictionary()
-        self.running, self.last_run, self.is_leaving = 0, 0, False
+        self.running, self.last_run, self.is_leaving, self.is_idle = 0, 0, False, False
 
     def bind(self, source: StepSource) -> Run:
         """A `run` for one pool."""
@@ -68,11 +58,14 @@ class _GuardedRun:
         self._step, self._source = step, source
 
     def __call__(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
-        step = self._step
-        with step.device.running(step, self._source) as prepared:
-            if self not in step.bound:
-                step.bound[self] = bind(prepared)
-            return step.bound[self](inputs, outputs)
+        step, device = self._step, self._step.device
+        prepared = device.begin_run(step, self._source)
+        try:
+            with device.in_turn():
+                run = step.bound.get(self) or step.bound.setdefault(self, bind(prepared))
+                return run(inputs, outputs)
+        finally:
+            device.end_run(step)
 
 
 class Device:
@@ -82,8 +75,11 @@ class Device:
         self.name = driver.name
         # Pipelined requests take turns here, whichever model they are for.
         self.queue = threading.Lock()
-        limit = driver.performance.memory_bytes
-        self.ledger: Ledger[DeviceStep] | None = None if limit is None else Ledger(limit)
+        limits = driver.performance.memory_bytes, driver.performance.capacity_bytes
+        self.ledger: Ledger[DeviceStep] | None = None if limits == (None, None) else Ledger(*limits)
+        self._counts_state = driver.performance.capacity_bytes is not None
+        # Of every step that is not closed, whether or not it is prepared now.
+        self._charges: dict[DeviceStep, Charge] = {}
         self._driver_lock = lock_of(driver)
         self.is_unguarded = self.ledger is None and self._driver_lock is None
         # Held while the ledger changes, which takes in the evicting and preparing that it records.
@@ -100,14 +96,14 @@ class Device:
     def profiling(self, sub_model: Graph) -> Iterator[None]:
         """For a call in which the driver prepares a sub-model for itself, and closes it again."""
         with self._changing_ledger():
-            self._make_room(charges_of(sub_model, object()))
+            self._make_room(charge_of(sub_model, object()))
             with self.entered():
                 yield
 
     def prepare(self, source: StepSource) -> DeviceStep:
         step = DeviceStep(self, format_of(source.sub_model).is_stateful(source.sub_model))
         self._load(step, source)
-        self._leave(step)
+        self.end_run(step)
         return step
 
     def reload(self, step: DeviceStep, source: StepSource) -> None:
@@ -115,23 +111,57 @@ class Device:
         if step.prepared is None:
             self._warn_of_swapping()
             self._load(step, source)
-            self._leave(step)
+            self.end_run(step)
 
-    @contextmanager
-    def running(self, step: DeviceStep, source: StepSource) -> Iterator[Prepared]:
+    def begin_run(self, step: DeviceStep, source: StepSource) -> Prepared:
+        """The step cannot be evicted until `end_run`."""
         prepared = self._enter(step)
         if prepared is None:
             self._warn_of_swapping()
             prepared = self._load(step, source)
-        try:
-            with self._driver_lock.held(-1) if self._driver_lock else nullcontext():
-                yield prepared
-        finally:
-            self._leave(step)
+        return prepared
+
+    def in_turn(self) -> AbstractContextManager[None]:
+        """For a run, whose own time-out covers the wait."""
+        return self._driver_lock.held(-1) if self._driver_lock else _NO_LOCK
+
+    def end_run(self, step: DeviceStep) -> None:
+        with self._state:
+            step.running -= 1
+            if step.is_leaving:
+                self._state.notify()
+
+    def hold_state(self, size_bytes: int) -> Callable[[], None]:
+        """Counts a session's state against `capacity_bytes`, until the result is called.
+
+        That never waits, and does nothing a second time, so a finalizer may call it.
+        """
+        if (ledger := self.ledger) is None or not self._counts_state or not size_bytes:
+            return _nothing
+        with self._loading.held():
+            # State must not shut out a step that is still in use, or no session could run.
+            pinned = self._pinned(ledger)
+            needs = [Charge(), *(its for step, its in self._charges.items() if not step.is_idle)]
+            if not all(ledger.fit_alone([each, *pinned], size_bytes) for each in needs):
+                raise OutOfMemory(
+                    f"{self.name} has no room for another {size_bytes:,} bytes of state: of its "
+                    f"capacity_bytes of {ledger.capacity_bytes:,}, open sessions hold "
+                    f"{ledger.state_bytes:,}, and a step needs up to "
+                    f"{max(each.total_bytes for each in needs):,}. Close a session or a model"
+                )
+            self._evict_until_it_fits(ledger, Charge(), size_bytes)
+            ledger.state_bytes += size_bytes
+        held = [size_bytes]
+
+        def strike_off() -> None:
+            ledger.state_bytes -= held.pop() if held else 0
+
+        return partial(self._loading.defer, strike_off)
 
     def release(self, step: DeviceStep) -> None:
         """Close a step that nobody refers to. This never waits."""
         self._loading.defer(partial(self._unload, step))
+        self._loading.defer(partial(self._charges.pop, step, None))
 
     def _enter(self, step: DeviceStep) -> Prepared | None:
         with self._state:
@@ -140,23 +170,19 @@ class Device:
             step.running, step.last_run = step.running + 1, next(_clock)
             return step.prepared
 
-    def _leave(self, step: DeviceStep) -> None:
-        with self._state:
-            step.running -= 1
-            self._state.notify()
-
     def _load(self, step: DeviceStep, source: StepSource) -> Prepared:
         """The step counts as running from here on, so that it cannot be evicted before its turn."""
-        charges = [] if source.owner is None else charges_of(source.sub_model, source.owner)
         with self._changing_ledger():
             # Another thread may have prepared it again meanwhile.
             if (prepared := self._enter(step)) is not None:
                 return prepared
-            self._make_room(charges)
+            if self.ledger:
+                self._make_room(source.charge)
             with self.entered():
                 prepared = source.prepare()
             if self.ledger:
-                self.ledger.add(step, charges)
+                self.ledger.add(step, source.charge)
+                self._charges[step] = source.charge
             with self._state:
                 step.prepared, step.running, step.last_run = prepared, 1, next(_clock)
             return prepared
@@ -164,26 +190,30 @@ class Device:
     def _changing_ledger(self) -> AbstractContextManager[None]:
         return self._loading.held() if self.ledger else nullcontext()
 
-    def _make_room(self, charges: list[Charge]) -> None:
-        if (ledger := self.ledger) is None or not charges:
+    def _make_room(self, charge: Charge) -> None:
+        if (ledger := self.ledger) is None or not charge.total_bytes:
             return
-        owner = charges[0].owner
-        needed = sum(charge.size_bytes for charge in charges)
-        if needed > ledger.limit_bytes:
-            raise DeviceFailed(
-                f"the step has {needed:,} bytes of constants, and the memory_bytes of {self.name} "
-                f"is {ledger.limit_bytes:,}"
+        if reason := ledger.why_no_room(charge, self._pinned(ledger), self.name):
+            raise DeviceFailed(reason)
+        self._evict_until_it_fits(ledger, charge)
+
+    @staticmethod
+    def _pinned(ledger: Ledger[DeviceStep]) -> list[Charge]:
+        return [charge for step, charge in ledger.steps.items() if step.is_stateful]
+
+    def _evict_until_it_fits(
+        self, ledger: Ledger[DeviceStep], charge: Charge, state_bytes: int = 0
+    ) -> None:
+        """Other plans' steps go first, the idle before the running, the longest unused first."""
+
+        def rank(step: DeviceStep) -> tuple[bool, bool, int]:
+            return ledger.steps[step].owner == charge.owner, step.running > 0, step.last_run
+
+        while not ledger.fits(charge, state_bytes):
+            holders = (
+                s for s, its in ledger.steps.items() if its.total_bytes and not s.is_stateful
             )
-        while not ledger.fits(charges):
-            holders = [(step, its) for step, its in ledger.holders() if not step.is_stateful]
-            if not holders:
-                raise DeviceFailed(
-                    f"{ledger.held_bytes:,} of the {ledger.limit_bytes:,} memory_bytes of "
-                    f"{self.name} are held by steps with state, which cannot be prepared again"
-                )
-            # Other plans' steps go first, the idle before the running, the longest unused first.
-            victim, _ = min(holders, key=lambda h: (h[1] is owner, h[0].running > 0, h[0].last_run))
-            self._evict(victim)
+            self._evict(min(holders, key=rank))
 
     def _evict(self, step: DeviceStep) -> None:
         """Runs that have begun end first, and no other begins."""
@@ -215,7 +245,8 @@ class Device:
         if not self._has_warned:
             self._has_warned = True
             _log.warning(
-                "warning: %s cannot hold all the models and shapes in use within its memory_bytes, "
+                "warning: %s cannot hold all the models and shapes in use within its %s, "
                 "so it prepares steps again as they take turns",
                 self.name,
+                "capacity_bytes" if self._counts_state else "memory_bytes",
             )

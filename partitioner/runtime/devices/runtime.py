@@ -43,7 +43,8 @@ _DEFAULT = Runtime()
 
 def device_of(runtime: Runtime, driver: Driver) -> Device:
     """Systems that describe one device, with the same memory, share it."""
-    key = (driver.name, driver.identity, driver.thread_safe, driver.performance.memory_bytes)
+    limits = driver.performance.memory_bytes, driver.performance.capacity_bytes
+    key = (driver.name, driver.identity, driver.thread_safe, limits)
     with runtime._lock:
         return runtime._devices.get(key) or runtime._devices.setdefault(key, Device(driver))
 

@@ -169,4 +169,4 @@ def test_advice_keeps_every_limit_that_it_does_not_lift(model_from, monkeypatch)
             assert pool_of(problem, solution.priced, solution.options.objective).size <= limit
         for index, terms in enumerate(problem.devices):
             assert solution.usage.steps[index] <= (terms.max_steps or math.inf)
-            assert solution.usage.held_bytes(index) <= (terms.memory_bytes or math.inf)
+            assert solution.usage.held[index].constant_bytes <= (terms.memory_bytes or math.inf)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 from partitioner.driver import Ratio
 from partitioner.planning.feasibility import broken_limit
@@ -63,6 +64,23 @@ def random_problem(seed, units=None, devices=None, limits=False):
         poolable=[rng.random() < 0.95 for _ in range(tensors)],
         weight_bytes=weight_bytes,
     )  # fmt: skip
+
+
+def with_capacities(problem, seed):
+    """Some devices get a `capacity_bytes` that is likely to bind; some units keep state."""
+    rng = random.Random(seed)
+    most = sum(problem.weight_bytes) + sum(problem.tensor_bytes)
+    stateful = rng.random() < 0.3
+    devices = [
+        replace(
+            terms,
+            capacity_bytes=rng.randint(most // 4, most) if rng.random() < 0.7 else None,
+            weight_copies=rng.choice([1, 1, 1, 2]),
+        )
+        for terms in problem.devices
+    ]
+    units = [unit for unit in range(problem.unit_count) if stateful and rng.random() < 0.5]
+    return replace(problem, devices=devices, state_bytes={u: rng.choice([64, 300]) for u in units})
 
 
 def _cost(rng, whole, free):

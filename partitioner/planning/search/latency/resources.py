@@ -88,12 +88,7 @@ def weight_readers(problem: Problem, device: int) -> dict[int, list[int]]:
 
 def forced_weights(problem: Problem, device: int) -> set[int]:
     """Those of the units that no other device takes."""
-    return {
-        weight
-        for row, weights in zip(problem.time, problem.weights, strict=True)
-        if weights and row[device] < math.inf and row.count(math.inf) == len(row) - 1
-        for weight in weights
-    }
+    return {weight for unit in problem.forced_units(device) for weight in problem.weights[unit]}
 
 
 def violations(problem: Problem, resources: Sequence[Resource], priced: Priced) -> list[float]:

@@ -82,5 +82,7 @@ def _section(problem: Problem, cost_fn: CostFunction, units: range) -> tuple[Pro
         poolable=[problem.poolable[tensor] for tensor in index],
         widest_bytes={},
         state_bytes={},
+        new_state=frozenset(),
+        accesses={},
     )
     return section, replace(cost_fn, compute=cost_fn.compute[part])

@@ -14,13 +14,13 @@ import pytest
 
 from partitioner.errors import NoPlan
 from partitioner.plan.options import OBJECTIVES, PlanOptions
+from partitioner.planning.activations import weight_bytes_on
 from partitioner.planning.baselines import baseline_steps
 from partitioner.planning.feasibility import (
     broken_limit,
     keeps_limits,
     live_pool_bytes,
     steps_on,
-    weight_bytes_on,
 )
 from partitioner.planning.pricing import Step, price
 from partitioner.planning.problem import DeviceTerms, Problem

@@ -168,7 +168,7 @@ def test_threads_that_compete_for_the_memory_all_get_their_results(thread_safe):
     compiled.clear()
     gc.collect()
     runtime.cache.clear()
-    assert (npu.held, device_of(runtime, npu).ledger.held_bytes) == (0, 0)
+    assert (npu.held, device_of(runtime, npu).ledger.total_bytes) == (0, 0)
 
 
 def test_the_steps_of_one_plan_hold_a_weight_once_as_in_planning():
