@@ -21,7 +21,14 @@ from partitioner.measuring.operation_times import OperationTime, TypeTotal
 from partitioner.measuring.percentiles import Timing
 from partitioner.measuring.reference import TensorComparison
 from partitioner.measuring.sensitivity import Sensitivity
-from partitioner.plan import CompilerRecord, Estimate, PlanStep, StateRecord, Uncertainty
+from partitioner.plan import (
+    CompilerRecord,
+    DeviceMemory,
+    Estimate,
+    PlanStep,
+    StateRecord,
+    Uncertainty,
+)
 from partitioner.plan.options import PlanKeywords, Progress
 from partitioner.runtime.arguments import RunKeywords
 from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
@@ -44,6 +51,7 @@ __all__ = [
     "Deployment",
     "DeviceCosts",
     "DeviceFit",
+    "DeviceMemory",
     "DeviceResult",
     "Dim",
     "Estimate",
