@@ -37,8 +37,8 @@ class Stage:
         self.inputs, self.outputs = tuple(step.inputs), tuple(step.outputs)
         sub_model = graph.part(step.operations, self.inputs, self.outputs)
         check = partial(program.support.check, step) if program.support else None
-        self.target = program.target(step.device, sub_model, check)
-        self.on_host = program.target(program.system.host, sub_model)
+        self.target = program.target(step.device, sub_model, check, step.peak_bytes)
+        self.on_host = program.target(program.system.host, sub_model, None, step.peak_bytes)
         self.vendor_operation = next((op for op in sub_model.operations if op.vendor), None)
         self.has_variables = format_of(graph).has_variables(sub_model)
         self.output_types = [graph.operands[name].array_type for name in self.outputs]
@@ -171,10 +171,16 @@ class Program:
         return pools + sum(target.sub_model.constant_bytes for target in targets)
 
     def target(
-        self, device: str, sub_model: Graph, check: Callable[[], None] | None = None
+        self,
+        device: str,
+        sub_model: Graph,
+        check: Callable[[], None] | None = None,
+        peak_bytes: int = 0,
     ) -> Target:
         driver, options = self.system.driver(device), self.context.prepare_options
-        source = StepSource(driver, sub_model, options, self._owner, self.system.prepare_with)
+        source = StepSource(
+            driver, sub_model, options, self._owner, self.system.prepare_with, peak_bytes
+        )
         return Target(source, self.settings, check)
 
     def nested(self, body: Graph, plan: Plan) -> Program:

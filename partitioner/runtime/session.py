@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, Unpack
@@ -15,6 +16,7 @@ from partitioner.errors import BadState, InvalidInput, describe
 from partitioner.graph.dtypes import Array
 from partitioner.runtime.arguments import Request, RunKeywords, shaped_input
 from partitioner.runtime.carried import Carried, initial_value
+from partitioner.runtime.devices.runtime import device_of
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.report import Fallback, RunResult
 from partitioner.runtime.variables import Variables
@@ -178,7 +180,20 @@ class Session:
 
 
 def _hold_state(compiled: CompiledModel) -> list[Callable[[], None]]:
-    return []
+    """Each device counts its part against its capacity, until the result is called."""
+    sizes: Counter[str] = Counter()
+    for state in compiled.plan.state or ():
+        sizes[state.device] += state.bytes
+    releases: list[Callable[[], None]] = []
+    try:
+        for name, size in sizes.items():
+            if name in compiled.system.device_names:  # a bundle's host may have had another name
+                device = device_of(compiled.settings.runtime, compiled.system.driver(name))
+                releases.append(device.hold_state(size))
+    except BaseException:
+        _call_all(releases)
+        raise
+    return releases
 
 
 def _call_all(releases: Sequence[Callable[[], None]]) -> None:
