@@ -33,9 +33,11 @@ from partitioner.plan.options import PlanKeywords, Progress
 from partitioner.runtime.arguments import RunKeywords
 from partitioner.runtime.compiled import Inputs, Outputs, PendingRun, RunResult
 from partitioner.runtime.controller import State
+from partitioner.runtime.decoding import Generation, TokenStream
 from partitioner.runtime.devices.cache import CacheStats
 from partitioner.runtime.report import Fallback, StepReport
 from partitioner.runtime.scheduling.batch import ItemResult
+from partitioner.runtime.session import Session
 from partitioner.tuning.calibration import ClassFit, DeviceFit, Prediction
 from partitioner.tuning.cost_file import DeviceCosts
 from partitioner.tuning.finalists import Finalist
@@ -59,6 +61,7 @@ __all__ = [
     "Finalist",
     "FrontierPoint",
     "FusedTime",
+    "Generation",
     "HostGroup",
     "ImportedCosts",
     "Inputs",
@@ -76,6 +79,7 @@ __all__ = [
     "RunKeywords",
     "RunResult",
     "Sensitivity",
+    "Session",
     "Shapes",
     "State",
     "StateLink",
@@ -86,6 +90,7 @@ __all__ = [
     "Suggestion",
     "TensorComparison",
     "Timing",
+    "TokenStream",
     "Tuning",
     "TypeTotal",
     "Uncertainty",

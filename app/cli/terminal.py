@@ -106,6 +106,9 @@ def progress_bar(label: str) -> Iterator[OnProgress]:
 def check_writable(*paths: Path | None, sources: Iterable[Path | str | None] = ()) -> None:
     """Refuse, before any work starts, outputs that would fail or overwrite what is being read."""
     taken = {os.path.realpath(source) for source in sources if source}
+    for folder in filter(os.path.isdir, list(taken)):  # a model's own files
+        for pattern in ("*.onnx*", "onnx/*.onnx*", "*config.json", "tokenizer.json"):
+            taken.update(map(os.path.realpath, Path(folder).glob(pattern)))
     for path in filter(None, paths):
         if path.is_dir() or not path.absolute().parent.is_dir():
             fault = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"

@@ -68,6 +68,8 @@ class InputReader:
 
     def _only_input(self, what: str) -> str:
         names = [name for name in self._model.inputs if name not in self._model.defaults]
+        needed = [name for name in names if self._model.operands[name].kind != "optional"]
+        names = needed or names
         if len(names) != 1:
             raise InvalidInput(
                 f"{what} holds one tensor, and the model has {len(names)} inputs "

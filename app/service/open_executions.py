@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import BadState, HetplanError, NotFound
+from ..errors import BadState, HetplanError
 from .clients import check_wanted
-from .service_errors import Abandoned, Busy, writing
-from .settings import Settings
-from .store import remove
-from .store.layout import DataDirectory, Payload, new_id
+from .kept_open import KeptOpen, Opened
+from .service_errors import Abandoned, writing
+from .store.layout import Payload, new_id
 from .threads import in_thread
-from .workers.pool import WorkerPool
 from .workers.process import Worker
 from .workers.rpc import Task, task
 from .workers.tasks import running
@@ -26,26 +23,12 @@ R = TypeVar("R")
 
 
 @dataclass
-class _Open:
-    id: str
-    plan_id: str
-    worker: Worker | None = None
+class _Open(Opened):
     history: list[Action] = field(default_factory=list)
-    used: float = field(default_factory=time.monotonic)
-    users: int = 0
 
 
-class Executions:
-    def __init__(self, runners: WorkerPool, layout: DataDirectory, settings: Settings) -> None:
-        self._runners, self._layout, self._settings = runners, layout, settings
-        self._open: dict[str, _Open] = {}
-
-    def __len__(self) -> int:
-        return len(self._open)
-
-    def check_capacity(self) -> None:
-        if len(self._open) >= self._settings.max_executions:
-            raise Busy(f"{len(self._open)} executions are open, the limit; delete one, or wait")
+class Executions(KeptOpen[_Open]):
+    noun = "execution"
 
     async def open(self, plan_id: str, body: Payload, form: Form) -> tuple[str, bytes]:
         """Gives its id and its state."""
@@ -85,32 +68,6 @@ class Executions:
             reading = task(running.state, execution_id, execution.plan_id, form)
             return await self._perform(worker, execution, reading)
 
-    def close(self, execution_id: str) -> None:
-        self._drop(self._find(execution_id))
-
-    def close_all_of(self, plan_ids: Collection[str]) -> None:
-        for execution in [each for each in self._open.values() if each.plan_id in plan_ids]:
-            self._drop(execution)
-
-    def expire(self) -> None:
-        used_before = time.monotonic() - self._settings.idle_timeout
-        for execution in [e for e in self._open.values() if e.used < used_before and not e.users]:
-            self._drop(execution)
-
-    def _find(self, execution_id: str) -> _Open:
-        if execution_id not in self._open:
-            raise NotFound(
-                f"there is no execution {execution_id!r:.100}; one ends when it or its plan is "
-                f"deleted, after {self._settings.idle_timeout:g} s unused, or with the service"
-            )
-        return self._open[execution_id]
-
-    def _drop(self, execution: _Open) -> None:
-        self._open.pop(execution.id, None)
-        if execution.worker:
-            execution.worker.holds.discard(execution.id)
-        remove(self._layout.execution_inputs(execution.id))
-
     async def _perform(self, worker: Worker, execution: _Open, work: Task[R]) -> R:
         """Abandoned work goes on if stopping it would change another execution's values."""
         others = worker.holds - {execution.id}
@@ -118,24 +75,16 @@ class Executions:
 
     @asynccontextmanager
     async def _restored(self, execution: _Open) -> AsyncIterator[Worker]:
-        """An execution stays with one worker, whose lease therefore orders its requests."""
-        execution.users += 1
-        try:
-            async with self._runners.lease(execution.plan_id, only=execution.worker) as worker:
-                execution.worker = worker
-                limit = self._settings.max_body_bytes
-                arguments = execution.id, execution.plan_id, execution.history, limit
-                work = task(running.restore, *arguments)
-                is_random = await self._perform(worker, execution, work)
-                try:
-                    yield worker
-                finally:
-                    is_held = worker.alive and execution.id in self._open
-                    if is_held and is_random and execution.history:
-                        worker.holds.add(execution.id)
-        finally:
-            execution.users -= 1
-            execution.used = time.monotonic()
+        async with self._its_worker(execution) as worker:
+            limit = self._settings.max_body_bytes
+            arguments = execution.id, execution.plan_id, execution.history, limit
+            is_random = await self._perform(worker, execution, task(running.restore, *arguments))
+            try:
+                yield worker
+            finally:
+                is_held = worker.alive and execution.id in self._open
+                if is_held and is_random and execution.history:
+                    worker.holds.add(execution.id)
 
 
 def _keep(body: Payload, target: Path) -> None:

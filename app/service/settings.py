@@ -74,14 +74,16 @@ class Settings:
     body_timeout: Annotated[float, _seconds("body-timeout", "Between parts of a body.")] = 60
     drain_timeout: Annotated[float, _seconds("drain-timeout", "To finish after SIGTERM.")] = 30
     idle_timeout: Annotated[
-        float, _seconds("idle-timeout", "Until an unused prepared plan or execution is dropped.")
+        float, _seconds("idle-timeout", "Until an unused prepared plan, execution or session ends.")
     ] = 900
     job_retention: Annotated[
         float, _seconds("job-retention", "How long a job is kept once it has ended.")
     ] = 86400
     max_queue: Annotated[int, _count("max-queue", "Requests that wait for a worker.", 0)] = 256
     max_jobs: Annotated[int, _count("max-jobs", "Jobs that have not ended.")] = 64
-    max_executions: Annotated[int, _count("max-executions", "Open executions.")] = 256
+    max_executions: Annotated[
+        int, _count("max-executions", "Open executions; and open sessions.")
+    ] = 256
     max_prepared: Annotated[int, _count("max-prepared", "Prepared plans in each runner.")] = 8
     max_body_bytes: Annotated[
         int, _count("max-body-bytes", "A request's body, also once decompressed.")

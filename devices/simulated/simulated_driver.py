@@ -21,11 +21,13 @@ class SimulatedDriver(BaseDriver):
     simulated = True
     thread_safe = True
     uses_engines = True
-    keeps_state = updates_in_place = shares_weights_across_sizes = True
+    keeps_state = shares_weights_across_sizes = True
 
     def __init__(self, spec: DeviceSpec) -> None:
         super().__init__(spec)
         self._engines = Engines(spec.name, self.parse_options(CpuOptions).threads)
+        # So that a rehearsed failure can fall back.
+        self.updates_in_place = spec.fail is None
         self._has_float16 = any(
             "relaxed" in (classes or ())
             for classes in (self.performance.classes, self.performance.speed)

@@ -42,7 +42,8 @@ def local_path(source: str | os.PathLike[str]) -> Path:
     except InvalidModel:
         raise
     except Exception as cause:  # the client's errors, and its HTTP library's, have no common base
-        raise InvalidModel(f"cannot fetch {address}: {describe(cause):.400}") from cause
+        reason = " ".join(describe(cause).split())
+        raise InvalidModel(f"cannot fetch {address}: {reason:.400}") from cause
 
 
 def _fetched(hub: Any, repository: str, within: str, address: str) -> Path:

@@ -213,14 +213,19 @@ class CompiledModel:
         return self._begin_on(program, request.inputs, buffers, variables)
 
     def _begin_on(
-        self, program: Program, inputs: Inputs, buffers: Inputs, variables: Variables | None
+        self,
+        program: Program,
+        inputs: Inputs,
+        buffers: Inputs,
+        variables: Variables | None,
+        in_place: Collection[str] = (),
     ) -> Execution:
         if not program.plan.runnable:
             raise NotRunnable(
                 f"the model can be planned but not run: {program.plan.not_runnable_reason}"
             )
         turn = variables.next_turn(program) if variables else None
-        return Execution(program, inputs, buffers, self.fallbacks, turn=turn)
+        return Execution(program, inputs, buffers, self.fallbacks, turn=turn, in_place=in_place)
 
     def _planned_program(self) -> Program:
         program = self._program

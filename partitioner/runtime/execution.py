@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter_ns
 
@@ -54,9 +54,13 @@ class Execution:
         *,
         nested: bool = False,
         turn: Turn | None = None,
+        in_place: Collection[str] = (),
     ) -> None:
-        """`buffers` are arrays of the right shape for the steps to write model outputs into."""
-        self.program, self._turn = program, turn
+        """`buffers` are arrays of the right shape for the steps to write model outputs into.
+
+        Those of the outputs `in_place` are among the inputs too.
+        """
+        self.program, self._turn, self._in_place = program, turn, in_place
         self.fallbacks = list(fallbacks)
         self.started_ns = perf_counter_ns()
         self._inputs, self._buffers = inputs, buffers or {}
@@ -110,7 +114,7 @@ class Execution:
             self._step_stopped(index, timing, None)
 
     def redo_on_host(self, index: int, cause: str) -> None:
-        """Safe at any time before the next step: a step's outputs never share its inputs' bytes."""
+        """Safe at any time before the next step, whose outputs may take its inputs' bytes."""
         stage, host = self.program.stages[index], self.program.system.host
         turn = self._turn if stage.has_variables else None
         with_state = turn.bind_on_host(stage, cause) if turn else None
@@ -262,7 +266,10 @@ class Execution:
         return [copy.deepcopy(results[name]) for name in stage.outputs]
 
     def _host_destinations(self, stage: Stage) -> list[Array | None]:
-        return [None if isinstance(d, DeviceBuffer) else d for d in self._destinations(stage)]
+        return [
+            None if name in self._in_place or isinstance(each, DeviceBuffer) else each
+            for name, each in zip(stage.outputs, self._destinations(stage), strict=True)
+        ]
 
     def _destinations(self, stage: Stage) -> list[Array | None]:
         views, buffers = self._frame.views, self._buffers
@@ -303,12 +310,20 @@ class Execution:
         may_fall_back = self.program.settings.fallback or (
             self._turn and self._turn.has_moved(stage)
         )
-        if not may_fall_back or stage.vendor_operation is not None:
+        # It may have written anything. Under a time-out, a device writes to arrays of its own.
+        spoils_state = (
+            self._frame.calls[step.index].run is not None
+            and (self._timeout_s is None or step.device == self.program.system.host)
+            and any(name in self._in_place for name in stage.outputs)
+        )
+        if not may_fall_back or spoils_state or stage.vendor_operation is not None:
             if isinstance(error, HetplanError) and not isinstance(error, DeviceFailed):
                 raise type(error)(f"step {step.index} on {step.device}: {cause}") from error
             why = (
                 "a vendor operation has no fallback"
                 if stage.vendor_operation
+                else "it was updating state in place"
+                if spoils_state
                 else "fallback is off"
             )
             raise DeviceFailed(

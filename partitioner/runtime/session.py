@@ -116,7 +116,8 @@ class Session:
             if (destination := each.destination(program)) is not None:
                 buffers[each.output] = destination
             values[each.input] = each.value
-        execution = compiled._begin_on(program, values, buffers, self._variables)
+        in_place = {each.output for each in carried if each.in_place}
+        execution = compiled._begin_on(program, values, buffers, self._variables, in_place)
         new: dict[str, Value] = {}
 
         def deliver() -> dict[str, Value]:
@@ -128,7 +129,7 @@ class Session:
         try:
             outputs = compiled._complete(execution, range(len(program.stages)), deliver)
         except BaseException as error:
-            if any(each.in_place for each in carried):
+            if in_place:
                 self._ended = describe(error)
             raise
         for event in execution.fallbacks:

@@ -18,14 +18,14 @@ from ..openapi import BINARY, body
 router = APIRouter(tags=["running"])
 
 NPZ = "application/x-npz"
-_OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {"schema": BINARY}}}}
+OR_NPZ: dict[int | str, dict[str, Any]] = {200: {"content": {NPZ: {"schema": BINARY}}}}
 Values = Annotated[bool, Query(description="False gives only the tensors' shapes and ranges.")]
 
 
 @router.post(
     "/plans/{plan}/run",
     response_model=RunResponse,
-    responses=_OR_NPZ,
+    responses=OR_NPZ,
     openapi_extra=body(RunRequest, {"seed": 0}, {NPZ: BINARY}),
 )
 async def run(request: Request, plan: PlanKey, values: Values = True) -> Response:
@@ -34,9 +34,9 @@ async def run(request: Request, plan: PlanKey, values: Values = True) -> Respons
     plan_id, limit = service.store.plan_id(plan), service.settings.max_body_bytes
     service.runners.check_capacity()
     async with payload(request) as given:
-        form = _form(request, values, npz_by_default=is_npz(head_of(given)))
+        form = form_asked(request, values, npz_by_default=is_npz(head_of(given)))
         work = task(running.run, plan_id, given, limit, form)
-        return _response(await service.runners.perform(work, plan_id), form)
+        return response_in(await service.runners.perform(work, plan_id), form)
 
 
 @router.post(
@@ -68,23 +68,23 @@ async def fall_back(request: Request, execution_id: str, values: Values = True) 
     return encoded(await executions.act(execution_id, "fallback", _json(values)))
 
 
-@router.get("/executions/{execution_id}", response_model=ExecutionState, responses=_OR_NPZ)
+@router.get("/executions/{execution_id}", response_model=ExecutionState, responses=OR_NPZ)
 async def get_execution(request: Request, execution_id: str, values: Values = True) -> Response:
     """Its state; or, if `Accept` asks for an .npz, its outputs."""
-    form = _form(request, values)
-    return _response(await service_of(request).executions.state(execution_id, form), form)
+    form = form_asked(request, values)
+    return response_in(await service_of(request).executions.state(execution_id, form), form)
 
 
 @router.get(
     "/executions/{execution_id}/temporaries/{name:path}",
     response_model=TemporaryValue,
-    responses=_OR_NPZ,
+    responses=OR_NPZ,
 )
 async def get_temporary(request: Request, execution_id: str, name: str) -> Response:
     """The value of a temporary that is live between steps."""
-    form = _form(request, values=True)
+    form = form_asked(request, values=True)
     work = task(running.temporary, execution_id, name, form)
-    return _response(await service_of(request).executions.read(execution_id, work), form)
+    return response_in(await service_of(request).executions.read(execution_id, work), form)
 
 
 @router.get("/executions/{execution_id}/trace", response_model=dict[str, Any])
@@ -103,7 +103,7 @@ def _json(values: bool) -> Form:
     return "json" if values else "summary"
 
 
-def _form(request: Request, values: bool, npz_by_default: bool = False) -> Form:
+def form_asked(request: Request, values: bool, npz_by_default: bool = False) -> Form:
     accept = request.headers.get("accept", "").lower()
     if JSON in accept or not values:
         return _json(values)
@@ -111,5 +111,5 @@ def _form(request: Request, values: bool, npz_by_default: bool = False) -> Form:
     return "npz" if asked or npz_by_default else "json"
 
 
-def _response(content: bytes, form: Form) -> Response:
+def response_in(content: bytes, form: Form) -> Response:
     return Response(content, media_type=NPZ if form == "npz" else JSON)

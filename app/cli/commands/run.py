@@ -67,6 +67,12 @@ def run(
             "standard input. Default: seeded inputs.",
         ),
     ] = None,
+    session: Annotated[
+        bool,
+        typer.Option(
+            "--session", help="Carry state from each input to the next. --state does too."
+        ),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Plan a model, or load a bundle, and run it on one input or many."""
@@ -88,7 +94,12 @@ def run(
     read += [source.path for source in known]
     check_writable(None if many else results.outputs, *written, sources=[*read, folder])
 
-    job = RunCommand(open_model(model, planning, running), planning, running, results)
+    job = RunCommand(open_model(model, planning, running), planning, running, results, session)
+    if job.in_session and (batching.batch or batching.workers > 1 or results.ranges):
+        raise InvalidInput(
+            "state takes the inputs one at a time, in order, so it cannot go with --batch, "
+            "--workers or --ranges"
+        )
     reader = reading.reader(job.graph, stated_shapes(planning, running))
     if many:
         sources: Iterable[Source] = streamed() if is_stream else known
@@ -106,7 +117,7 @@ def _run_one(
     given = stacker.join(entries) if stacker else read_inputs(path, job.graph, reader)
     with job.compile(given) as compiled:
         values = made_up_inputs(compiled, job.running) if given is None else given
-        result = job.execute(compiled, values)
+        result = job.execute(compiled, job.without_state(values) if given is None else values)
     if stacker:
         result = RunResult(stacker.split(result.outputs, entries)[0], result.report)
     note_fallbacks(result.report.fallbacks)

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from partitioner.exporting import Bundle
+from partitioner.formats.state import state_pairs
 from partitioner.measuring import RangeRecorder
 from partitioner.runtime import MAX_WORKERS
 
 from ... import CompiledModel, Graph, Tracer
 from ...errors import InvalidInput
 from ...files.top_k import TopK
-from ...types import Inputs, RunResult
+from ...types import Inputs, RunResult, Session
 from ..terminal import counted, note, write_text
-from .compile_options import compile_for, graph_of
+from .compile_options import compile_for, graph_of, stored_plan
 from .planning_options import PlanFlags, RunFlags
 
 
@@ -88,12 +90,22 @@ class RunCommand:
     """What running one input and running many have in common."""
 
     def __init__(
-        self, model: Graph | Bundle, planning: PlanFlags, running: RunFlags, results: ResultFlags
+        self,
+        model: Graph | Bundle,
+        planning: PlanFlags,
+        running: RunFlags,
+        results: ResultFlags,
+        session: bool = False,
     ) -> None:
         self.graph, self.planning, self.running = graph_of(model), planning, running
         self.results, self._model = results, model
         # Whether the plan's shapes are settled before any input is seen.
         self.settled = isinstance(model, Bundle) or running.plan is not None
+        self._carried: Collection[str] = ()
+        self._session: Session | None = None
+        self.in_session = session or bool(planning.keywords().get("state"))
+        if self.in_session:
+            self.graph = self._with_optional_state(self.graph)
         self.top: TopK | None = None
         if results.top_k:
             self.top = TopK(self.graph, results.top_k, results.top_output, results.labels)
@@ -101,16 +113,38 @@ class RunCommand:
         self._ranges: RangeRecorder | None = None
 
     def compile(self, inputs: Inputs | None) -> CompiledModel:
+        # A size that one file has must not fix a state that grows.
+        inputs = inputs and self.without_state(inputs)
         compiled = compile_for(self._model, inputs, self.planning, self.running, self._tracer)
+        self._session = compiled.session() if self.in_session else None
         if self.results.ranges:
             self._ranges = RangeRecorder(compiled)
         return compiled
 
     def execute(self, compiled: CompiledModel, inputs: Inputs) -> RunResult:
+        if self._session:
+            given = {n: v for n, v in inputs.items() if v is not None or n not in self._carried}
+            return self._session.execute(given)
         result = compiled.execute(inputs, fresh_state=True)
         if self._ranges:
             self._ranges.observe(inputs)
         return result
+
+    def without_state(self, inputs: Inputs) -> Inputs:
+        return {name: value for name, value in inputs.items() if name not in self._carried}
+
+    def _with_optional_state(self, graph: Graph) -> Graph:
+        if self.running.plan or isinstance(self._model, Bundle):
+            plan = (
+                self._model.plan
+                if isinstance(self._model, Bundle)
+                else stored_plan(self.running.plan or Path(), self.planning)[0]
+            )
+            self._carried = [link.input for link in plan.state_links if link.input in graph.inputs]
+        else:
+            self._carried = state_pairs(graph, self.planning.keywords().get("state"))
+        optional = {name: replace(graph.operands[name], kind="optional") for name in self._carried}
+        return replace(graph, operands={**graph.operands, **optional})
 
     def save(self, report: dict[str, Any]) -> None:
         results = self.results

@@ -40,7 +40,7 @@ class Worker:
         self._client: Client | None = None
         # Leased, be it working or between tasks.
         self.busy = False
-        # The executions in it whose values a replay could change.
+        # Its sessions, and the executions in it whose values a replay could change.
         self.holds: set[str] = set()
         self.last_used = 0.0
         # The models or plans that it is likely to hold, the latest last.

@@ -33,7 +33,7 @@ from ... import (
     with_costs,
 )
 from ...errors import InvalidModel, NotFound
-from ...types import Progress, StepReport
+from ...types import Progress, Session, StepReport
 from ..catalogue import check_harmless, digest
 from ..store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE, DataDirectory
 from .memory_usage import resident_bytes
@@ -89,6 +89,15 @@ class OpenController:
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class OpenSession:
+    session: Session
+    compiled: CompiledModel
+    plan_id: str
+    # It is gone once the session has been closed.
+    file: Path
+
+
 class WorkerState:
     def __init__(
         self,
@@ -102,6 +111,7 @@ class WorkerState:
             ModelLimits(**settings.limits),
         )
         self.controllers: LruCache[OpenController] = LruCache()
+        self.sessions: dict[str, OpenSession] = {}
         self._models: LruCache[Graph] = LruCache(_MAX_LOADED_MODELS)
         # Each with its plan's folder.
         self._compiled: LruCache[tuple[CompiledModel, Path]] = LruCache()
@@ -194,6 +204,7 @@ class WorkerState:
         used_before = now - self.settings.idle_timeout
         self._models.discard(lambda g: not (self.layout.models / g.sha256).exists(), used_before)
         self.drop_deleted_controllers()
+        self.drop_closed_sessions()
         if self._compiled.discard(lambda held: not held[1].exists(), used_before):
             self._release_prepared_steps()
 
@@ -210,6 +221,10 @@ class WorkerState:
 
     def drop_deleted_controllers(self) -> None:
         self.controllers.discard(lambda opened: not opened.file.exists())
+
+    def drop_closed_sessions(self) -> None:
+        for session_id in [key for key, held in self.sessions.items() if not held.file.exists()]:
+            self.sessions.pop(session_id).session.close()
 
     def _make_room(self) -> None:
         self._compiled.keep_newest(self.settings.max_prepared - 1)

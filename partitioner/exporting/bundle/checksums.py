@@ -11,16 +11,17 @@ from typing import Any
 from partitioner.documents import parse_json, read_file
 from partitioner.errors import InvalidModel
 from partitioner.exporting.bundle import manifest as names
+from partitioner.formats.folders import is_model_folder
 from partitioner.formats.weights import WeightFile
 
 _CHECKSUM_LINE = re.compile(rf"([0-9a-f]{{64}}) [ *]({names.FILE_NAME})")
 
 
 def bundle_folder(path: str | os.PathLike[str]) -> Path | None:
-    """The folder, if the path is one or is the manifest in one."""
+    """The folder, if the path is one and holds no model, or is the manifest in one."""
     given = Path(path)
     if given.is_dir():
-        return given
+        return None if is_model_folder(given) else given
     is_manifest = given.name == names.MANIFEST and (given.parent / names.CHECKSUMS).exists()
     return given.parent if is_manifest else None
 

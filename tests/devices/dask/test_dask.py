@@ -22,6 +22,8 @@ from partitioner.tuning import tune
 from tests.devices.dask.cluster import Cluster, eventually
 from tests.devices.plugins import EXAMPLE, install
 from tests.partitioner.formats.tflite.models import recurrent
+from tests.partitioner.runtime.decoders import decoder, greedy
+from tests.partitioner.runtime.test_sessions import RNN, STATE, check, frames, zeros
 from tests.support import FAST, assert_same, chain, loaded, noise, parse_onnx, system_of, unsplit
 
 distributed = pytest.importorskip("distributed")
@@ -380,3 +382,40 @@ def test_tls_admits_only_the_right_certificate(tmp_path):
 def test_options_that_disagree_are_refused_before_connecting(options, message):
     with pytest.raises(InvalidSystem, match=message):
         remote("tcp://127.0.0.1:1", **options)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_each_worker_keeps_its_part_of_a_cache(cluster, fused, monkeypatch):
+    def far(worker):
+        options = {"scheduler": cluster.address, "connect_timeout_s": 60, "worker": worker}
+        return {"name": worker, "driver": "dask", "performance": FAST, "options": options}
+
+    model, prompt = decoder(fused), [5, 6, 7]
+    graph, system = loaded(model), system_of(far("left"), far("right"))
+    pins = {graph.producers[f"present.{n}.key"].name: d for n, d in enumerate(("left", "right"))}
+    compiled = compile_model(graph, system, context=200, pins=pins, fallback=False, effort=0.1)
+    assert {each.device for each in compiled.plan.state} == {"left", "right"}
+    sent, call = [], Connection.call
+
+    def counted(self, timeout_s, method, *arguments):
+        sent.append(len(pickle.dumps(arguments)))
+        return call(self, timeout_s, method, *arguments)
+
+    first, second = (compiled.generate(prompt, max_tokens=12) for _ in range(2))
+    tokens = [next(first), next(second)]
+    monkeypatch.setattr(Connection, "call", counted)
+    tokens += [token for pair in zip(first, second, strict=True) for token in pair]
+    assert tokens[::2] == tokens[1::2] == greedy(model, prompt, 12)
+    assert max(sent) < min(each.bytes for each in compiled.plan.state) / 8
+
+
+def test_a_session_whose_worker_was_away_says_that_its_state_is_lost(cluster):
+    system = remote(cluster.address, {"description": "for a session"}, worker="left")
+    session = far_first(RNN, system, shapes={"x": (2, 8)}, state=STATE).session()
+    check(session, RNN, frames(3), zeros(2, 8))
+    check(session, RNN, frames(2), session.state["h"])
+    system.driver("far")._link.connection()._broken = True
+    with pytest.raises(DeviceFailed, match="state is on a worker, and is lost"):
+        session.run(frames(1)[0])
+    session.reset()
+    check(session, RNN, frames(3), zeros(2, 8))

@@ -36,6 +36,20 @@ class _Prepared:
         self.driver.closed += 1
 
 
+class Static(Scripted):
+    """Like a real accelerator: it compiles for one size, and cannot write over an input."""
+
+    shares_weights_across_sizes = keeps_state = False
+
+    def __init__(self, name="npu", ops=None, **fields):
+        super().__init__(name, ops, constraints={"static_shapes": True}, **fields)
+        self.updates_in_place = False
+
+    def prepare(self, sub_model, options):
+        assert not self.refusals(sub_model, options)
+        return super().prepare(sub_model, options)
+
+
 def scripted_system(*drivers):
     """A driver named `cpu` replaces the host."""
     plain = system_of()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -13,7 +13,7 @@ from partitioner.measuring import chrome_trace
 from .... import CompiledModel, Graph
 from ....errors import BadState, HetplanError, NotFound, NotRunnable
 from ....files.npz import read_npz, write_npz
-from ....types import Value
+from ....types import RunResult, Value
 from ...messages.requests import ExecutionRequest, RunRequest, read_request
 from ...messages.results import ExecutionState, RunResponse, TemporaryValue, json_bytes
 from ...messages.tensors import from_json, summary, to_json
@@ -31,10 +31,18 @@ def is_npz(head: bytes) -> bool:
 
 def run(worker: WorkerState, plan_id: str, body: Payload, max_bytes: int, form: Form) -> bytes:
     content = content_of(body)
-    request = RunRequest() if is_npz(content) else read_request(RunRequest, content)
+    request = run_request(content)
     compiled = worker.compiled(plan_id, request.fallback)
-    inputs = _inputs(compiled, request, content, max_bytes)
+    inputs = inputs_of(compiled, request, content, max_bytes)
     result = compiled.execute(inputs, outputs=request.outputs, fresh_state=True)
+    return answer(worker, result, request, form)
+
+
+def run_request(content: bytes) -> RunRequest:
+    return RunRequest() if is_npz(content) else read_request(RunRequest, content)
+
+
+def answer(worker: WorkerState, result: RunResult, request: RunRequest, form: Form) -> bytes:
     report = result.report
     for step in report.steps:
         worker.note_step(step)
@@ -70,7 +78,7 @@ def restore(
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = worker.compiled(plan_id, request.fallback)
     controller = compiled.controller(
-        _inputs(compiled, request, content, max_bytes), fresh_state=True
+        inputs_of(compiled, request, content, max_bytes), fresh_state=True
     )
     variant_bytes = 0
     if controller.plan is not compiled.plan:
@@ -145,15 +153,21 @@ def _act(opened: OpenController, action: Action, worker: WorkerState | None) -> 
         worker.note_step(step)
 
 
-def _inputs(
-    compiled: CompiledModel, request: ExecutionRequest, content: bytes, max_bytes: int
+def inputs_of(
+    compiled: CompiledModel,
+    request: ExecutionRequest,
+    content: bytes,
+    max_bytes: int,
+    carried: Collection[str] = (),
 ) -> dict[str, Value]:
+    """Those that are `carried` are never made up."""
     if not compiled.plan.runnable:
         reason = compiled.plan.not_runnable_reason
         raise NotRunnable(f"the model can be planned but not run: {reason}")
     if is_npz(content):
         return dict(read_npz(io.BytesIO(content), "the body", max_bytes))
     made_up = {} if request.seed is None else compiled.sample_inputs(request.seed)
+    made_up = {name: value for name, value in made_up.items() if name not in carried}
     return made_up | _decoded(compiled.model, request.inputs or {})
 
 
