@@ -21,13 +21,14 @@ from .clients import check_wanted
 from .examples import EXAMPLES, Example
 from .job_queue import Jobs
 from .messages.records import ModelInfo, PlanSummary
-from .messages.requests import PlanChoices
+from .messages.requests import JointPlanRequest, PlanChoices
 from .metrics import Metrics
 from .open_executions import Executions
 from .service_errors import writing
 from .settings import Settings
 from .store import Store, Table, remove
 from .store.layout import MODEL_FILE, new_id
+from .stored_plans import add_all_or_none, ids_from, plan_document
 from .threads import in_thread
 from .workers.memory_usage import machine_bytes
 from .workers.pool import WorkerPool
@@ -106,13 +107,16 @@ class Service:
         return self.model(model.id)
 
     async def add_example(self, example: Example) -> ModelInfo:
+        return await self.add_description(await in_thread(example.describe), example.name)
+
+    async def add_description(self, description: Mapping[str, Any], name: str) -> ModelInfo:
         def write(path: Path) -> None:
             with writing():
-                path.write_text(json.dumps(example.describe()))
+                path.write_text(json.dumps(description))
 
         async with self.staging() as staged:
             await in_thread(write, staged / MODEL_FILE)
-            return await self.add_model(staged, example.name)
+            return await self.add_model(staged, name)
 
     async def system(self, choice: str | bytes | Mapping[str, Any] | None) -> dict[str, Any]:
         """The document of a system on offer, or of a client's own. Text is a name, never a path."""
@@ -136,6 +140,20 @@ class Service:
             check_wanted()
             await in_thread(self.store.add_plan, summary, staged)
 
+    async def plan_together(
+        self, asked: JointPlanRequest, key: str, progress: Progress | None = None
+    ) -> bytes:
+        """Stores the plans, and gives them. Models are ids by now, and the system a document."""
+        names = [self.model(str(each.model)).name for each in asked.models]
+        ids = ids_from(key, len(names))
+        async with self.staging() as staged:
+            work = task(planning.plan_several, str(staged), ids, names, asked.model_dump())
+            summaries = await self._think(work, None, progress)
+            check_wanted()
+            await in_thread(add_all_or_none, self.store, summaries, staged)
+        documents = [await plan_document(self.store, plan_id) for plan_id in ids]
+        return b'{"plans":[' + b",".join(documents) + b"]}"
+
     async def delete(self, table: Table, key: str, cascade: bool = False) -> None:
         """A run in progress finishes, from the files that it has open."""
         self.executions.close_all_of(await in_thread(self.store.delete, table, key, cascade))
@@ -148,6 +166,9 @@ class Service:
             return await worker.perform(work, self.settings.job_timeout, progress)
 
     async def _do_job(self, kind: str, request: Any, progress: Progress) -> bytes:
+        if kind == "plans":
+            asked = JointPlanRequest.model_validate(request["choices"])
+            return await self.plan_together(asked, request["id"], progress)
         if kind != "plan":
             return await self._think(Task(request["task"], request["arguments"]), None, progress)
         plan_id: str = request["id"]

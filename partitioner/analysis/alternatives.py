@@ -145,6 +145,7 @@ class Alternatives:
         if (
             problem.unit_count > _MOST_UNITS_TO_REGROUP
             or self._around.in_body
+            or self._around.is_shared
             or self._solution.bodies.keys() - {move.unit}
             or self._limits.memory(move.unit, move.device)
         ):

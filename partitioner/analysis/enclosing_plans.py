@@ -6,12 +6,16 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from partitioner.plan import Plan
 from partitioner.plan.options import for_bodies
 from partitioner.planning.control_flow.nested import Usage, in_steps_of_their_own
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.pricing import Priced, Step, price, schedule_of
 from partitioner.planning.problem import Problem
 from partitioner.planning.solution import Solution, nested_cost
+
+# Stands for all their constants.
+_OTHER_MODELS = object()
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,19 @@ class EnclosingPlans:
     # A limit that is broken by splitting the bodies around this plan, before anything moves.
     broken_limit: str | None = None
     in_body: bool = False
+    # Other models take some of the devices' memory.
+    is_shared: bool = False
 
     @classmethod
-    def of(cls, outermost: Solution) -> EnclosingPlans:
-        return cls(outermost.usage, outermost.options.deadline_us)
+    def of(cls, outermost: Solution, plan: Plan) -> EnclosingPlans:
+        usage = Usage(len(outermost.usage.steps))
+        usage.add(outermost.usage)
+        joint = plan.together.memory if plan.together else {}
+        for terms, own in zip(outermost.scope.problem.devices, usage.held, strict=True):
+            if held := joint.get(terms.name):
+                own.constants[_OTHER_MODELS] = held.constant_bytes - own.constant_bytes
+                own.state_bytes, own.activation_bytes = held.state_bytes, held.activation_bytes
+        return cls(usage, outermost.options.deadline_us, is_shared=bool(joint))
 
     def after_splitting(self, whole: Solution, split: Solution) -> EnclosingPlans:
         usage = Usage(len(self.usage.steps))

@@ -73,7 +73,7 @@ class MoveLimits:
         problem = without_bodies(self._problem, self._solution.bodies.keys() - {unit})
         for device in (each for each in (target, source) if each in self._capacities):
             after, everywhere = held_on(problem, priced, device), self._around.usage.held[device]
-            if not (self._solution.bodies or self._around.in_body):
+            if not (self._solution.bodies or self._around.in_body or self._around.is_shared):
                 kept = after.constants + after.kept
             elif device == target:
                 kept = sum(self._kept_with(unit, device))

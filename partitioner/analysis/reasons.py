@@ -65,7 +65,7 @@ def explain_in(
         if name not in known:
             raise InvalidInput(f"the model has no operation {name!r}{suggest(name, known)}")
     explainer = _Explainer(solution, wanted)
-    reasons = [*explainer.planned(solution, EnclosingPlans.of(solution), [], None), *absent]
+    reasons = [*explainer.planned(solution, EnclosingPlans.of(solution, plan), [], None), *absent]
     if wanted is not None:
         by_name = {each.name: each for each in reasons}
         reasons = [by_name[name] for name in wanted]

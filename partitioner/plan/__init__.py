@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from partitioner.documents import DocumentSource, load_document, only_version
 from partitioner.graph import Dim, StateLink
@@ -96,6 +96,23 @@ class DeviceMemory(Record):
     total_bytes: int
     memory_bytes: int | None = Field(default=None, description="Its limit on the constants.")
     capacity_bytes: int | None = Field(default=None, description="Its limit on the total.")
+
+
+class TogetherRecord(Record):
+    sha256: str = Field(description="Of all the plans. Those that have it share equal weights.")
+    models: list[str]
+    index: int = Field(description="This plan's place among them.")
+    weight: float | None = Field(default=None, description="Of this plan's cost in the sum.")
+    rate: float | None = Field(default=None, description="Its requests a second, for `throughput`.")
+    cost: float = Field(description="The weighted sum of costs, or the largest of `busy_us`.")
+    lower_bound: float = Field(description="Proven: no plans that fit together cost less.")
+    gap: float
+    busy_us: dict[str, float] | None = Field(
+        default=None, description="Under `throughput`: each device's work in a second."
+    )
+    memory: dict[str, DeviceMemory] = Field(description="What each device holds for them all.")
+    shared_bytes: int = Field(description="What counting equal weights once saves.")
+    warnings: list[str] | None = Field(default=None, description="Those that are about them all.")
 
 
 class CompilerRecord(Record):
@@ -261,6 +278,9 @@ class Plan(Record):
     memory: dict[str, DeviceMemory] | None = Field(
         default=None, description="What each device in use holds, nested plans included."
     )
+    together: TogetherRecord | None = Field(
+        default=None, description="Present if it was planned together with other models."
+    )
     steps: list[PlanStep]
     pool: Pool
     estimate: Estimate
@@ -283,6 +303,13 @@ class Plan(Record):
     )
     runnable: bool = True
     not_runnable_reason: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_one_plan(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "plans" in given and "steps" not in given:
+            raise ValueError("it holds the plans of several models; read it with load_plans")
+        return given
 
     @property
     def cost(self) -> float:
@@ -316,6 +343,15 @@ class Plan(Record):
 
     def to_json(self, indent: int | None = None) -> str:
         return self.model_dump_json(indent=indent, exclude_none=True)
+
+
+class _Plans(Record):
+    plans: list[Plan] | None = Field(default=None, min_length=1)
+
+
+def load_plans(source: DocumentSource) -> list[Plan]:
+    """Those of a file of several, `{"plans": […]}`, or the one of a plan file."""
+    return load_document(_Plans, source, "plan").plans or [load_plan(source)]
 
 
 def load_plan(source: DocumentSource) -> Plan:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from partitioner.driver import Performance
-from partitioner.graph import Graph, Operation
+from partitioner.graph import Graph, Operand, Operation
 from partitioner.plan import DeviceMemory, PlanStep
 
 
@@ -38,6 +38,13 @@ class Holding:
     def total_bytes(self) -> int:
         return self.constant_bytes + self.state_bytes + self.activation_bytes
 
+    def excess(self, memory_bytes: int | None, capacity_bytes: int | None) -> int:
+        """The most by which it is over one of these limits."""
+        constants = self.constant_bytes
+        total = constants + self.state_bytes + self.activation_bytes
+        used = (constants, memory_bytes), (total, capacity_bytes)
+        return max([0, *(size - limit for size, limit in used if limit is not None)])
+
     def record(self, limits: Performance) -> DeviceMemory:
         return DeviceMemory(
             constant_bytes=self.constant_bytes,
@@ -47,6 +54,13 @@ class Holding:
             memory_bytes=limits.memory_bytes,
             capacity_bytes=limits.capacity_bytes,
         )
+
+
+def content_key(graph: Graph, constant: Operand) -> Hashable:
+    """The same for equal constants, in any model. One without values equals only itself."""
+    if constant.data is None:
+        return graph.sha256, constant.name, constant.estimated_bytes
+    return constant.dtype, constant.estimated_bytes, constant.data.digest
 
 
 def holdings(

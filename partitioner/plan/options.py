@@ -24,6 +24,8 @@ PREFERENCES = {
     "low-power": "energy",
 }
 MAX_EFFORT = 1000.0
+# For the weight or the rate of one of several models.
+LEAST_FACTOR, MOST_FACTOR = 1e-6, 1e9
 
 # Told the share of the work done, from 0 to 1. It may raise to cancel planning.
 Progress = Callable[[float], None]

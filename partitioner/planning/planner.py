@@ -30,6 +30,10 @@ from partitioner.planning.step_support import with_step_refusals
 from partitioner.planning.timed_plan import as_timed, marked
 from partitioner.planning.warm_start import Seed, seeded_schedule
 
+STATE_BOUND_COVERS = (
+    "state is kept on one device throughout, or wherever one operation alone uses it"
+)
+
 
 def plan_model(
     model: Graph,
@@ -67,11 +71,10 @@ def settled_plan(context: PlanningContext) -> tuple[PlanningContext, Plan]:
                 raise
     context, plan = min(found, key=lambda pair: pair[1].cost)
     bound = min(each.lower_bound for _, each in found)
-    covered = "state is kept on one device throughout, or wherever one operation alone uses it"
     update = {
         "lower_bound": bound,
         "gap": (plan.cost - bound) / plan.cost if plan.cost else 0.0,
-        "assumptions": [*plan.assumptions, covered],
+        "assumptions": [*plan.assumptions, STATE_BOUND_COVERS],
     }
     return context, plan.model_copy(update=update)
 

@@ -14,12 +14,12 @@ from ...errors import InvalidInput, NotFound, NotRunnable
 from ...service.messages.oip import DATATYPES, InferRequest, InferResponse
 from ...service.messages.records import PlanSummary
 from ...service.store.layout import CONTEXT_FILE
+from ...service.stored_plans import plan_file
 from ...service.workers.rpc import task
 from ...service.workers.tasks import infer as inference
 from ..bodies import payload
 from ..common import JSON, PlanKey, service_of
 from ..openapi import BINARY, body
-from .plans import plan_file
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
@@ -112,7 +112,7 @@ async def server_metadata() -> ServerMetadata:
 @router.get("/v2/models/{plan}")
 async def model_metadata(request: Request, plan: PlanKey) -> ModelMetadata:
     service = service_of(request)
-    context = json.loads(await plan_file(service, service.store.plan_id(plan), CONTEXT_FILE))
+    context = json.loads(await plan_file(service.store, service.store.plan_id(plan), CONTEXT_FILE))
     return ModelMetadata(
         name=plan,
         versions=["1"],

@@ -8,8 +8,10 @@ from fastapi import APIRouter, Request, Response
 
 from ... import Advice, Comparison, Explanation
 from ...service.messages.records import Job
+from ...service.stored_plans import plan_document
 from ..common import Cursor, Limit, Page, encoded, service_of
-from .plans import StoredPlan, plan_document
+from .joint_plans import StoredPlans
+from .plans import StoredPlan
 
 router = APIRouter(tags=["jobs"])
 
@@ -28,12 +30,15 @@ async def get_job(request: Request, job_id: str) -> Job:
     return service_of(request).jobs.get(job_id)
 
 
-@router.get("/jobs/{job_id}/result", response_model=StoredPlan | Explanation | Advice | Comparison)
+@router.get(
+    "/jobs/{job_id}/result",
+    response_model=StoredPlan | StoredPlans | Explanation | Advice | Comparison,
+)
 async def get_result(request: Request, job_id: str) -> Response:
     """What the request would have answered had it waited, be that a result or an error."""
     service = service_of(request)
     result, plan_id = service.jobs.result(job_id), service.jobs.get(job_id).plan_id
-    return encoded(await plan_document(service, plan_id) if plan_id else result)
+    return encoded(await plan_document(service.store, plan_id) if plan_id else result)
 
 
 @router.delete("/jobs/{job_id}")

@@ -23,8 +23,8 @@ from ...service.messages.requests import (
     request_error,
 )
 from ...service.messages.results import json_bytes
-from ...service.service import Service
 from ...service.store.layout import PLAN_FILE, new_id
+from ...service.stored_plans import plan_document, plan_file
 from ...service.threads import in_thread
 from ...types import PlanStep
 from ..bodies import document
@@ -90,7 +90,9 @@ async def create_plan(request: Request, job: AsJob = False) -> Response:
         return accepted(await service.jobs.submit("plan", stored))
     plan_id = new_id()
     await service.plan(model_id, choices, plan_id)
-    return encoded(await plan_document(service, plan_id), 201, {"Location": f"/plans/{plan_id}"})
+    return encoded(
+        await plan_document(service.store, plan_id), 201, {"Location": f"/plans/{plan_id}"}
+    )
 
 
 @router.get("/plans")
@@ -105,7 +107,7 @@ async def list_plans(
 @router.get("/plans/{plan}", response_model=StoredPlan)
 async def get_plan(request: Request, plan: PlanKey) -> Response:
     service = service_of(request)
-    return encoded(await plan_document(service, service.store.plan_id(plan)))
+    return encoded(await plan_document(service.store, service.store.plan_id(plan)))
 
 
 @router.get("/plans/{plan}/steps/{index}", response_model=PlanStep)
@@ -113,7 +115,7 @@ async def get_step(
     request: Request, plan: PlanKey, index: Annotated[int, fastapi.Path(examples=[0])]
 ) -> Response:
     service = service_of(request)
-    content = await plan_file(service, service.store.plan_id(plan), PLAN_FILE)
+    content = await plan_file(service.store, service.store.plan_id(plan), PLAN_FILE)
     steps = (await in_thread(json.loads, content))["steps"]
     if not 0 <= index < len(steps):
         raise NotFound(f"the plan has no step {index}: it has {len(steps)}, counted from 0")
@@ -134,17 +136,3 @@ async def delete_plan(request: Request, plan: str) -> None:
     """Its executions end with it. A run in progress finishes."""
     service = service_of(request)
     await service.delete("plans", service.store.plan_id(plan))
-
-
-async def plan_document(service: Service, plan_id: str) -> bytes:
-    summary = json.loads(service.store.record("plans", plan_id))
-    identity = json_bytes({key: summary[key] for key in ("id", "name", "created", "model_id")})
-    # Joined as text, since a plan can be large.
-    return identity[:-1] + b"," + (await plan_file(service, plan_id, PLAN_FILE))[1:]
-
-
-async def plan_file(service: Service, plan_id: str, name: str) -> bytes:
-    try:
-        return await in_thread((service.layout.plans / plan_id / name).read_bytes)
-    except FileNotFoundError:
-        raise NotFound("the plan has been deleted") from None

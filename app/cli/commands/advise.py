@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
-from partitioner.graph.rewriting import nested_graphs
 from partitioner.plan.options import figure_of, share_of
 
-from ... import Advice, Graph, Plan, System, load_plan, plan_model
+from ... import Advice, Graph, Plan, System, load_plans, plan_model
 from ... import advise as advise_on
-from ...errors import InvalidInput, UserError
+from ...errors import UserError
 from ...types import Suggestion
+from ..options.addressing import with_names_split
 from ..options.planning_options import JsonFlag, PlanFlags
 from ..terminal import counted, format_cost, print_json, print_table, progress_bar, say
 from .explain import remedy_for, say_estimated
 
-T = TypeVar("T")
 _MAX_MODEL_COLUMNS = 4
 
 
@@ -43,7 +42,7 @@ def advise(
     planning.keywords()
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "effort", "costs"))
-        plans = [load_plan(path) for path in stored]
+        plans = [plan for path in stored for plan in load_plans(path)]
         system = planning.load_system(plans[0].system.name)
         graphs = [planning.load_model(path) for path in models]
     else:
@@ -61,46 +60,17 @@ def advise(
 def _plans(
     paths: Sequence[Path], graphs: Sequence[Graph], system: System, planning: PlanFlags
 ) -> list[Plan]:
-    keywords, within = planning.keywords(), [list(nested_graphs(graph)) for graph in graphs]
-    shapes = _split_by_model(planning.shapes, paths, [graph.inputs for graph in graphs])
-    hints = _split_by_model(
-        planning.hints, paths, [{n for g in each for n in g.operands} for each in within]
-    )
-    names = [{name for graph in each for name in graph.by_name} for each in within]
-    pins = _split_by_model(keywords.get("pins", {}), paths, names)
-    plans = []
+    plans, flags = [], with_names_split([planning] * len(paths), paths, graphs)
     with progress_bar("Planning") as progress:
-        for index, graph in enumerate(graphs):
-            keywords["pins"] = pins[index]
+        for index, (graph, own) in enumerate(zip(graphs, flags, strict=True)):
+            keywords = own.keywords()
             keywords["progress"] = share_of(progress, index / len(paths), (index + 1) / len(paths))
             try:
-                plan = plan_model(
-                    graph, system, shapes=shapes[index], hints=hints[index], **keywords
-                )
+                plan = plan_model(graph, system, shapes=own.shapes, hints=own.hints, **keywords)
             except UserError as error:
                 raise type(error)(f"{paths[index]}: {error}") from error
             plans.append(plan)
     return plans
-
-
-def _split_by_model(
-    given: Mapping[str, T], paths: Sequence[Path], known: Sequence[Collection[str]]
-) -> list[dict[str, T]]:
-    """Each model gets what is addressed to its file, and otherwise what names a part of it."""
-    shared: list[dict[str, T]] = [{} for _ in paths]
-    addressed: list[dict[str, T]] = [{} for _ in paths]
-    for name, value in given.items():
-        used = False
-        for index, path in enumerate(paths):
-            prefixes = [f"{form}:" for form in (path, path.name, path.stem)]
-            prefix = next((prefix for prefix in prefixes if name.startswith(prefix)), None)
-            if name in known[index] or (prefix is None and len(paths) == 1):
-                shared[index][name], used = value, True
-            elif prefix is not None:
-                addressed[index][name.removeprefix(prefix)], used = value, True
-        if not used:
-            raise InvalidInput(f"none of the models has anything named {name!r}")
-    return [common | own for common, own in zip(shared, addressed, strict=True)]
 
 
 def _print_advice(advice: Advice, top: int) -> None:

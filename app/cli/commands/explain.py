@@ -42,8 +42,8 @@ def explain(
     keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
     if stored:
         planning.refuse_beside("--plan", allowed=("system", "costs"))
-        plan, system = stored_plan(stored, planning)
         graph = planning.load_model(model)
+        plan, system = stored_plan(stored, planning, graph)
     else:
         system, graph = planning.load_system(), planning.load_model(model)
         with progress_bar("Planning") as keywords["progress"]:
@@ -68,6 +68,8 @@ def explain(
         print_table(["operation", "type", "device", "why"], rows)
     else:
         _print_summary(result)
+        if plan.together:
+            say("It was planned together with other models, so its bound may be out of reach.")
         if plan.model.has_unbound_dims:
             say(
                 "Some input dimensions are unbound. Fixing them with --shape may open more devices."

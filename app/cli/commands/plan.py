@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from ... import advise, compare, plan_model
+from ... import Graph, Plan, Tenant, advise, compare, plan_model, plan_models
+from ...errors import InvalidInput
 from ...web.html_report import report_html
 from ...web.view import view_of
-from ..options.planning_options import JsonFlag, ModelArgument, PlanFlags
+from ..options.addressing import AddressedFlags, flags_by_model, values_by_model, with_names_split
+from ..options.planning_options import JsonFlag, PlanFlags
+from ..reports.joint_report import print_plans
 from ..reports.plan_report import print_plan
 from ..terminal import check_writable, print_json, progress_bar, write_text
 
 
+def _for_several(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, metavar="MODEL:N", rich_help_panel="Several models")
+
+
 def plan(
-    model: ModelArgument,
-    planning: PlanFlags,
+    models: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL...",
+            help="An ONNX or TFLite file, or a JSON description. Several share the devices' "
+            "memory; write MODEL: before an option's value to address one.",
+        ),
+    ],
+    planning: AddressedFlags,
+    weight: Annotated[
+        list[str] | None, _for_several("--weight", "Its cost's factor in the sum. Default: 1.")
+    ] = None,
+    rate: Annotated[
+        list[str] | None, _for_several("--rate", "Its requests a second, under throughput.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the plan as JSON.")
     ] = None,
@@ -27,12 +49,43 @@ def plan(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Split a model into steps on a system's devices."""
-    keywords, shapes, hints = planning.keywords(), planning.shapes, planning.hints
-    check_writable(output, html, sources=[model, planning.system, planning.costs])
-    system, graph = planning.load_system(), planning.load_model(model)
+    """Split a model, or several together, into steps on a system's devices."""
+    if len(models) == 1 and (weight or rate):
+        raise InvalidInput(f"{'--weight' if weight else '--rate'} is for two models or more")
+    if len(models) > 1 and html:
+        raise InvalidInput("--html reports on one model; leave it out to plan several")
+    flags = flags_by_model(planning, models)
+    factors = [
+        {"weight": its_weight, "rate": its_rate}
+        for its_weight, its_rate in zip(
+            values_by_model(weight, models, "--weight", float),
+            values_by_model(rate, models, "--rate", float),
+            strict=True,
+        )
+    ]
+    check_writable(output, html, sources=[*models, planning.system, *(f.costs for f in flags)])
+    graphs = [each.load_model(path) for each, path in zip(flags, models, strict=True)]
+    flags = with_names_split(flags, models, graphs)
+    if len(models) == 1:
+        plans = [_alone(graphs[0], flags[0], output, html)]
+        document = plans[0].to_dict()
+    else:
+        plans = _together(graphs, flags, factors)
+        document = {"plans": [each.to_dict() for each in plans]}
+        if output:
+            write_text(output, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+    if as_json:
+        print_json(document)
+    elif len(plans) == 1:
+        print_plan(plans[0])
+    else:
+        print_plans(plans)
+
+
+def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | None) -> Plan:
+    keywords, system = planning.keywords(), planning.load_system()
     with progress_bar("Planning") as keywords["progress"]:
-        result = plan_model(graph, system, shapes=shapes, hints=hints, **keywords)
+        result = plan_model(graph, system, shapes=planning.shapes, hints=planning.hints, **keywords)
     if output:
         write_text(output, result.to_json(indent=2) + "\n")
     if html:
@@ -42,7 +95,20 @@ def plan(
         with progress_bar("Tracing the frontier") as progress:
             comparison = compare(graph, system, result, strategies=["search"], progress=progress)
         write_text(html, report_html(view_of(graph, system, result), advice, comparison))
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print_plan(result)
+    return result
+
+
+def _together(
+    graphs: Sequence[Graph], flags: Sequence[PlanFlags], factors: Sequence[dict[str, Any]]
+) -> list[Plan]:
+    tenants, shared = [], flags[0].keywords()
+    for graph, each, factor in zip(graphs, flags, factors, strict=True):
+        given: dict[str, Any] = dict(each.keywords())
+        own = {name: given.pop(name) for name in Tenant.__annotations__ if name in given}
+        measured = each.load_system() if each.costs else None
+        tenants.append(Tenant(graph, each.shapes, each.hints, system=measured, **own, **factor))
+        shared = given  # type: ignore[assignment]
+    recorded = next((each.measured.system.name for each in flags if each.measured), None)
+    system = PlanFlags(system=flags[0].system).load_system(recorded)
+    with progress_bar("Planning") as shared["progress"]:
+        return plan_models(tenants, system, **shared)

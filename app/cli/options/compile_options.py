@@ -13,11 +13,11 @@ from partitioner.graph.rewriting import with_inputs
 from partitioner.planning import as_planned
 from partitioner.runtime import RunSettings, checked_inputs
 
-from ... import CompiledModel, Graph, Plan, System, Tracer, compile_model, load_plan
+from ... import CompiledModel, Graph, Plan, System, Tracer, compile_model, load_plans
 from ...errors import InvalidInput, InvalidSystem, TooLarge
 from ...files.input_files import InputReader
 from ...types import Dim, Fallback, Value
-from ..terminal import note, progress_bar, say
+from ..terminal import counted, note, progress_bar, say
 from .input_options import InputFlags
 from .planning_options import PlanFlags, RunFlags
 
@@ -26,8 +26,8 @@ def open_model(path: Path, planning: PlanFlags, running: RunFlags) -> Graph | Bu
     if bundle_folder(path) is None:
         model = planning.load_model(path)
         if running.plan and model.signatures:
-            model = as_planned(model, load_plan(running.plan))
-        return with_inputs(model, stated_shapes(planning, running))
+            model = as_planned(model, plan_in(running.plan, model))
+        return with_inputs(model, stated_shapes(planning, running, model))
     if running.plan:
         raise InvalidInput("--plan cannot go with a bundle, which has its own")
     planning.refuse_beside("a bundle")
@@ -45,13 +45,35 @@ def files_of(model: Path, planning: PlanFlags, running: RunFlags) -> list[Path |
         model,
         *(folder.glob("*") if folder else ()),
         running.plan,
+        str(running.plan or "").rpartition("#")[0],
         planning.system,
         planning.costs,
     ]
 
 
-def stated_shapes(planning: PlanFlags, running: RunFlags) -> Mapping[str, Sequence[Dim] | None]:
-    return load_plan(running.plan).model.shapes if running.plan else planning.shapes
+def plan_in(path: Path, model: Graph) -> Plan:
+    """In a file of several, the one that was made for the model; `FILE#2` is the second."""
+    file, _, place = str(path).rpartition("#")
+    if file and place.isdecimal() and not path.exists():
+        plans = load_plans(file)
+        if not 1 <= int(place) <= len(plans):
+            raise InvalidInput(f"{file} has {counted(len(plans), 'plan')}, counted from 1")
+        return plans[int(place) - 1]
+    plans = load_plans(path)
+    places = [at for at, plan in enumerate(plans, 1) if plan.model.sha256 == model.sha256]
+    if len(plans) == 1 or len(places) == 1:
+        return plans[places[0] - 1 if places else 0]
+    if places:
+        choices = " or ".join(f"{path}#{at}" for at in places)
+        raise InvalidInput(f"{path} has {len(places)} plans for this model; give {choices}")
+    names = ", ".join(repr(plan.model.name) for plan in plans)
+    raise InvalidInput(f"{path} has no plan for this model: its plans were made for {names}")
+
+
+def stated_shapes(
+    planning: PlanFlags, running: RunFlags, model: Graph
+) -> Mapping[str, Sequence[Dim] | None]:
+    return plan_in(running.plan, model).model.shapes if running.plan else planning.shapes
 
 
 def read_inputs(
@@ -73,8 +95,8 @@ def check_flags(planning: PlanFlags, running: RunFlags) -> None:
         planning.refuse_beside("--plan")
 
 
-def stored_plan(path: Path, planning: PlanFlags) -> tuple[Plan, System]:
-    plan = load_plan(path)
+def stored_plan(path: Path, planning: PlanFlags, model: Graph) -> tuple[Plan, System]:
+    plan = plan_in(path, model)
     return plan, planning.load_system(plan.system.name)
 
 
@@ -99,7 +121,7 @@ def compile_for(
         system = planning.load_system() if planning.system else _own_system(model)
         return compile_bundle(model, watched(system), RunSettings(**settings))
     if running.plan:
-        plan, system = stored_plan(running.plan, planning)
+        plan, system = stored_plan(running.plan, planning, model)
         return compile_model(model, watched(system), plan=plan, **settings)
     shapes, keywords = planning.shapes, planning.keywords()
     for name, value in (inputs or {}).items():
@@ -123,7 +145,9 @@ def compiled_with_inputs(
     """For the commands that run a model on one set of inputs, given or made up."""
     opened = open_model(path, planning, running)
     graph = graph_of(opened)
-    given = read_inputs(inputs, graph, reading.reader(graph, stated_shapes(planning, running)))
+    given = read_inputs(
+        inputs, graph, reading.reader(graph, stated_shapes(planning, running, graph))
+    )
     with compile_for(opened, given, planning, running) as compiled:
         yield compiled, made_up_inputs(compiled, running) if given is None else given
 

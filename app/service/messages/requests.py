@@ -9,7 +9,15 @@ from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from partitioner.documents import Schema, parse_json, validate
-from partitioner.plan.options import MAX_EFFORT, OBJECTIVES, PREFERENCES, STRATEGIES, PlanOptions
+from partitioner.plan.options import (
+    LEAST_FACTOR,
+    MAX_EFFORT,
+    MOST_FACTOR,
+    OBJECTIVES,
+    PREFERENCES,
+    STRATEGIES,
+    PlanOptions,
+)
 from partitioner.tuning.calibration import LEAST_MS, MAX_ROWS, MOST_MS
 from partitioner.tuning.cost_file import at_signature
 
@@ -20,6 +28,7 @@ from ...types import PlanKeywords
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 _NAME = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+_MAX_TENANTS = 16
 # The fields that flags and forms repeat, each with the field that it fills.
 REPEATED = {"shape": "shapes", "hint": "hints", "pin": "pins", "state": "state"}
 _PARSERS: dict[str, Callable[[list[str], str], object]] = {
@@ -47,6 +56,11 @@ Objective = Annotated[str, Field(json_schema_extra={"enum": [*OBJECTIVES, *PREFE
 SystemChoice = Annotated[
     str | dict[str, Any], Field(description="The name of a system on offer, or a system.")
 ]
+ModelSource = Annotated[
+    str | dict[str, Any], Field(description="A stored model's id, or a description.")
+]
+Relaxed = Annotated[bool, Field(description="Allow float32 to run as float16.")]
+Factor = Annotated[float, Field(ge=LEAST_FACTOR, le=MOST_FACTOR)]
 
 
 def read_request(schema: type[SchemaT], content: bytes) -> SchemaT:
@@ -69,15 +83,13 @@ def request_error(message: str) -> InvalidInput:
     return InvalidInput(f"request: {message}")
 
 
-class ModelChoices(Schema):
+class ModelCase(Schema):
     """Which case of a model is meant. Costs stand in for what is left out."""
 
-    system: SystemChoice | None = None
     signature: str | None = Field(default=None, description="One of a TFLite model's entry points.")
     shapes: dict[str, list[Size | str | list[Size] | None] | None] = Field(
         default={}, description='Shapes by input. A size may be a range, "16..64", or a list.'
     )
-    relaxed: bool = Field(default=False, description="Allow float32 to run as float16.")
     costs: Costs | None = Field(
         default=None, description="A cost file, from `POST /costs` or `hetplan tune`."
     )
@@ -100,20 +112,25 @@ class ModelChoices(Schema):
             fields[plural] = value
         return fields
 
-    @property
-    def system_or_implied(self) -> SystemChoice | None:
-        return self.costs.system.name if self.system is None and self.costs else self.system
-
     def entry_point(self, model: Graph) -> Graph:
         return at_signature(model, self.signature, self.costs)
 
 
-class PlanChoices(ModelChoices):
+class ModelChoices(ModelCase):
+    system: SystemChoice | None = None
+    relaxed: Relaxed = False
+
+    @property
+    def system_or_implied(self) -> SystemChoice | None:
+        return self.costs.system.name if self.system is None and self.costs else self.system
+
+
+class OwnChoices(ModelCase):
+    """What is a model's own, even if it is planned together with others."""
+
     name: PlanName | None = Field(
         default=None, description="Stands for the plan's id in any route."
     )
-    strategy: Strategy = "search"
-    objective: Objective = "latency"
     hints: dict[str, list[Size]] = Field(
         default={}, description="Likely shapes of tensors whose size depends on values."
     )
@@ -125,11 +142,20 @@ class PlanChoices(ModelChoices):
     context: Size | None = Field(
         default=None, description="Plan a decoder for generating up to this many tokens."
     )
-    effort: Effort = 1.0
     pool_limit: Size | None = Field(default=None, description="The most bytes for the pool.")
     deadline_us: float | None = Field(
         default=None, ge=0, description="Find the least energy within this latency."
     )
+
+    @property
+    def planned_shapes(self) -> dict[str, Any]:
+        return {**(self.costs.model.shapes if self.costs else {}), **self.shapes}
+
+
+class SearchChoices(Schema):
+    strategy: Strategy = "search"
+    objective: Objective = "latency"
+    effort: Effort = 1.0
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -140,8 +166,36 @@ class PlanChoices(ModelChoices):
         return cast(PlanKeywords, self.model_dump(include=set(PlanKeywords.__annotations__)))
 
 
+class PlanChoices(SearchChoices, OwnChoices, ModelChoices):
+    pass
+
+
 class PlanRequest(PlanChoices):
-    model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
+    model: ModelSource
+
+
+class TenantRequest(OwnChoices):
+    model: ModelSource
+    weight: Factor | None = Field(default=None, description="Its cost's factor in the sum.")
+    rate: Factor | None = Field(default=None, description="Requests a second, for `throughput`.")
+
+
+class JointPlanRequest(SearchChoices):
+    models: list[TenantRequest] = Field(min_length=1, max_length=_MAX_TENANTS)
+    system: SystemChoice | None = None
+    relaxed: Relaxed = False
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = [each.name for each in self.models if each.name]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two plans cannot both be named {twice!r}")
+        return self
+
+    @property
+    def system_or_implied(self) -> SystemChoice | None:
+        implied = (each.costs.system.name for each in self.models if each.costs)
+        return next(implied, None) if self.system is None else self.system
 
 
 class CostsChoices(ModelChoices):
@@ -153,7 +207,7 @@ class CostsChoices(ModelChoices):
 
 
 class CostsRequest(CostsChoices):
-    model: str | dict[str, Any] = Field(description="A stored model's id, or a description.")
+    model: ModelSource
 
 
 class TimingEntry(Schema):

@@ -5,11 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from partitioner.graph import Graph
+from partitioner.plan import Plan
+from partitioner.plan.holdings import content_key
 
 Step = TypeVar("Step", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class _PlannedTogether:
+    sha256: str
+
+
+def owner_of(plan: Plan) -> object:
+    """Plans that were made together have one owner, which holds equal constants once."""
+    return _PlannedTogether(plan.together.sha256) if plan.together else object()
 
 
 class Constant(NamedTuple):
@@ -23,7 +36,7 @@ class Constant(NamedTuple):
 class Charge(NamedTuple):
     """What one prepared step takes."""
 
-    # Stands for one plan at one set of shapes.
+    # Stands for one plan at one set of shapes, or for plans that were made together.
     owner: object = None
     constants: frozenset[Constant] = frozenset()
     constant_bytes: int = 0
@@ -35,10 +48,11 @@ class Charge(NamedTuple):
 
 
 def charge_of(sub_model: Graph, owner: object, peak_bytes: int = 0) -> Charge:
+    by_content = isinstance(owner, _PlannedTogether)
     constants = frozenset(
-        Constant(owner, operand.name, operand.estimated_bytes)
-        for operand in sub_model.operands.values()
-        if operand.constant
+        Constant(owner, content_key(sub_model, o) if by_content else o.name, o.estimated_bytes)
+        for o in sub_model.operands.values()
+        if o.constant
     )
     return Charge(owner, constants, sum(each.size_bytes for each in constants), peak_bytes)
 

@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.documents import parse_json, validate
-from partitioner.planning import PlanningContext, make_plan
+from partitioner.planning import PlanningContext, make_plan, plan_together, tenant_contexts
 
-from .... import Graph
+from .... import Graph, Plan, Tenant
 from ....errors import InvalidModel, TooLarge
 from ....types import Operand
 from ...messages.describing import describe_model, describe_plan, describe_tensors, operands_of
-from ...messages.requests import CostsRequest, PlanChoices, PlanRequest, request_error
+from ...messages.requests import (
+    CostsRequest,
+    JointPlanRequest,
+    OwnChoices,
+    PlanChoices,
+    PlanRequest,
+    request_error,
+)
 from ...service_errors import writing
 from ...store.layout import CONTEXT_FILE, MODEL_FILE, PLAN_FILE
 from ..state import WorkerState
@@ -65,24 +72,62 @@ def plan(
     """Writes the plan's files into `staged`, and gives its summary."""
     choices = PlanChoices.model_validate(fields)
     assert isinstance(choices.system, dict)
-    system, costs = worker.system(choices.system, choices.costs), choices.costs
-    model = choices.entry_point(worker.model(model_id, model_name))
-    shapes = {**(costs.model.shapes if costs else {}), **choices.shapes}
+    system = worker.system(choices.system, choices.costs)
+    model, shapes = choices.entry_point(worker.model(model_id, model_name)), choices.planned_shapes
     options = choices.keywords() | {"progress": worker.progress}
     planning = PlanningContext.new(model, system, shapes, choices.hints, worker.limits, **options)
-    model, graph, made = planning.model, planning.graph, make_plan(planning)
+    made = make_plan(planning)
+    _write(Path(staged), made, planning, model_id, choices.system, choices)
+    return describe_plan(made, plan_id, choices.name, model_id).model_dump_json()
+
+
+def plan_several(
+    worker: WorkerState, staged: str, plan_ids: list[str], names: list[str], fields: dict[str, Any]
+) -> list[str]:
+    """Writes each plan's files into the folder of its id in `staged`, and gives the summaries."""
+    asked = JointPlanRequest.model_validate(fields)
+    assert isinstance(asked.system, dict)
+    tenants = [
+        Tenant(
+            each.entry_point(worker.model(str(each.model), name)),
+            each.planned_shapes,
+            system=worker.system(asked.system, each.costs) if each.costs else None,
+            **each.model_dump(include=Tenant.__annotations__.keys() - {"model", "shapes"}),
+        )
+        for each, name in zip(asked.models, names, strict=True)
+    ]
+    options = asked.keywords() | {"progress": worker.progress}
+    contexts, factors = tenant_contexts(
+        tenants, worker.system(asked.system), worker.limits, options
+    )
+    plans, summaries = plan_together(contexts, factors), []
+    for plan_id, made, planning, each in zip(plan_ids, plans, contexts, asked.models, strict=True):
+        _write(Path(staged, plan_id), made, planning, str(each.model), asked.system, each)
+        summaries.append(describe_plan(made, plan_id, each.name, str(each.model)).model_dump_json())
+    return summaries
+
+
+def _write(
+    folder: Path,
+    made: Plan,
+    planning: PlanningContext,
+    model_id: str,
+    system: dict[str, Any],
+    choices: OwnChoices,
+) -> None:
+    model, graph, costs = planning.model, planning.graph, choices.costs
     context = {
         "model_id": model_id,
-        "system": choices.system,
+        "system": system,
         "inputs": [info.model_dump() for info in describe_tensors(_inputs(model, graph))],
         "outputs": [info.model_dump() for info in describe_tensors(_outputs(model, graph))],
     }
     if costs:
         context["costs"] = costs.model_dump(mode="json", exclude_none=True)
     with writing():
-        Path(staged, PLAN_FILE).write_bytes(made.to_json().encode())
-        Path(staged, CONTEXT_FILE).write_text(json.dumps(context))
-    return describe_plan(made, plan_id, choices.name, model_id).model_dump_json()
+        folder.mkdir(exist_ok=True)
+        (folder / PLAN_FILE).write_bytes(made.to_json().encode())
+        (folder / CONTEXT_FILE).write_text(json.dumps(context))
 
 
 def _inputs(model: Graph, planned: Graph) -> list[Operand]:

@@ -1,0 +1,1 @@
+"""Plans several models that share the devices' memory."""
