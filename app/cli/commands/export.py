@@ -75,7 +75,7 @@ def export(
     check_writable(*files, sources=source.data_files)
     if annotated:
         check_annotated(source, annotated)
-    stored, system = stored_plan(plan, planning) if plan else (None, planning.load_system())
+    stored, system = stored_plan(plan, planning, source) if plan else (None, planning.load_system())
     if deploy:
         check_deployable(source, system, deploy)
     context, result = _planned(source, system, planning, stored)

@@ -100,7 +100,7 @@ def run(
             "state takes the inputs one at a time, in order, so it cannot go with --batch, "
             "--workers or --ranges"
         )
-    reader = reading.reader(job.graph, stated_shapes(planning, running))
+    reader = reading.reader(job.graph, stated_shapes(planning, running, job.graph))
     if many:
         sources: Iterable[Source] = streamed() if is_stream else known
         sources = with_outputs(sources, folder, [*read, *written]) if folder else sources
