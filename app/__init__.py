@@ -33,6 +33,7 @@ __all__ = [
     "RunReport",
     "Runtime",
     "System",
+    "Tenant",
     "Tracer",
     "advise",
     "benchmark",
@@ -48,8 +49,10 @@ __all__ = [
     "load_costs",
     "load_model",
     "load_plan",
+    "load_plans",
     "load_system",
     "plan_model",
+    "plan_models",
     "run_batch",
     "tune",
     "verify",
@@ -71,6 +74,9 @@ _HOMES = {
     "ModelLimits": "partitioner.formats",
     "Graph": "partitioner.graph",
     "Range": "partitioner.graph.ranges",
+    "load_plans": "partitioner.plan",
+    "Tenant": "partitioner.planning",
+    "plan_models": "partitioner.planning",
     "Runtime": "partitioner.runtime.devices.runtime",
     "RunReport": "partitioner.runtime.report",
     "Costs": "partitioner.tuning",
@@ -110,6 +116,8 @@ if TYPE_CHECKING:
     from partitioner.formats import ModelLimits
     from partitioner.graph import Graph
     from partitioner.graph.ranges import Range
+    from partitioner.plan import load_plans
+    from partitioner.planning import Tenant, plan_models
     from partitioner.runtime.devices.runtime import Runtime
     from partitioner.runtime.report import RunReport
     from partitioner.tuning import Costs, load_costs, tune, with_costs

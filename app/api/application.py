@@ -28,6 +28,7 @@ from .routes import (
     explanations,
     inference,
     jobs,
+    joint_plans,
     models,
     operation,
     page,
@@ -39,6 +40,7 @@ from .statuses import handle_errors
 # All of these need the token.
 ROUTERS = [
     inference.router,
+    joint_plans.router,
     plans.router,
     executions.router,
     explanations.router,

@@ -18,6 +18,7 @@ from ..service.messages.requests import (
     ComparisonRequest,
     CostsRequest,
     ExecutionRequest,
+    JointPlanRequest,
     PlanRequest,
     RenameRequest,
     RunRequest,
@@ -27,7 +28,7 @@ BINARY = {"type": "string", "format": "binary"}
 _TEMPLATE = "#/components/schemas/{model}"
 _BODIES = (
     *(PlanRequest, RenameRequest, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
-    *(CalibrationRequest, CostsRequest, Description, SystemSpec, InferRequest),
+    *(CalibrationRequest, CostsRequest, Description, SystemSpec, InferRequest, JointPlanRequest),
 )
 
 
