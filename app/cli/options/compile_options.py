@@ -51,8 +51,8 @@ def files_of(model: Path, planning: PlanFlags, running: RunFlags) -> list[Path |
     ]
 
 
-def plan_in(path: Path, model: Graph) -> Plan:
-    """In a file of several, the one that was made for the model; `FILE#2` is the second."""
+def plan_in(path: Path, model: Graph | None) -> Plan:
+    """Of several, the model's, or with None a language model's. `FILE#2` is the second."""
     file, _, place = str(path).rpartition("#")
     if file and place.isdecimal() and not path.exists():
         plans = load_plans(file)
@@ -60,7 +60,11 @@ def plan_in(path: Path, model: Graph) -> Plan:
             raise InvalidInput(f"{file} has {counted(len(plans), 'plan')}, counted from 1")
         return plans[int(place) - 1]
     plans = load_plans(path)
-    places = [at for at, plan in enumerate(plans, 1) if plan.model.sha256 == model.sha256]
+    places = [
+        at
+        for at, plan in enumerate(plans, 1)
+        if (plan.model.sha256 == model.sha256 if model else plan.options.context)
+    ]
     if len(plans) == 1 or len(places) == 1:
         return plans[places[0] - 1 if places else 0]
     if places:
@@ -95,7 +99,7 @@ def check_flags(planning: PlanFlags, running: RunFlags) -> None:
         planning.refuse_beside("--plan")
 
 
-def stored_plan(path: Path, planning: PlanFlags, model: Graph) -> tuple[Plan, System]:
+def stored_plan(path: Path, planning: PlanFlags, model: Graph | None = None) -> tuple[Plan, System]:
     plan = plan_in(path, model)
     return plan, planning.load_system(plan.system.name)
 

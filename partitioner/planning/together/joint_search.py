@@ -168,10 +168,16 @@ class _JointSearch:
         return joined.apart(schedule_of(found))[1] if found else None
 
     def _say_what_to_raise(self, options: PlanOptions) -> None:
-        """By the joined problem's NoPlan, where that speaks for the models."""
+        """By the joined problem's NoPlan, unless it would speak of the sum of `max_steps`."""
         joined = Joined(self._parts, min)
-        if self._covers_all_plans and all(t.max_steps is None for t in joined.problem.devices):
+        if any(terms.max_steps is not None for terms in joined.problem.devices):
+            return
+        try:
             self._offer_apart(joined, search(joined.problem, options).priced)
+        except NoPlan as cause:
+            if self._covers_all_plans:
+                raise
+            raise NoPlan(f"with bodies whole and state where it is alone, {cause}") from None
 
 
 def _room(

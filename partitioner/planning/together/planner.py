@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Unpack
 
@@ -14,6 +14,7 @@ from partitioner.graph import Graph
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions, during
 from partitioner.planning.context import PlanningContext
+from partitioner.planning.generation import with_generation
 from partitioner.planning.planner import STATE_BOUND_COVERS, settled_plan, verified_plan
 from partitioner.planning.solution import stored_solution
 from partitioner.planning.step_support import with_step_refusals
@@ -80,11 +81,11 @@ def plan_together(contexts: Sequence[PlanningContext], factors: Sequence[float])
             break
         if not unfit and (options.objective != "throughput" or len(alone) == 1):
             break
-        joint, bound = _searched(joint, during(options, _ALONE_SHARE, 1), unfit)
-        stricter = list(map(with_step_refusals, contexts, joint.plans))
+        joint, bound = _best_form(joint, during(options, _ALONE_SHARE, 1), unfit)
+        stricter = list(map(with_step_refusals, joint.contexts, joint.plans))
         if not any(stricter):
             break
-        contexts = [new or old for new, old in zip(stricter, contexts, strict=True)]
+        contexts = [new or old for new, old in zip(stricter, joint.contexts, strict=True)]
     if options.progress:
         options.progress(1.0)
     return joint.recorded(bound)
@@ -96,23 +97,58 @@ def _alone(index: int, context: PlanningContext, count: int) -> tuple[PlanningCo
         return settled_plan(replace(context, options=during(context.options, start, end)))
 
 
-def _searched(alone: JointPlan, options: PlanOptions, unfit: str | None) -> tuple[JointPlan, float]:
+def _best_form(
+    alone: JointPlan, options: PlanOptions, unfit: str | None
+) -> tuple[JointPlan, float]:
+    """With less room, it may pay to let state cross where a model alone would keep it."""
+    forms, found, failures = [alone, *_with_state_untied(alone, options)], [], []
+    for index, form in enumerate(forms):
+        try:
+            found.append(
+                _searched(form, during(options, index / len(forms), (index + 1) / len(forms)))
+            )
+        except NoPlan as cause:
+            failures.append(cause)
+    if not found:
+        raise NoPlan(f"each model has a plan, but with those {unfit}. Together, {failures[0]}")
+    return min(found, key=lambda each: each[0].cost)
+
+
+def _with_state_untied(alone: JointPlan, options: PlanOptions) -> list[JointPlan]:
+    contexts, plans = list(alone.contexts), list(alone.plans)
+    for index, (context, plan) in enumerate(zip(alone.contexts, alone.plans, strict=True)):
+        if untied := context.with_state_untied():
+            asked = replace(untied.options, progress=during(options, 0, 0).progress)
+            with suppress(NoPlan):
+                contexts[index], new = settled_plan(replace(untied, options=asked))
+                plans[index] = _with_bound_of(plan, new)
+    return [] if plans == list(alone.plans) else [alone._replace(contexts=contexts, plans=plans)]
+
+
+def _with_bound_of(alone: Plan, new: Plan) -> Plan:
+    """The bound stays that of the model alone, with whatever it assumes."""
+    bound = min(alone.lower_bound, new.cost)
+    kept = [each for each in alone.assumptions if each == STATE_BOUND_COVERS]
+    update = {
+        "lower_bound": bound,
+        "gap": (new.cost - bound) / new.cost if new.cost else 0.0,
+        "assumptions": [*new.assumptions, *kept],
+    }
+    return new.model_copy(update=update)
+
+
+def _searched(alone: JointPlan, options: PlanOptions) -> tuple[JointPlan, float]:
     members = [
         Member(stored_solution(plan, context), factor, keys)
         for context, plan, factor, keys in zip(*alone, strict=True)
     ]
-    try:
-        chosen, bound = best_together(members, options, alone.least_cost)
-    except NoPlan as cause:
-        raise NoPlan(f"each model has a plan, but with those {unfit}. Together, {cause}") from None
-    plans = []
-    for plan, candidate in zip(alone.plans, chosen, strict=True):
-        if candidate.solution is not candidate.member.alone:
-            new = verified_plan(candidate.solution)
-            # The bound is still that of the model alone, with whatever it assumes.
-            kept = [each for each in plan.assumptions if each == STATE_BOUND_COVERS]
-            plan = new.model_copy(update={"assumptions": [*new.assumptions, *kept]})
-        plans.append(plan)
+    chosen, bound = best_together(members, options, alone.least_cost)
+    plans = [
+        plan
+        if each.solution is each.member.alone
+        else _with_bound_of(plan, with_generation(context, verified_plan(each.solution)))
+        for context, plan, each in zip(alone.contexts, alone.plans, chosen, strict=True)
+    ]
     joint = alone._replace(plans=plans)
     if broken := joint.why_unfit():
         raise BrokenPlan(broken)
