@@ -2,7 +2,16 @@
 
 from devices import BaseDriver, DeviceSpec
 from devices.conformance import Case, Conformance, check_driver
-from partitioner.driver import Driver, Performance, Prepared, PrepareOptions, Ratio, Refusal, Value
+from partitioner.driver import (
+    DeviceBuffer,
+    Driver,
+    Performance,
+    Prepared,
+    PrepareOptions,
+    Ratio,
+    Refusal,
+    Value,
+)
 from partitioner.formats.onnx.writer import write_whole_onnx
 from partitioner.graph import Operand, Operation
 from partitioner.runtime.devices.profiling import DriverEvent
@@ -11,6 +20,7 @@ __all__ = [
     "BaseDriver",
     "Case",
     "Conformance",
+    "DeviceBuffer",
     "DeviceSpec",
     "Driver",
     "DriverEvent",

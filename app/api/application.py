@@ -33,6 +33,7 @@ from .routes import (
     operation,
     page,
     plans,
+    sessions,
     systems,
 )
 from .statuses import handle_errors
@@ -43,6 +44,7 @@ ROUTERS = [
     joint_plans.router,
     plans.router,
     executions.router,
+    sessions.router,
     explanations.router,
     deploy.router,
     calibrations.router,

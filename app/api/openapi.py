@@ -23,12 +23,14 @@ from ..service.messages.requests import (
     RenameRequest,
     RunRequest,
 )
+from ..service.messages.sessions import GenerationRequest, SessionRequest
 
 BINARY = {"type": "string", "format": "binary"}
 _TEMPLATE = "#/components/schemas/{model}"
 _BODIES = (
     *(PlanRequest, RenameRequest, RunRequest, ExecutionRequest, AdviceRequest, ComparisonRequest),
     *(CalibrationRequest, CostsRequest, Description, SystemSpec, InferRequest, JointPlanRequest),
+    *(SessionRequest, GenerationRequest),
 )
 
 

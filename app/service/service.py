@@ -24,6 +24,7 @@ from .messages.records import ModelInfo, PlanSummary
 from .messages.requests import JointPlanRequest, PlanChoices
 from .metrics import Metrics
 from .open_executions import Executions
+from .open_sessions import Sessions
 from .service_errors import writing
 from .settings import Settings
 from .store import Store, Table, remove
@@ -66,6 +67,7 @@ class Service:
         self.planners = WorkerPool(new_worker, settings.planners, settings.plan_timeout, settings)
         self.runners = WorkerPool(new_worker, settings.runners, settings.run_timeout, settings)
         self.executions = Executions(self.runners, self.layout, settings)
+        self.sessions = Sessions(self.runners, self.layout, settings)
         self.jobs = Jobs(self.store, settings, self._do_job)
         self._workers = [*self.planners.processes, *self.runners.processes]
         self._add_gauges()
@@ -156,7 +158,9 @@ class Service:
 
     async def delete(self, table: Table, key: str, cascade: bool = False) -> None:
         """A run in progress finishes, from the files that it has open."""
-        self.executions.close_all_of(await in_thread(self.store.delete, table, key, cascade))
+        plan_ids = await in_thread(self.store.delete, table, key, cascade)
+        self.executions.close_all_of(plan_ids)
+        self.sessions.close_all_of(plan_ids)
 
     async def _think(self, work: Task[R], about: str | None, progress: Progress | None) -> R:
         if progress is None:
@@ -193,6 +197,7 @@ class Service:
 
     async def _tidy(self) -> None:
         self.executions.expire()
+        self.sessions.expire()
         await self.runners.tidy()
         await self.planners.tidy()
 
@@ -212,6 +217,7 @@ class Service:
         gauge("worker_starts", "How often a worker process has been started.", total("starts"))
         gauge("worker_resident_bytes", "The workers' own memory.", total("resident_bytes"))
         gauge("open_executions", "Executions that are open.", lambda: len(self.executions))
+        gauge("open_sessions", "Sessions that are open.", lambda: len(self.sessions))
         gauge("open_jobs", "Jobs that have not ended.", lambda: len(self.jobs))
         gauge(
             "queued_requests",

@@ -6,8 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-import networkx as nx
-
 from partitioner.analysis.changes import Change, Waiver
 from partitioner.driver import System
 from partitioner.planning.control_flow.scope import Scope
@@ -52,6 +50,8 @@ def support_changes(solution: Solution) -> Mapping[Change, float]:
                 crossing = sum(problem.tensor_bytes[tensor] for tensor in problem.writes[unit])
                 stake = (at_best if at_best < math.inf else 0.0) + crossing * terms.us_per_byte
                 freed[waivers] += stake + terms.launch_us / 10  # type: ignore[assignment]
+            import networkx as nx  # not at the top: planning alone has no need of it
+
             stretches = nx.Graph(
                 (unit, other)
                 for unit in wanted

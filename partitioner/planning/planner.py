@@ -21,6 +21,7 @@ from partitioner.planning.context import Hints, PlanningContext
 from partitioner.planning.control_flow.nested import with_virtual_device
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.control_flow.splitting import NestedSearch
+from partitioner.planning.generation import with_generation
 from partitioner.planning.pricing import price
 from partitioner.planning.problem import DeviceTerms
 from partitioner.planning.search.bounds import lower_bound
@@ -103,7 +104,7 @@ def _settled(context: PlanningContext) -> tuple[PlanningContext, Plan]:
         solution = as_compiled(as_timed(solve(build_scope(context), context.options)))
         plan = verified_plan(solution)
         if (stricter := with_step_refusals(context, plan)) is None:
-            return context, plan
+            return context, with_generation(context, plan)
         context = stricter
 
 

@@ -100,9 +100,10 @@ def _grows(graph: Graph, link: StateLink, axis: int) -> bool:
 
 def _zeros(operand: Operand, shape: tuple[int, ...]) -> Array:
     try:
-        if operand.dtype == "string":
-            return np.full(shape, "", object)
-        return np.zeros(shape, numpy_dtype(str(operand.dtype)))
+        # Unlike `zeros`, this takes the pages now, so that memory does not creep up as it fills.
+        return np.full(
+            shape, "" if operand.dtype == "string" else 0, numpy_dtype(str(operand.dtype))
+        )
     except (MemoryError, ValueError) as cause:
         raise OutOfMemory(
             f"cannot allocate the state {operand.name!r} of shape {format_shape(shape)}"

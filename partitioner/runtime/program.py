@@ -18,6 +18,7 @@ from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.listed_sizes import Size, Sizes, listed_dims
 from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.devices.ledger import owner_of
 from partitioner.runtime.devices.runtime import Runtime, device_of
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.run_settings import RunSettings
@@ -118,7 +119,7 @@ class Program:
         self.system, self.graph = context.system, body_of[1] if body_of else context.graph
         # What the last resort runs: for the outermost graph, the model as it was loaded.
         self._unsplit = self.graph if body_of else context.model
-        self._owner: object = body_of[0]._owner if body_of else object()
+        self._owner: object = body_of[0]._owner if body_of else owner_of(plan)
         self.support = _LateSupport(context, self.graph, settings.runtime) if ask_devices else None
         self.stages = [Stage(self, step) for step in plan.steps]
         self.has_variables = any(stage.has_variables for stage in self.stages)

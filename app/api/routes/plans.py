@@ -133,6 +133,6 @@ async def name_plan(request: Request, plan: PlanKey) -> PlanSummary:
 
 @router.delete("/plans/{plan}", status_code=204)
 async def delete_plan(request: Request, plan: str) -> None:
-    """Its executions end with it. A run in progress finishes."""
+    """Its executions and sessions end with it. A run in progress finishes."""
     service = service_of(request)
     await service.delete("plans", service.store.plan_id(plan))

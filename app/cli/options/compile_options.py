@@ -9,6 +9,7 @@ from typing import Any
 
 from devices.systems import SELF_CONTAINED_DRIVERS, build_system, far_reaching_options, read_system
 from partitioner.exporting import Bundle, bundle_folder, compile_bundle, read_bundle
+from partitioner.formats import fits
 from partitioner.graph.rewriting import with_inputs
 from partitioner.planning import as_planned
 from partitioner.runtime import RunSettings, checked_inputs
@@ -129,7 +130,7 @@ def compile_for(
         return compile_model(model, watched(system), plan=plan, **settings)
     shapes, keywords = planning.shapes, planning.keywords()
     for name, value in (inputs or {}).items():
-        if hasattr(value, "shape") and shapes.setdefault(name, value.shape) != value.shape:
+        if hasattr(value, "shape") and not fits(shapes.setdefault(name, value.shape), value.shape):
             flag = "--costs" if planning.costs and not planning.shape else "--shape"
             raise InvalidInput(
                 f"{flag} says that {name!r} is {list(shapes[name])}, but the inputs have it as "

@@ -20,7 +20,7 @@ from ...errors import InvalidInput
 from ...files.top_k import TopK
 from ...types import Inputs, RunResult, Session
 from ..terminal import counted, note, write_text
-from .compile_options import compile_for, graph_of, stored_plan
+from .compile_options import compile_for, graph_of, plan_in
 from .planning_options import PlanFlags, RunFlags
 
 
@@ -134,13 +134,11 @@ class RunCommand:
         return {name: value for name, value in inputs.items() if name not in self._carried}
 
     def _with_optional_state(self, graph: Graph) -> Graph:
-        if self.running.plan or isinstance(self._model, Bundle):
-            plan = (
-                self._model.plan
-                if isinstance(self._model, Bundle)
-                else stored_plan(self.running.plan or Path(), self.planning)[0]
-            )
-            self._carried = [link.input for link in plan.state_links if link.input in graph.inputs]
+        if isinstance(self._model, Bundle):
+            self._carried = [link.input for link in graph.state]
+        elif self.running.plan:
+            links = plan_in(self.running.plan, graph).state_links
+            self._carried = [link.input for link in links if link.input in graph.inputs]
         else:
             self._carried = state_pairs(graph, self.planning.keywords().get("state"))
         optional = {name: replace(graph.operands[name], kind="optional") for name in self._carried}

@@ -8,16 +8,11 @@ import pytest
 
 from hetplan import Runtime, Tenant, compile_model, load_model, load_plan, plan_model, plan_models
 from hetplan.errors import InvalidInput, NoPlan
-from partitioner.driver import PrepareOptions
 from partitioner.plan.options import OBJECTIVES
 from partitioner.planning import PlanningContext
 from partitioner.planning.activations import peak_of
 from partitioner.planning.control_flow.scope import build_scope
 from partitioner.planning.pricing import price
-from partitioner.runtime.devices.device import StepSource
-from partitioner.runtime.devices.ledger import owner_of
-from partitioner.runtime.run_settings import RunSettings
-from partitioner.runtime.target import Target
 from tests.partitioner.planning.brute import all_schedules
 from tests.partitioner.planning.test_capacity import ROWS, WEIGHT, layers
 from tests.partitioner.runtime.devices.test_runtime import Metered
@@ -130,19 +125,23 @@ def test_equal_weights_count_once_and_equal_names_do_not():
         assert_same(compiled.run({"x": noise(48, 64)}), unsplit(model, {"x": noise(48, 64)}))
 
 
-def test_the_ledger_holds_equal_weights_once_for_plans_that_were_made_together():
-    npu, runtime = Metered(memory_bytes=3 * WEIGHT), Runtime()
-    graphs = [loaded(head_on_trunk(1)), loaded(head_on_trunk(2, "wu"))]
-    plans = plan_models(graphs, scripted_system(npu))
-    targets = [
-        Target(
-            StepSource(npu, graph, PrepareOptions(), owner_of(plan)), RunSettings(runtime=runtime)
+@pytest.mark.parametrize(
+    "limit", [{"memory_bytes": 4 * WEIGHT}, {"capacity_bytes": 4 * WEIGHT + 2 * ROWS}]
+)
+def test_they_run_side_by_side_without_evicting_each_other(limit, caplog):
+    npu, runtime, inputs = Metered(**limit), Runtime(), {"x": noise(48, 64)}
+    models = [head_on_trunk(1), head_on_trunk(2, "wu"), head_on_trunk(3)]
+    graphs, system = list(map(loaded, models)), scripted_system(npu)
+    compiled = [
+        compile_model(
+            graph, system, plan=load_plan(plan.to_dict()), runtime=runtime, fallback=False
         )
-        for graph, plan in zip(graphs, plans, strict=True)
+        for graph, plan in zip(graphs, plan_models(graphs, system), strict=True)
     ]
-    for target in targets * 2:
-        target.run([noise(48, 64)])
-    assert (len(npu.prepared), targets[0].device.ledger.constant_bytes) == (2, 3 * WEIGHT)
+    for each, model in [*zip(compiled, models, strict=True)] * 2:
+        assert_same(each.run(inputs), unsplit(model, inputs))
+    assert on_npu(each.plan for each in compiled) == [2, 2, 2]
+    assert (len(npu.prepared), npu.closed, caplog.text) == (3, 0, "")
 
 
 def test_the_memory_goes_to_the_model_that_counts_most():

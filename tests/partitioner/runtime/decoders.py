@@ -72,7 +72,8 @@ def decoder(fused, last_logits_only=False):
     positions = "" if fused else ", int64[batch,new] position_ids"
     model = parse_onnx(
         f"""tiny (int64[batch,new] input_ids, int64[batch,total] attention_mask{positions}{pasts})
-        => (float[batch,rows,{VOCABULARY}] logits{presents}) {{ {body} logits = MatMul({final}, out) }}
+        => (float[batch,rows,{VOCABULARY}] logits{presents})
+        {{ {body} logits = MatMul({final}, out) }}
         """,
         one=1,
         axis=[1],

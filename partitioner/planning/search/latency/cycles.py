@@ -5,8 +5,6 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator, Mapping
 
-import networkx as nx
-
 from partitioner.planning.search.work import Work
 
 Edge = tuple[int, int]
@@ -26,8 +24,7 @@ def broken_cycles(cut: Mapping[Edge, float], work: Work) -> Iterator[tuple[Edge,
     arcs += [
         (b, a, max(share, 0) + _PER_EDGE) for (a, b), share in cut.items() if share < 1 - TOLERANCE
     ]
-    components = nx.strongly_connected_components(nx.DiGraph([arc[:2] for arc in arcs]))
-    component = {unit: index for index, units in enumerate(components) for unit in units}
+    component = _strong_components([arc[:2] for arc in arcs])
     onward: dict[int, list[tuple[int, float]]] = {unit: [] for unit in component}
     for a, b, length in arcs:
         if component[a] == component[b]:
@@ -60,3 +57,29 @@ def _walk(
             backwards.append((unit, came_from[unit]))
         unit = came_from[unit]
     return backwards
+
+
+def _strong_components(arcs: list[Edge]) -> dict[int, int]:
+    """Kosaraju's algorithm: a representative for each unit. Importing networkx takes 15 MB."""
+    heads: dict[int, list[int]] = {unit: [] for arc in arcs for unit in arc}
+    tails: dict[int, list[int]] = {unit: [] for unit in heads}
+    for a, b in arcs:
+        heads[a].append(b)
+        tails[b].append(a)
+    finished, seen = [], set[int]()
+    path: list[tuple[int, Iterator[int]]] = [(-1, iter(heads))]
+    while path:
+        unit = next((each for each in path[-1][1] if each not in seen), None)
+        if unit is None:
+            finished.append(path.pop()[0])
+        else:
+            seen.add(unit)
+            path.append((unit, iter(heads[unit])))
+    component: dict[int, int] = {}
+    for root in reversed(finished[:-1]):
+        waiting = [root]
+        while waiting:
+            if (unit := waiting.pop()) not in component:
+                component[unit] = root
+                waiting += tails[unit]
+    return component
