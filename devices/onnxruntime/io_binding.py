@@ -99,17 +99,28 @@ class _IoBinding:
         # Weak, so that an idle pool does not keep a caller's arrays alive.
         self._inputs: list[Callable[[], object]] = [_nothing] * len(prepared.inputs)
         self._outputs: list[Callable[[], object]] = [_nothing] * len(prepared.outputs)
+        # A pool passes the same tuples at each run, which spares looking into them.
+        self._fixed_inputs: Sequence[Value] | None = None
+        self._fixed_outputs: Sequence[Value] | None = None
 
     def run(self, inputs: Sequence[Value], outputs: Sequence[Array | None]) -> Sequence[Value]:
         try:
             held, all_bound = [], True
-            for position, bound in enumerate(self._inputs):
-                if bound() is not inputs[position]:
-                    held.append(self._bind_input(position, inputs[position]))
-            for position, bound in enumerate(self._outputs):
-                target = outputs[position]
-                if target is None or bound() is not target:
-                    all_bound &= self._bind_output(position, target)
+            if inputs is not self._fixed_inputs:
+                self._fixed_inputs = None
+                for position, bound in enumerate(self._inputs):
+                    if bound() is not inputs[position]:
+                        held.append(self._bind_input(position, inputs[position]))
+                if isinstance(inputs, tuple) and _nothing not in self._inputs:
+                    self._fixed_inputs = inputs
+            if outputs is not self._fixed_outputs:
+                self._fixed_outputs = None
+                for position, bound in enumerate(self._outputs):
+                    target = outputs[position]
+                    if target is None or bound() is not target:
+                        all_bound &= self._bind_output(position, target)
+                if isinstance(outputs, tuple) and all_bound:
+                    self._fixed_outputs = outputs
             self._session.run_with_iobinding(self._binding, None)
         except Exception as error:
             raise _translated(error) from error

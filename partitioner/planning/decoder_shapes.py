@@ -37,7 +37,7 @@ def decoder_shapes(layout: DecoderLayout, context: int, *, static: bool) -> Deco
     new: GivenDim = (1, chunk) if static else Range(1, chunk)
     # The largest sizes must go together, so a cache that grows has room for a chunk more.
     total: GivenDim = Range(1, context if fixed else context - 1 + chunk)
-    if static and layout.ignores_mask_length:
+    if layout.ignores_mask_length:
         total = context
     shapes: dict[str, tuple[GivenDim, ...]] = {}
     hints: dict[str, tuple[int, ...]] = {}

@@ -79,7 +79,7 @@ def shapes_at(graph: Graph, sizes: Sizes) -> dict[str, Shape | None]:
     return shapes
 
 
-def _size(graph: Graph, sizes: Sizes, limits: ModelLimits) -> Size:
+def _size(graph: Graph, shapes: Mapping[str, Shape | None], limits: ModelLimits) -> Size:
     # As outputs, whatever may cross steps outlasts folding.
     crossing = [
         name
@@ -88,7 +88,6 @@ def _size(graph: Graph, sizes: Sizes, limits: ModelLimits) -> Size:
         if not op.group or any(each.group != op.group for each in graph.consumers.get(name, ()))
     ]
     whole = replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *crossing])), folded=())
-    shapes = shapes_at(graph, sizes)
     # Only support rests on what still varies, so it is taken at its largest.
     hints = {
         name: tuple(dim if isinstance(dim, int) else most for dim, most in pairs)
@@ -107,12 +106,28 @@ def _size(graph: Graph, sizes: Sizes, limits: ModelLimits) -> Size:
     return Size(without_unused(replace(sized, operands=known, outputs=graph.outputs))[0], known)
 
 
+def at_hinted_size(graph: Graph, limits: ModelLimits) -> Size | None:
+    """Under ranges, the size that the caller expects is worth binding steps on as well."""
+    grows = any(link.input in graph.ranges for link in graph.state)
+    if grows or listed_dims(graph) or not graph.ranges or graph.ranges.keys() - graph.hints.keys():
+        return None
+    hinted = {name: graph.hints[name] for name in graph.ranges}
+    try:
+        return (
+            _size(graph, graph.input_shapes | hinted, limits)
+            if varies(graph, graph.by_name)
+            else None
+        )
+    except InvalidInput:  # a wrong hint costs nothing but accuracy
+        return None
+
+
 def at_each_size(graph: Graph, limits: ModelLimits) -> dict[Sizes, Size]:
     """Without the combinations that the model cannot take, unless that leaves out a size."""
     graphs, failures = {}, {}
     for sizes in combinations(graph):
         try:
-            graphs[sizes] = _size(graph, sizes, limits)
+            graphs[sizes] = _size(graph, shapes_at(graph, sizes), limits)
         except InvalidInput as error:
             failures[sizes] = error
     possible = {each for sizes in graphs for each in enumerate(sizes)}

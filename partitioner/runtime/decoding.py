@@ -74,6 +74,9 @@ class TokenStream(Iterator[int]):
         if max_tokens is not None and max_tokens < 1:
             raise InvalidInput(f"max_tokens must be 1 or more: {max_tokens}")
         self._left, self._stops, self._position = max_tokens, frozenset(stop_tokens), 0
+        # The inputs stay the same arrays for as long as their lengths do.
+        self._inputs: dict[str, Array] = {}
+        self._lengths, self._masked = (0, 0), 0
         self._session = compiled.session()
         self.stopped_by: Stop | None = None
         # Measured, for each token so far and for a stop token.
@@ -123,7 +126,7 @@ class TokenStream(Iterator[int]):
             scores = self._scores(chunk, size)
             self._position += len(chunk)
         token = int(scores.argmax())
-        if np.isnan(scores[token]):
+        if math.isnan(scores[token]):
             raise DeviceFailed(f"the model's scores after {self._position:,} tokens are NaN")
         return token
 
@@ -146,18 +149,28 @@ class TokenStream(Iterator[int]):
     def _scores(self, chunk: list[int], size: int) -> Array:
         """For the token after the chunk."""
         layout, position, end = self._layout, self._position, self._position + size
-        rows: dict[str | None, object] = {layout.tokens: chunk + [0] * (size - len(chunk))}
+        lengths = size, self._mask_length or end
+        if lengths != self._lengths:
+            self._lengths, self._inputs = lengths, self._new_inputs(*lengths)
+            self._masked = 0
+        inputs = self._inputs
+        inputs[layout.tokens][0] = chunk + [0] * (size - len(chunk))
         if layout.mask:
-            rows[layout.mask] = np.arange(self._mask_length or end) < end
+            inputs[layout.mask][0, self._masked : end] = 1
+            self._masked = end
         if layout.positions:
-            rows[layout.positions] = np.arange(position, end)
-        inputs = {
-            str(name): np.array([row], numpy_dtype(str(self._graph.operands[str(name)].dtype)))
-            for name, row in rows.items()
+            inputs[layout.positions][0] = range(position, end)
+        logits = self._session._rerun(inputs, layout.logits)
+        return np.asarray(logits.reshape(-1, logits.shape[-1])[len(chunk) - 1 - size])
+
+    def _new_inputs(self, size: int, mask_length: int) -> dict[str, Array]:
+        layout, operands = self._layout, self._graph.operands
+        lengths = {layout.tokens: size, layout.positions: size, layout.mask: mask_length}
+        return {
+            name: np.zeros((1, length), numpy_dtype(str(operands[name].dtype)))
+            for name, length in lengths.items()
+            if name
         }
-        logits = self._session.run(inputs, outputs=[layout.logits])[layout.logits]
-        by_token = logits.reshape(-1, logits.shape[-1])
-        return np.asarray(by_token[len(chunk) - 1 - size])
 
 
 @dataclass(frozen=True, slots=True)

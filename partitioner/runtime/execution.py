@@ -23,7 +23,7 @@ from partitioner.errors import (
 from partitioner.formats import format_of
 from partitioner.graph import Operand, format_shape
 from partitioner.graph.dtypes import Array, dtype_of
-from partitioner.runtime.frame import Call
+from partitioner.runtime.frame import Call, Frame
 from partitioner.runtime.program import Program, Stage
 from partitioner.runtime.report import Fallback, RunReport, StepReport
 from partitioner.runtime.target import Target
@@ -55,6 +55,7 @@ class Execution:
         nested: bool = False,
         turn: Turn | None = None,
         in_place: Collection[str] = (),
+        frame: Frame | None = None,
     ) -> None:
         """`buffers` are arrays of the right shape for the steps to write model outputs into.
 
@@ -64,7 +65,7 @@ class Execution:
         self.fallbacks = list(fallbacks)
         self.started_ns = perf_counter_ns()
         self._inputs, self._buffers = inputs, buffers or {}
-        self._frame = program.take_frame()
+        self._frame = frame or program.take_frame()
         self.values: dict[str, Value] = {**self._frame.views, **inputs}
         self.timings: dict[int, _Timing] = {}
         self._observers = () if nested else program.settings.observers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -25,11 +25,16 @@ class Call:
 
 class Frame:
     def __init__(
-        self, pool: Pool, graph: Graph, boundaries: Sequence[tuple[Sequence[str], Sequence[str]]]
+        self,
+        pool: Pool,
+        graph: Graph,
+        boundaries: Sequence[tuple[Sequence[str], Sequence[str]]],
+        own: Mapping[str, Array] | None = None,
     ) -> None:
+        """A frame that has one user's `own` inputs and outputs among its slots is that user's."""
         memory = _allocate(pool)
         # Slots of certain shape, which steps read and write in place.
-        self.views: dict[str, Array] = {}
+        self.views: dict[str, Array] = dict(own or {})
         # The bytes set aside on a hint, which a value moves into if it turns out to fit.
         self.hinted: dict[str, Array] = {}
         for slot in pool.temporaries:
@@ -43,7 +48,7 @@ class Frame:
                 self.views[slot.name] = span[: operand.estimated_bytes].view(dtype).reshape(shape)
         self.calls = [Call(self._all_views(ins), self._all_views(outs)) for ins, outs in boundaries]
         # An abandoned step may still be using it, so it must serve no other execution.
-        self.retired = False
+        self.retired = bool(own)
 
     def _all_views(self, names: Sequence[str]) -> tuple[Array, ...] | None:
         if all(name in self.views for name in names):

@@ -16,7 +16,7 @@ from partitioner.graph import Graph, Operation, format_shape
 from partitioner.plan import Plan, PlanStep
 from partitioner.plan.refusals import Refused
 from partitioner.planning.context import PlanningContext
-from partitioner.planning.listed_sizes import Size, Sizes, listed_dims
+from partitioner.planning.listed_sizes import Size, Sizes, at_hinted_size, listed_dims
 from partitioner.runtime.devices.device import StepSource
 from partitioner.runtime.devices.ledger import owner_of
 from partitioner.runtime.devices.runtime import Runtime, device_of
@@ -130,7 +130,10 @@ class Program:
         # For each combination of listed sizes: the same steps, bound to certain shapes.
         self._at_sizes: dict[Sizes, Program] = {}
         self._listed = [] if body_of else listed_dims(self.graph)
-        if not body_of:
+        self._at_hinted: Program | None = None
+        if not body_of and (hinted := at_hinted_size(self.graph, context.limits)):
+            self._at_hinted = self._at(hinted)
+        elif not body_of:
             self._at_sizes = {sizes: self._at(size) for sizes, size in context.sizes.items()}
 
     def _at(self, size: Size) -> Program:
@@ -148,6 +151,10 @@ class Program:
 
     def for_inputs(self, inputs: Mapping[str, Value]) -> Program:
         """Their sizes are among those listed."""
+        if self._at_hinted:
+            hints = self.graph.hints
+            is_hinted = all(inputs[name].shape == hints[name] for name in self.graph.ranges)
+            return self._at_hinted if is_hinted else self
         if not self._at_sizes:
             return self
         sizes = tuple(inputs[name].shape[axis] for name, axis, _ in self._listed)
@@ -200,8 +207,11 @@ class Program:
         try:
             return self._idle.pop()
         except IndexError:
-            boundaries = [(stage.inputs, stage.outputs) for stage in self.stages]
-            return Frame(self.plan.pool, self.graph, boundaries)
+            return self.new_frame()
+
+    def new_frame(self, own: Mapping[str, Value] | None = None) -> Frame:
+        boundaries = [(stage.inputs, stage.outputs) for stage in self.stages]
+        return Frame(self.plan.pool, self.graph, boundaries, own)
 
     def return_frame(self, frame: Frame) -> None:
         if not frame.retired:

@@ -7,7 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from partitioner.runtime.arguments import Request, RunKeywords, shaped_input
 from partitioner.runtime.carried import Carried, initial_value
 from partitioner.runtime.devices.runtime import device_of
 from partitioner.runtime.execution import Execution
+from partitioner.runtime.frame import Frame
+from partitioner.runtime.program import Program
 from partitioner.runtime.report import Fallback, RunResult
 from partitioner.runtime.variables import Variables
 
@@ -25,6 +27,14 @@ if TYPE_CHECKING:
     from partitioner.runtime.compiled import CompiledModel
 
 _MAX_FALLBACKS_KEPT = 1000
+
+
+class _Repeat(NamedTuple):
+    inputs: Mapping[str, Array]
+    # With the state.
+    values: Mapping[str, Value]
+    program: Program
+    frame: Frame
 
 
 class Session:
@@ -44,6 +54,7 @@ class Session:
         self._variables = self._new_variables()
         self._lock = threading.Lock()
         self._ended: str | None = None
+        self._repeat: _Repeat | None = None
         self._runs = 0
         self._fallbacks = dict.fromkeys(compiled.fallbacks)
         self._release = weakref.finalize(self, _call_all, _hold_state(compiled))
@@ -108,6 +119,7 @@ class Session:
         values = {**request.inputs, **{each.input: each.value for each in carried}, **replaced}
         # Whatever refuses the inputs does so before the state is touched.
         program = compiled._program_for(values)
+        self._repeat = None
         for name, value in replaced.items():
             self._carried[name].set(value)
         direct = request.direct_buffers(program.graph).items()
@@ -126,21 +138,73 @@ class Session:
                 lambda name: np.array(on_host(new[name])) if name in new else execution.output(name)
             )
 
+        outputs = self._complete(execution, deliver, bool(in_place))
+        self._commit(execution, new)
+        return outputs, execution
+
+    def _complete(
+        self, execution: Execution, deliver: Callable[[], dict[str, Value]], in_place: bool
+    ) -> dict[str, Value]:
+        steps = range(len(execution.program.stages))
         try:
-            outputs = compiled._complete(execution, range(len(program.stages)), deliver)
+            outputs = self._compiled._complete(execution, steps, deliver)
         except BaseException as error:
             if in_place:
                 self._ended = describe(error)
             raise
+        self._runs += 1
+        return outputs
+
+    def _commit(self, execution: Execution, new: Mapping[str, Value]) -> None:
+        # Until every tensor has moved on, an interrupt would leave some a run behind the others.
+        self._ended, self._repeat = "it was interrupted", None
+        for each in self._carried.values():
+            each.commit(new[each.output])
+        self._ended = None
         for event in execution.fallbacks:
             if len(self._fallbacks) < _MAX_FALLBACKS_KEPT:
                 self._fallbacks[event] = None
-        # Until every tensor has moved on, an interrupt would leave some a run behind the others.
-        self._ended = "it was interrupted"
-        for each in carried:
-            each.commit(new[each.output])
-        self._ended, self._runs = None, self._runs + 1
-        return outputs, execution
+
+    def _rerun(self, inputs: Mapping[str, Array], output: str) -> Value:
+        """For a caller that writes into the same `inputs` each time, and keeps no result.
+
+        A token's weights flush the processor's caches, after which checking and binding sixty
+        tensors takes a tenth of its time. So where nothing moves, all of it is bound once.
+        """
+        with self._lock:
+            repeat = self._repeat
+            if repeat is None or repeat.inputs is not inputs:
+                outputs, execution = self._run(inputs, {"outputs": [output]})
+                self._repeat = self._repeatable(execution, inputs, output)
+                return outputs[output]
+            self._check_usable()
+            self._compiled._planned_program()
+            execution = Execution(
+                repeat.program, repeat.values, in_place=self._by_output, frame=repeat.frame
+            )
+            values = self._complete(execution, lambda: execution.values, in_place=True)
+            if execution.fallbacks:  # the host gives new arrays
+                self._commit(execution, values)
+            return values[output]
+
+    def _repeatable(
+        self, execution: Execution, inputs: Mapping[str, Array], output: str
+    ) -> _Repeat | None:
+        program, carried = execution.program, self._carried.values()
+        array_type = program.graph.operands[output].array_type
+        if (
+            array_type is None
+            or self._variables
+            or program.settings.step_timeout_s
+            or program.settings.observers
+            or len(execution.fallbacks) > len(self._compiled.fallbacks)
+            or any(stage.state_read_later for stage in program.stages)
+            or not all(each.in_place and isinstance(each.value, np.ndarray) for each in carried)
+        ):
+            return None
+        values = {**inputs, **{each.input: each.value for each in carried}}
+        written = {each.output: each.value for each in carried} | {output: np.empty(*array_type)}
+        return _Repeat(inputs, values, program, program.new_frame(values | written))
 
     def _request(
         self, inputs: Mapping[str, Value], keywords: RunKeywords
@@ -166,7 +230,7 @@ class Session:
         return Variables("reset()") if self._compiled._planned_program().has_variables else None
 
     def _forget(self) -> None:
-        self._variables = None
+        self._variables = self._repeat = None
         for each in self._carried.values():
             each.set(None)
 

@@ -12,9 +12,6 @@ from typing import Any, Generic, Protocol, TypeVar
 
 
 class Closable(Protocol):
-    # Set by the cache: no model refers to it.
-    is_idle: bool
-
     def close(self) -> None: ...
 
 
@@ -43,6 +40,12 @@ class Lease(Generic[Step]):
 
     def __init__(self, key: Hashable, prepared: Step) -> None:
         self.key, self.prepared = key, prepared
+
+
+def _mark(step: object, *, is_idle: bool) -> None:
+    """A device's step wants to know when no model refers to it."""
+    if hasattr(step, "is_idle"):
+        step.is_idle = is_idle
 
 
 class PreparedCache:
@@ -74,7 +77,7 @@ class PreparedCache:
                     del self._entries[key]
                 entry.ready.set_exception(error)
         lease: Lease[Step] = Lease(key, entry.ready.result())
-        lease.prepared.is_idle = False
+        _mark(lease.prepared, is_idle=False)
         weakref.finalize(lease, self._release, key, entry).atexit = False
         self._settle()
         return lease
@@ -111,7 +114,7 @@ class PreparedCache:
                 key, entry = self._released.popleft()
                 entry.references -= 1
                 if not entry.references:
-                    entry.ready.result().is_idle = True
+                    _mark(entry.ready.result(), is_idle=True)
                     self._idle[key] = entry
                     self._idle_bytes += entry.size_bytes
             while len(self._idle) > self._max_idle or self._idle_bytes > self._max_idle_bytes:

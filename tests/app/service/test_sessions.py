@@ -70,11 +70,11 @@ def test_sessions_are_limited_expire_and_never_go_on_without_their_state(tmp_pat
         step(server, place, 0)
         for worker in server.workers():
             os.kill(worker.pid, signal.SIGKILL)
-        eventually(lambda: server.metric("hetplan_workers_alive") == 0)
+        eventually(lambda: server.metric("workers_alive") == 0)
         refused(server.post(f"{place}/run", json={"seed": 0}), 409, "bad_state")
         ok(server.post(f"{place}/reset"))
         step(server, place, 0)
-        eventually(lambda: server.metric("hetplan_open_sessions") == 0)
+        eventually(lambda: server.metric("open_sessions") == 0)
         refused(server.get(place), 404, "not_found")
 
 
