@@ -19,7 +19,8 @@ _LONG_NAME = 7
 
 def is_known(op_type: str) -> bool:
     """Whether a system file may name this type without it being a vendor's."""
-    return any(each.knows(op_type) for each in all_formats())
+    # ONNX's first: asking TFLite loads LiteRT.
+    return op_type in known_types() or any(each.knows(op_type) for each in all_formats())
 
 
 def onnx_type_for(op_type: str) -> str | None:

@@ -13,8 +13,8 @@ from partitioner.graph.ranges import Range
 DEFAULT_CONTEXT = 2048
 # A prompt goes through in chunks, which bound the activations: each token has a row of logits.
 PREFILL_CHUNK = 64
-# What is left of a prompt goes token by token where nothing may be padded.
-_UNPADDED_STATIC_CHUNK = 16
+# At fixed sizes, what is left of a prompt is padded to a chunk, or else goes token by token.
+_PADDED_CHUNK, _UNPADDED_CHUNK = 32, 16
 
 
 class DecoderShapes(NamedTuple):
@@ -33,7 +33,8 @@ def context_of(model: Graph, asked: int | None) -> int:
 def decoder_shapes(layout: DecoderLayout, context: int, *, static: bool) -> DecoderShapes:
     """With `static`, as few sizes as the layout allows, for a device that is prepared for each."""
     fixed = layout.has_fixed_cache
-    chunk = min(context, _UNPADDED_STATIC_CHUNK if static and not fixed else PREFILL_CHUNK)
+    static_chunk = _PADDED_CHUNK if fixed else _UNPADDED_CHUNK
+    chunk = min(context, static_chunk if static else PREFILL_CHUNK)
     new: GivenDim = (1, chunk) if static else Range(1, chunk)
     # The largest sizes must go together, so a cache that grows has room for a chunk more.
     total: GivenDim = Range(1, context if fixed else context - 1 + chunk)
