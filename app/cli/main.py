@@ -2,57 +2,65 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
+import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from .. import __version__
 from ..errors import HetplanError, UserError
-from .commands.advise import advise
-from .commands.backup_restore import backup, restore
-from .commands.bench import bench
-from .commands.calibrate import calibrate
-from .commands.compare import compare
-from .commands.explain import explain
-from .commands.export import export
-from .commands.generate import generate
-from .commands.list_devices import devices
-from .commands.list_systems import systems
-from .commands.pack import pack
-from .commands.plan import plan
-from .commands.run import run
-from .commands.serve import forget_service_links, serve
-from .commands.tune import tune
-from .commands.verify import verify
-from .options.planning_options import with_option_groups
+from .options.groups import with_option_groups
 from .terminal import note
 
-COMMANDS: list[Callable[..., None]] = [
-    plan,
-    explain,
-    advise,
-    compare,
-    run,
-    generate,
-    verify,
-    bench,
-    export,
-    systems,
-    serve,
-    backup,
-    restore,
-    devices,
-    tune,
-    calibrate,
-    pack,
-]
-
-cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in COMMANDS:
-    cli.command()(with_option_groups(command))
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+# Each one's module, and its docstring's first line: listing them imports none of them.
+COMMANDS = {
+    "plan": ("plan", "Split a model, or several together, into steps on a system's devices."),
+    "explain": ("explain", "Say why operations are where they are, and what stayed on the host."),
+    "advise": (
+        "advise",
+        "Rank changes to a system or its models by the gain that planning again finds.",
+    ),
+    "compare": (
+        "compare",
+        "Show strategies and systems side by side, and the latency/energy frontier.",
+    ),
+    "run": ("run", "Plan a model, or load a bundle, and run it on one input or many."),
+    "generate": ("generate", "Plan a language model, and stream its greedy answer."),
+    "verify": ("verify", "Run a model split and unsplit, and name the first tensor that diverges."),
+    "bench": ("bench", "Time a model on this machine: whole, by step, by operation and by device."),
+    "export": (
+        "export",
+        "Write a plan as a file for the device, as a bundle, or for a graph viewer.",
+    ),
+    "systems": ("list_systems", "List the built-in systems, or print one."),
+    "serve": ("serve", "Serve the HTTP API and the web page."),
+    "backup": (
+        "backup_restore",
+        "Back up a service's data directory, also while the service runs.",
+    ),
+    "restore": ("backup_restore", "Restore a backup into a new or empty data directory."),
+    "devices": ("list_devices", "Show this machine's devices, which `--system local` uses."),
+    "tune": (
+        "tune",
+        "Measure a model on the real devices, keep the fastest plan, and save the costs.",
+    ),
+    "calibrate": (
+        "calibrate",
+        "Fit a device's speed to whole models' times, or import one model's times by operation.",
+    ),
+    "pack": (
+        "pack",
+        "Give offsets to buffers with known lifetimes, in as little memory as possible.",
+    ),
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,14 +69,35 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@cli.callback()
 def _root(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Split a neural network across devices, prove how good the split is, and run it."""
-    forget_service_links()
+    # Kubernetes and Docker's links set NAME_PORT=tcp://… for each service that can be reached. One
+    # named hetplan thereby sets a variable of ours, to a port that need not be this process's.
+    if re.match("(tcp|udp|sctp)://", os.environ.get("HETPLAN_PORT", "")):
+        del os.environ["HETPLAN_PORT"]
+
+
+def command_line(loaded: Collection[str] = COMMANDS) -> typer.Typer:
+    """The commands that are not `loaded` are only listed."""
+    cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    cli.callback()(_root)
+    for name, (module, summary) in COMMANDS.items():
+        if name in loaded:
+            command = getattr(import_module(f".commands.{module}", __package__), name)
+            cli.command()(with_option_groups(command))
+        else:
+            cli.command(name, help=summary)(lambda: None)
+    return cli
+
+
+def _collect_garbage_rarely() -> None:
+    """Importing and planning make many objects and few cycles, and at the exit none matter."""
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -76,8 +105,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the user the whole report.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        _collect_garbage_rarely()
     try:
-        cli(arguments, prog_name="hetplan")
+        words = sys.argv[1:] if arguments is None else arguments
+        named = [word for word in words if not word.startswith("-")][:1]
+        command_line(named)(arguments, prog_name="hetplan")
     except HetplanError as error:
         note(f"error: {error}")
         sys.exit(2 if isinstance(error, UserError) else 1)

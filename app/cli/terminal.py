@@ -6,20 +6,16 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from partitioner.documents import replacing
-
 from ..errors import InvalidInput
-from ..types import Progress as OnProgress
 
 _PIPED_WIDTH = 200
 # A bar that flashes by helps nobody.
@@ -84,11 +80,16 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[OnProgress]:
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share done. Shown only on a terminal."""
     errors = console(stderr=True)
+    if not errors.is_terminal:
+        yield lambda _share: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
     columns = (TextColumn(label), BarColumn(), TaskProgressColumn())
-    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    bar = Progress(*columns, console=errors, transient=True)
     task, shown_from = bar.add_task(label, total=1), time.monotonic() + _BAR_AFTER_SECONDS
 
     def advance(share: float) -> None:
@@ -119,5 +120,7 @@ def check_writable(*paths: Path | None, sources: Iterable[Path | str | None] = (
 
 
 def write_text(path: Path, text: str) -> None:
+    from partitioner.documents import replacing  # not at the top: it needs numpy and pydantic
+
     with replacing(path) as file:
         file.write(text.encode())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import onnxruntime
 from pydantic import Field, model_validator
@@ -18,15 +18,16 @@ from devices.onnxruntime.io_binding import OrtPrepared
 from devices.onnxruntime.located import Located, locate, provider_name
 from devices.onnxruntime.plugins import plugin_names
 from devices.onnxruntime.profiler import ProfiledSession, profile_operations
-from devices.onnxruntime.provider import Provider
 from devices.onnxruntime.session import open_session
-from devices.qnn.htp import HtpProvider
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Prepared, PrepareOptions, Value
 from partitioner.errors import DeviceFailed, InvalidSystem
 from partitioner.exporting.stock.provider import CPU_PROVIDER, StockProvider
 from partitioner.formats import format_of
 from partitioner.graph import Graph
+
+if TYPE_CHECKING:
+    from devices.onnxruntime.provider import Provider
 
 # It serves operators that call a web service, and is no device.
 _NOT_A_DEVICE = "AzureExecutionProvider"
@@ -179,4 +180,8 @@ def _obstacle(provider: str) -> str | None:
 
 
 def _provider_at(located: Located, threads: int | None) -> Provider:
+    # Not at the top: the processor needs none of the providers' rules.
+    from devices.onnxruntime.provider import Provider
+    from devices.qnn.htp import HtpProvider
+
     return (HtpProvider if located.dialect.qnn_backend == "htp" else Provider)(located, threads)

@@ -88,6 +88,11 @@ def read_system(source: SystemSource) -> SystemSpec:
     path = None
     if source == LOCAL_SYSTEM:
         source = local_system()
+    elif source in built_in_systems():
+        # Ours need no checking, and PyYAML's own parser would take longer than a small plan.
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        content = (_BUILT_IN_FOLDER / f"{label}.yaml").read_bytes()
+        return validate(SystemSpec, yaml.load(content, loader), error)
     elif isinstance(source, str | os.PathLike):
         source = read_file(path := _locate(source), InvalidSystem)
     document = _parse(source, error) if isinstance(source, bytes) else source
@@ -102,11 +107,8 @@ def read_system(source: SystemSource) -> SystemSpec:
 
 
 def _locate(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
-    names = built_in_systems()
-    if source in names:
-        return _BUILT_IN_FOLDER / f"{source}.yaml"
     if isinstance(source, str) and not os.path.exists(source):
-        nearest = suggest(source, [*names, LOCAL_SYSTEM])
+        nearest = suggest(source, [*built_in_systems(), LOCAL_SYSTEM])
         raise InvalidSystem(f"{source!r} is neither a built-in system nor a file{nearest}")
     return source
 

@@ -1,17 +1,35 @@
 """Writes a plan in a form that runs without planning."""
 
-from partitioner.exporting.annotated_model import check_annotated, write_annotated
-from partitioner.exporting.bundle.checksums import bundle_folder
-from partitioner.exporting.bundle.preparing import compile_bundle
-from partitioner.exporting.bundle.reading import Bundle, read_bundle
-from partitioner.exporting.bundle.writing import check_destination, write_bundle
-from partitioner.exporting.deployable import (
-    check_deployable,
-    deployment_in,
-    export_deployable,
-    write_deployable,
-)
-from partitioner.exporting.deployment import Deployment, session_file
+from typing import TYPE_CHECKING
+
+from partitioner.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from partitioner.exporting.annotated_model import check_annotated, write_annotated
+    from partitioner.exporting.bundle.checksums import bundle_folder
+    from partitioner.exporting.bundle.preparing import compile_bundle
+    from partitioner.exporting.bundle.reading import Bundle, read_bundle
+    from partitioner.exporting.bundle.writing import check_destination, write_bundle
+    from partitioner.exporting.deployable import (
+        check_deployable,
+        deployment_in,
+        export_deployable,
+        write_deployable,
+    )
+    from partitioner.exporting.deployment import Deployment, session_file
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            ".annotated_model": "check_annotated write_annotated",
+            ".bundle.checksums": "bundle_folder",
+            ".bundle.preparing": "compile_bundle",
+            ".bundle.reading": "Bundle read_bundle",
+            ".bundle.writing": "check_destination write_bundle",
+            ".deployable": "check_deployable deployment_in export_deployable write_deployable",
+            ".deployment": "Deployment session_file",
+        },
+    )
 
 __all__ = [
     "Bundle",

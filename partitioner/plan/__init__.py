@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 class Record(BaseModel):
     # Other fields are passed over, so that a plan opens with the `id` that a service gave it.
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
 
 class ModelRecord(Record):

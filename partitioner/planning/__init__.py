@@ -1,9 +1,24 @@
 """Decides where each operation runs."""
 
-from partitioner.planning.context import PlanningContext, as_planned
-from partitioner.planning.planner import make_plan, settled_plan
-from partitioner.planning.together.planner import plan_models, plan_together, tenant_contexts
-from partitioner.planning.together.tenant import Tenant
+from typing import TYPE_CHECKING
+
+from partitioner.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from partitioner.planning.context import PlanningContext, as_planned
+    from partitioner.planning.planner import make_plan, settled_plan
+    from partitioner.planning.together.planner import plan_models, plan_together, tenant_contexts
+    from partitioner.planning.together.tenant import Tenant
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            ".context": "PlanningContext as_planned",
+            ".planner": "make_plan settled_plan",
+            ".together.planner": "plan_models plan_together tenant_contexts",
+            ".together.tenant": "Tenant",
+        },
+    )
 
 __all__ = [
     "PlanningContext",

@@ -118,9 +118,9 @@ def library():
 
 
 def commands():
-    from hetplan.cli.main import cli
+    from hetplan.cli.main import command_line
 
-    for name, command in typer.main.get_command(cli).commands.items():
+    for name, command in typer.main.get_command(command_line()).commands.items():
         positions = itertools.count()
         for parameter in command.params:
             if parameter.param_type_name == "argument":

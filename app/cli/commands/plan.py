@@ -9,10 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ... import Graph, Plan, Tenant, advise, compare, plan_model, plan_models
+from ... import Graph, Plan, plan_model
 from ...errors import InvalidInput
-from ...web.html_report import report_html
-from ...web.view import view_of
 from ..options.addressing import AddressedFlags, flags_by_model, values_by_model, with_names_split
 from ..options.planning_options import JsonFlag, PlanFlags
 from ..reports.joint_report import print_plans
@@ -89,6 +87,11 @@ def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | 
     if output:
         write_text(output, result.to_json(indent=2) + "\n")
     if html:
+        # Not at the top, since a plain plan should start at once.
+        from ... import advise, compare
+        from ...web.html_report import report_html
+        from ...web.view import view_of
+
         effort = result.options.effort
         with progress_bar("Looking for advice") as progress:
             advice = advise(graph, system, result, effort=effort, progress=progress)
@@ -101,6 +104,8 @@ def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | 
 def _together(
     graphs: Sequence[Graph], flags: Sequence[PlanFlags], factors: Sequence[dict[str, Any]]
 ) -> list[Plan]:
+    from ... import Tenant, plan_models
+
     tenants, shared = [], flags[0].keywords()
     for graph, each, factor in zip(graphs, flags, factors, strict=True):
         given: dict[str, Any] = dict(each.keywords())

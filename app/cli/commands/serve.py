@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 from ...errors import InvalidInput
 from ...service.settings import Settings
@@ -29,12 +28,3 @@ def serve(settings: Settings) -> None:
 def require_posix() -> None:
     if os.name != "posix":
         raise InvalidInput("the service needs Linux or macOS; on Windows, use WSL or Docker")
-
-
-def forget_service_links() -> None:
-    """Kubernetes and Docker's links set NAME_PORT=tcp://… for each service that can be reached.
-
-    One named hetplan thereby sets a variable of ours, to a port that need not be this process's.
-    """
-    if re.match("(tcp|udp|sctp)://", os.environ.get("HETPLAN_PORT", "")):
-        del os.environ["HETPLAN_PORT"]

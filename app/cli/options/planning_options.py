@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from devices.systems import DEFAULT_SYSTEM, LOCAL_SYSTEM
+from partitioner import tuning
 from partitioner.graph import Shape
-from partitioner.plan.options import PlanOptions
-from partitioner.tuning.cost_file import at_signature
+from partitioner.plan.options import PlanKeywords, PlanOptions
 
 from ... import (
-    Costs,
     Graph,
     System,
     built_in_systems,
-    load_costs,
     load_model,
     load_system,
-    with_costs,
 )
 from ...assignments import parse_pins, parse_ranges, parse_shapes, parse_state
 from ...errors import InvalidInput
-from ...types import PlanKeywords
+
+if TYPE_CHECKING:
+    from ... import Costs
 
 ModelArgument = Annotated[
     Path,
@@ -118,18 +116,18 @@ class PlanFlags:
 
     @functools.cached_property
     def measured(self) -> Costs | None:
-        return load_costs(self.costs) if self.costs else None
+        return tuning.load_costs(self.costs) if self.costs else None
 
     def load_model(self, path: Path) -> Graph:
         model = load_model(path, signature=self.signature)
-        return at_signature(model, self.signature, self.measured)
+        return tuning.at_signature(model, self.signature, self.measured) if self.measured else model
 
     def load_system(self, recorded: str | None = None) -> System:
         """A plan or a cost file made for a built-in system, or `local`, names it well enough."""
         recorded = recorded or (self.measured.system.name if self.measured else None)
         implied = recorded if recorded in (*built_in_systems(), LOCAL_SYSTEM) else None
         system = load_system(self.system or implied or DEFAULT_SYSTEM)
-        return with_costs(system, self.measured) if self.measured else system
+        return tuning.with_costs(system, self.measured) if self.measured else system
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -181,33 +179,3 @@ class RunFlags:
     seed: Annotated[
         int, typer.Option(min=0, help="For inputs that are made up.", rich_help_panel="Running")
     ] = 0
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take a dataclass of options as one parameter, which typer alone cannot."""
-    hints = get_type_hints(command, include_extras=True)
-    groups: dict[str, Any] = {
-        name: hint for name, hint in hints.items() if dataclasses.is_dataclass(hint)
-    }
-    parameters = []
-    for parameter in inspect.signature(command).parameters.values():
-        if parameter.name in groups:
-            group = groups[parameter.name]
-            members = get_type_hints(group, include_extras=True)
-            found = [(f.name, f.default, members[f.name]) for f in dataclasses.fields(group)]
-        else:
-            found = [(parameter.name, parameter.default, hints[parameter.name])]
-        parameters += [
-            inspect.Parameter(name, parameter.KEYWORD_ONLY, default=default, annotation=hint)
-            for name, default, hint in found
-        ]
-
-    @functools.wraps(command)
-    def expanded(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
-        command(**values)
-
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from partitioner.plan import CompilerRecord, DeviceMemory, PlanStep, StateRecord, Uncertainty
 from partitioner.plan.options import figure_of
 
 from ... import Plan
-from ...types import CompilerRecord, DeviceMemory, PlanStep, StateRecord, Uncertainty
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
 
 _MAX_STEPS_SHOWN = 24

@@ -1,12 +1,16 @@
 """What Typer and Click do for us, which has broken between their versions."""
 
+import subprocess
+import sys
+
 import pytest
+import typer
 
-from app.cli.main import COMMANDS
-from tests.support import hetplan
+from app.cli.main import COMMANDS, command_line
+from tests.support import ROOT, hetplan
 
 
-@pytest.mark.parametrize("command", [[], *([each.__name__] for each in COMMANDS)], ids=str)
+@pytest.mark.parametrize("command", [[], *([each] for each in COMMANDS)], ids=str)
 def test_every_command_prints_its_help(command):
     status, out, _ = hetplan(*command, "--help")
     assert (status, "Usage" in out) == (0, True)
@@ -30,3 +34,18 @@ def test_wrong_usage_is_named(arguments, message):
 def test_the_version():
     status, out, _ = hetplan("--version")
     assert (status, out.split()[0]) == (0, "hetplan")
+
+
+def test_the_list_of_commands_says_what_they_do_without_importing_them():
+    for name, command in typer.main.get_command(command_line()).commands.items():
+        assert command.help.splitlines()[0] == COMMANDS[name][1]
+    code = (
+        "import atexit, sys; from hetplan.cli.main import main; "
+        "atexit.register(lambda: print(*sys.modules)); main(sys.argv[1:])"
+    )
+    for words, unwanted in [
+        (["--help"], {"numpy", "pydantic", "onnxruntime"}),
+        (["plan", ROOT / "examples/tiny.json"], {"networkx", "scipy", "partitioner.analysis"}),
+    ]:
+        modules = subprocess.check_output([sys.executable, "-c", code, *words], text=True).split()
+        assert "typer" in modules and unwanted.isdisjoint(modules)
