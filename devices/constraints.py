@@ -27,9 +27,10 @@ def broken_constraints(
         return
     by_alias = listed_as not in (None, op.type)
     found = list(_broken(op, graph, rules, rules_of, by_alias))
-    by_form = (list(_broken(op, graph, f, rules_of, by_alias)) for f in rules.forms or ())
-    for refusal in min(by_form, key=len, default=[]):
-        found.append(replace(refusal, reason=f"{refusal.reason} (in its nearest form)"))
+    if rules.forms:
+        by_form = (list(_broken(op, graph, f, rules_of, by_alias)) for f in rules.forms)
+        for refusal in min(by_form, key=len):
+            found.append(replace(refusal, reason=f"{refusal.reason} (in its nearest form)"))
     # Several rules may miss one thing, such as a dtype.
     distinct: dict[tuple[str, str], Refusal] = {}
     for refusal in found:

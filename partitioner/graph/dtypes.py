@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -69,7 +69,12 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 
 def dtype_of(array: Array) -> str:
-    return "string" if array.dtype.kind in "OUST" else str(array.dtype.name)
+    return "string" if array.dtype.kind in "OUST" else _name_of(array.dtype)
+
+
+@lru_cache(maxsize=256)  # numpy works a name out anew each time
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return str(dtype.name)
 
 
 def to_array(data: Any, dtype: str) -> Array:

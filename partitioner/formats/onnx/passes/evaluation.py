@@ -26,7 +26,9 @@ def runtime_message(error: BaseException) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())[:1000]
 
 
-def signature(op: Operation, inputs: Sequence[Operand], graph: Graph) -> object:
+def signature(
+    op: Operation, inputs: Sequence[Operand], graph: Graph, *, with_values: bool = True
+) -> object:
     """Equal for operations that give the same results. Constants go by identity."""
     return (
         op.type,
@@ -34,7 +36,7 @@ def signature(op: Operation, inputs: Sequence[Operand], graph: Graph) -> object:
         tuple(graph.opsets.items()),
         tuple(map(bool, op.inputs)),
         tuple(map(bool, op.outputs)),
-        tuple((o.dtype, o.shape, o.kind, o.data) for o in inputs),
+        tuple([(o.dtype, o.shape, o.kind, with_values and o.data) for o in inputs]),
     )
 
 
@@ -58,12 +60,29 @@ def runtime_types(op: Operation, known: Mapping[str, Operand], graph: Graph) -> 
     return operands
 
 
-def evaluate(op: Operation, known: Mapping[str, Operand], graph: Graph) -> Sequence[Array]:
-    """The outputs of an operation whose inputs all have data."""
-    feeds = {name: data.array() for name in op.reads if (data := known[name].data)}
+def evaluate(
+    op: Operation,
+    known: Mapping[str, Operand],
+    graph: Graph,
+    sessions: dict[object, Any] | None = None,
+) -> Sequence[Array]:
+    """The outputs of an operation whose inputs all have data.
+
+    Opening a session takes far longer than folding a shape, so `sessions` keeps one for each form.
+    """
+    reads, sessions = op.reads, {} if sessions is None else sessions
     # Without shapes, the kernel alone judges the inputs.
-    vague = {name: replace(known[name], shape=None) for name in op.reads}
-    outputs: Sequence[Array] = _session(op, vague, graph, embed=False).run(None, feeds)
+    vague = {
+        n: Operand(n, known[n].dtype, kind=known[n].kind, native=known[n].native) for n in reads
+    }
+    wiring = tuple(reads.index(name) for name in op.inputs if name)
+    key = signature(op, list(vague.values()), graph), wiring
+    if key not in sessions:
+        sessions[key] = _session(op, vague, graph, embed=False), reads
+    session, names = sessions[key]
+    given = zip(names, reads, strict=True)
+    feeds = {name: data.array() for name, read in given if (data := known[read].data)}
+    outputs: Sequence[Array] = session.run(None, feeds)
     return outputs
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class ConstantFolder:
         self.intern = Interner().intern
         # Exporters repeat the same arithmetic in every layer.
         self._results: dict[object, Sequence[Operand] | None] = {}
+        self._sessions: dict[object, Any] = {}
 
     def fold(
         self,
@@ -52,7 +53,10 @@ class ConstantFolder:
             results = self._from_values(op, outputs, known, graph, forced)
         if results is None:
             return None
-        return [replace(o, name=name) for name, o in zip(op.writes, results, strict=True)]
+        return [
+            Operand(name, o.dtype, o.shape, True, o.data)
+            for name, o in zip(op.writes, results, strict=True)
+        ]
 
     def _from_values(
         self,
@@ -82,7 +86,7 @@ class ConstantFolder:
         self, op: Operation, outputs: Sequence[Operand], known: Mapping[str, Operand], graph: Graph
     ) -> list[Operand] | None:
         try:
-            values = evaluate(op, known, graph)
+            values = evaluate(op, known, graph, self._sessions)
         except Exception:  # left in the model, it fails or succeeds just as it would have
             return None
         if any(dtype_of(v) != o.dtype for v, o in zip(values, outputs, strict=True)):

@@ -17,6 +17,7 @@ from partitioner.formats.onnx.passes.evaluation import (
     evaluate_on_ones,
     runtime_message,
     runtime_types,
+    signature,
 )
 from partitioner.formats.onnx.passes.folding_budget import SESSION_VISITS, FoldingBudget
 from partitioner.formats.onnx.passes.kernel_cost import worst_case_cost
@@ -36,6 +37,14 @@ _MAX_TELLING_ELEMENTS = 256
 # Before opset 16, ONNX infers no shape for these; the strict comparisons broadcast alike.
 _INFERRED_AS = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 
+# Their constants are weights, which differ from layer to layer and decide no shape.
+_BLIND_TO_VALUES = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Where", "PRelu", "Clip", "MatMul", "Gemm", "Conv"),
+    *("BatchNormalization", "LayerNormalization", "InstanceNormalization", "MatMulInteger"),
+    *("QuantizeLinear", "DequantizeLinear", "com.microsoft:MatMulNBits"),
+    *("SimplifiedLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization"),
+}
+
 # Their kernels end the process on inputs that inference rejects.
 _ABORT_ON_A_WRONG_RANK = (
     *("GridSample", "MaxRoiPool", "Multinomial", "QLinearWhere"),
@@ -50,6 +59,8 @@ class Inference:
         self, budget: FoldingBudget, trials: ShapeTrials, *, unverified: bool = False
     ) -> None:
         self._budget, self._trials, self._unverified = budget, trials, unverified
+        # Most of a network repeats a few layers.
+        self._answers: dict[object, list[Operand]] = {}
 
     def outputs(self, op: Operation, known: Mapping[str, Operand], graph: Graph) -> list[Operand]:
         """One operand for each of `op.writes`. Raises InvalidModel if the inputs do not suit it.
@@ -58,9 +69,23 @@ class Inference:
         """
         if op.vendor:
             return _as_declared(op, graph)
+        key = _question(op, known, graph)
+        if answer := self._answers.get(key):
+            return [
+                Operand(name, each.dtype, each.shape, defies_inference=each.defies_inference)
+                for name, each in zip(op.writes, answer, strict=True)
+            ]
         inferred = []
         if all(known[name].dtype for name in op.reads):
             inferred = self._infer(op, known, graph)
+        outputs = self._reliable(op, inferred, known, graph)
+        if key and inferred and all(each.dtype and each.kind == "tensor" for each in inferred):
+            self._answers[key] = outputs
+        return outputs
+
+    def _reliable(
+        self, op: Operation, inferred: list[Operand], known: Mapping[str, Operand], graph: Graph
+    ) -> list[Operand]:
         outputs = with_declared_types(op, inferred, graph)
         if op.type == "Dropout":  # early opsets infer no shape for the mask
             return [replace(operand, shape=outputs[0].shape) for operand in outputs]
@@ -130,6 +155,15 @@ class Inference:
         ]
 
 
+def _question(op: Operation, known: Mapping[str, Operand], graph: Graph) -> object:
+    """Equal for operations whose outputs are inferred alike. None if it takes more to tell."""
+    inputs = [known[name] for name in op.inputs if name]
+    if op.bodies or any(each.kind != "tensor" for each in inputs):
+        return None
+    declared = tuple(graph.operands[name].dtype for name in op.writes)
+    return signature(op, inputs, graph, with_values=op.type not in _BLIND_TO_VALUES), declared
+
+
 def with_declared_types(op: Operation, found: Iterable[Operand], graph: Graph) -> list[Operand]:
     """One for each of `op.writes`: the one found, if the file agrees, or else the file's."""
     typed = {operand.name: operand for operand in found if operand.dtype}
@@ -160,7 +194,8 @@ def _by_onnx(
     values = {
         name: numpy_helper.from_array(data.array(), name)
         for name in op.reads
-        if (data := known[name].data)
+        if op.type not in _BLIND_TO_VALUES
+        and (data := known[name].data)
         and math.prod(known[name].estimated_shape) <= _MAX_TELLING_ELEMENTS
     }
     types = onnx.shape_inference.infer_node_outputs(
