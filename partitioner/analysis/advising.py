@@ -61,6 +61,7 @@ def advise(
                 its_plan,
                 knowing_step_refusals(PlanningContext.reopen(its_plan, each, system, limits)),
             ),
+            its_plan,
         )
         for each, its_plan in zip(models, plans, strict=True)
     ]
@@ -94,7 +95,8 @@ class _Adviser:
         """The changes that were tried, and how many were not."""
         short, full = self._effort * _SCREENING_EFFORT, self._effort * _FINAL_EFFORT
         for index, each in enumerate(self._what_ifs):
-            each.improve_unchanged([each.given], full)
+            if each.searched_with < full:
+                each.improve_unchanged([each.given], full)
             self._reach(0.1 * (index + 1) / len(self._what_ifs))
         chosen, untried = self._candidates()
         tried: dict[Change, None] = {}
@@ -106,9 +108,6 @@ class _Adviser:
         finalists = self.ranking(list(tried))[:_FINALISTS]
         for index, change in enumerate(finalists):
             self._attempt(change, full)
-            for each in self._what_ifs:
-                if each.gain(change).gain:
-                    each.improve_unchanged([each.results[change]], full)
             self._reach(0.7 + 0.25 * (index + 1) / len(finalists))
         for each in self._what_ifs:
             gaining = [each.results[change] for change in tried if each.gain(change).gain]

@@ -23,10 +23,12 @@ from partitioner.planning.baselines import baselines_of
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import as_compiled, knowing_step_refusals, solve
-from partitioner.planning.solution import Solution
+from partitioner.planning.pricing import price
+from partitioner.planning.solution import Solution, schedule_in
 
 FRONTIER_POINTS = 7
 MAX_FRONTIER_POINTS = 100
+_ALIKE = 0.002
 
 
 def compare(
@@ -73,6 +75,8 @@ def compare(
             _check_pins(graph, each, checked, systems)
             scope = build_scope(knowing_step_refusals(replace(context, system=each)))
             plans = _SystemPlans(label, scope, checked, progress, frontier + 1)
+            if plan is not None:
+                plans.reuse(plan)
         except NoPlan as error:
             rows += [_infeasible(label, strategy, str(error)) for strategy in strategies]
             continue
@@ -120,6 +124,27 @@ class _SystemPlans:
         self._schedules, self._baselines = baselines_of(scope.problem, options, scope.stranded)
         self._searched: dict[tuple[str, float | None], Solution] = {}
 
+    def reuse(self, plan: Plan) -> None:
+        """Planning is deterministic, so a search with the same inputs need not be made again."""
+        context, options = self._scope.context, self._options
+        graph, system = context.graph, context.system
+        asked = graph.input_shapes
+        is_same = (
+            (plan.planned_with, plan.system.sha256) == (options, system.sha256)
+            and plan.model.shapes
+            == {name: None if s is None else list(s) for name, s in asked.items()}
+            and {name: tuple(hint) for name, hint in plan.model.hints.items()} == graph.hints
+            and not (plan.costs or plan.compiler or plan.together or plan.state)
+            and not system.measurements
+            and all(step.bodies is None for step in plan.steps)
+            and plan.placement.keys() == graph.by_name.keys()
+        )
+        if is_same:
+            priced = price(self._scope.problem, schedule_in(plan, self._scope.problem))
+            if math.isclose(priced.cost(options.objective), plan.cost):
+                found = Solution(self._scope, options, priced, plan.lower_bound, self._baselines)
+                self._searched[options.objective, options.deadline_us] = found
+
     def row(self, strategy: str) -> ComparisonRow:
         options = self._options
         try:
@@ -153,9 +178,11 @@ class _SystemPlans:
     def frontier(self, most: int) -> list[FrontierPoint]:
         """The two ends, then the least energy within a deadline that halves the widest gap."""
         points = [*self._point("latency", None), *self._point("energy", None)]
-        gaps = [(points[0].latency_us, points[1].latency_us)] if len(points) == 2 else []
+        # Between ends that take nearly the same energy there is nothing to trade.
+        trades = len(points) == 2 and points[1].energy < (1 - _ALIKE) * points[0].energy
+        gaps = [(points[0].latency_us, points[1].latency_us)] if trades else []
         for _ in range(most - 2):
-            gaps = [(low, high) for low, high in gaps if high - low > max(0.002 * high, 0.2)]
+            gaps = [(low, high) for low, high in gaps if high - low > max(_ALIKE * high, 0.2)]
             if not gaps:
                 break
             low, high = max(gaps, key=lambda gap: gap[1] - gap[0])

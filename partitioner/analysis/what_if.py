@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,6 +11,7 @@ from partitioner.analysis.candidates import needs, scopes_within
 from partitioner.analysis.changes import Change, Waiver, with_change
 from partitioner.analysis.findings import Gain, UnchangedCost
 from partitioner.errors import UserError
+from partitioner.plan import Plan
 from partitioner.plan.options import MAX_EFFORT, Progress
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import solve
@@ -23,12 +25,18 @@ class WhatIf:
     improvement which needed no change is never credited to one.
     """
 
-    def __init__(self, label: str, given: Solution) -> None:
+    def __init__(self, label: str, given: Solution, plan: Plan) -> None:
+        """`given` is the stored plan, priced afresh."""
         self._label, self._context = label, given.scope.context
         self._devices = self._context.system.device_names
         self.given = self.unchanged = given
         self._options = replace(self.given.options, strategy="search")
-        self._bound = 0.0
+        # A search's own result and bound hold for as long as the costs are what they were.
+        is_current = (
+            plan.strategy == "search" and math.isclose(given.cost, plan.cost) and not plan.compiler
+        )
+        self.searched_with = plan.options.effort if is_current else 0.0
+        self._bound = plan.lower_bound if is_current else 0.0
         self.results: dict[Change, Solution] = {}
         scopes = list(scopes_within(self.given.scope))
         self.size = sum(scope.problem.unit_count for scope in scopes)
