@@ -128,7 +128,7 @@ class PlanningContext:
         stated = replace(options, state=cache_pairs(model))
 
         def planned(static: bool) -> PlanningContext:
-            own = decoder_shapes(layout, options.context or 0, static=static)
+            own = decoder_shapes(layout, options.context or 0, shapes.get(layout.tokens), static)
             at = cls._at(
                 model, system, {**own.shapes, **shapes}, {**own.hints, **hints}, limits, stated
             )
@@ -169,13 +169,13 @@ class PlanningContext:
         graph = with_state_of(graph, self.graph.state, checked=False)
         return replace(self, graph=graph, compiled_cycles={}, untied=None)
 
-    def with_state_untied(self) -> PlanningContext | None:
-        """With no operations grouped for the sake of state. None if none are."""
+    def with_state_untied(self, but: Collection[str] = ()) -> PlanningContext | None:
+        """With no operations grouped for the sake of other state. None if none are."""
         graph = self.graph
         if not any(graph.producers[link.output].group for link in graph.resident.values()):
             return None
         plain = self.untied or specialise(self.model, graph.input_shapes, graph.hints, self.limits)
-        untied = with_state(plain, {link.input: link.output for link in graph.state}, ())
+        untied = with_state(plain, {link.input: link.output for link in graph.state}, but)
         if untied.state == graph.state:
             return None
         self._sized[id(untied)] = untied, self.sizes

@@ -12,7 +12,7 @@ from partitioner.errors import NoPlan
 from partitioner.formats import DEFAULT_LIMITS, ModelLimits, Shapes
 from partitioner.graph import Graph
 from partitioner.plan import Plan
-from partitioner.plan.options import PlanKeywords, PlanOptions, during
+from partitioner.plan.options import PlanKeywords, PlanOptions
 from partitioner.plan.verifier import verify_plan
 from partitioner.planning.assemble import assemble
 from partitioner.planning.baselines import baselines_of
@@ -27,13 +27,10 @@ from partitioner.planning.problem import DeviceTerms
 from partitioner.planning.search.bounds import lower_bound
 from partitioner.planning.search.dispatch import search
 from partitioner.planning.solution import Solution
+from partitioner.planning.state_ties import with_best_ties
 from partitioner.planning.step_support import with_step_refusals
 from partitioner.planning.timed_plan import as_timed, marked
 from partitioner.planning.warm_start import Seed, seeded_schedule
-
-STATE_BOUND_COVERS = (
-    "state is kept on one device throughout, or wherever one operation alone uses it"
-)
 
 
 def plan_model(
@@ -55,29 +52,8 @@ def make_plan(context: PlanningContext) -> Plan:
 
 
 def settled_plan(context: PlanningContext) -> tuple[PlanningContext, Plan]:
-    """With the context that the plan holds in.
-
-    Keeping state on one device ties its readers to its writer, which may cost more than moving it.
-    """
-    untied = context.with_state_untied()
-    if untied is None:
-        return _settled(context)
-    found = []
-    for half, each in enumerate((context, untied)):
-        options = during(each.options, half / 2, (half + 1) / 2)
-        try:
-            found.append(_settled(replace(each, options=options)))
-        except NoPlan:
-            if half and not found:
-                raise
-    context, plan = min(found, key=lambda pair: pair[1].cost)
-    bound = min(each.lower_bound for _, each in found)
-    update = {
-        "lower_bound": bound,
-        "gap": (plan.cost - bound) / plan.cost if plan.cost else 0.0,
-        "assumptions": [*plan.assumptions, STATE_BOUND_COVERS],
-    }
-    return context, plan.model_copy(update=update)
+    """With the context that the plan holds in."""
+    return with_best_ties(context, _settled)
 
 
 def knowing_step_refusals(context: PlanningContext) -> PlanningContext:

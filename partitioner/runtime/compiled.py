@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import weakref
 from collections.abc import (
     Callable,
     Collection,
@@ -35,6 +36,7 @@ from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
 from partitioner.runtime.session import Session
+from partitioner.runtime.state_room import StateRoom
 from partitioner.runtime.variables import Variables
 
 Inputs = Mapping[str, Value]
@@ -59,6 +61,8 @@ class CompiledModel:
         self._program: Program | None = program
         self._variants: LruCache[Program] = LruCache(self.settings.max_shape_variants)
         self._lock = threading.Lock()
+        self._rooms: weakref.WeakSet[StateRoom] = weakref.WeakSet()
+        self._opening = threading.Lock()
         # Two sets, so that runs never fill the threads that their own steps wait for. Neither
         # starts a thread before it has work.
         self._step_threads = ThreadPoolExecutor(8 * len(self.system.drivers), "hetplan-device")
@@ -126,7 +130,8 @@ class CompiledModel:
 
     def session(self) -> Session:
         """For runs that carry state: the plan's `state`, and a TFLite model's variables."""
-        return Session(self)
+        with self._opening:
+            return Session(self)
 
     def generate(
         self,

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import threading
-import weakref
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
 
@@ -16,11 +14,11 @@ from partitioner.errors import BadState, InvalidInput, describe
 from partitioner.graph.dtypes import Array
 from partitioner.runtime.arguments import Request, RunKeywords, shaped_input
 from partitioner.runtime.carried import Carried, initial_value
-from partitioner.runtime.devices.runtime import device_of
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.frame import Frame
 from partitioner.runtime.program import Program
 from partitioner.runtime.report import Fallback, RunResult
+from partitioner.runtime.state_room import StateRoom
 from partitioner.runtime.variables import Variables
 
 if TYPE_CHECKING:
@@ -57,7 +55,9 @@ class Session:
         self._repeat: _Repeat | None = None
         self._runs = 0
         self._fallbacks = dict.fromkeys(compiled.fallbacks)
-        self._release = weakref.finalize(self, _call_all, _hold_state(compiled))
+        others = any(room.close.alive for room in compiled._rooms)
+        self._room = StateRoom(compiled._planned_program(), copies_steps=others)
+        compiled._rooms.add(self._room)
 
     @property
     def runs(self) -> int:
@@ -91,15 +91,16 @@ class Session:
     def reset(self) -> None:
         """Back to the initial state, also after a failure has ended the session."""
         with self._lock:
-            if not self._release.alive:
+            if not self._room.close.alive:
                 raise BadState("the session is closed")
             self._forget()
+            self._room.shrink()
             self._variables, self._ended, self._runs = self._new_variables(), None, 0
 
     def close(self) -> None:
         with self._lock:
             self._forget()
-            self._release()
+            self._room.close()
 
     def __enter__(self) -> Self:
         return self
@@ -119,6 +120,7 @@ class Session:
         values = {**request.inputs, **{each.input: each.value for each in carried}, **replaced}
         # Whatever refuses the inputs does so before the state is touched.
         program = compiled._program_for(values)
+        self._room.fit(values)
         self._repeat = None
         for name, value in replaced.items():
             self._carried[name].set(value)
@@ -235,32 +237,10 @@ class Session:
             each.set(None)
 
     def _check_usable(self) -> None:
-        if not self._release.alive:
+        if not self._room.close.alive:
             raise BadState("the session is closed")
         if self._ended:
             raise BadState(
                 f"an earlier run failed, and may have left the state half changed ({self._ended}); "
                 "call reset() to start again"
             )
-
-
-def _hold_state(compiled: CompiledModel) -> list[Callable[[], None]]:
-    """Each device counts its part against its capacity, until the result is called."""
-    sizes: Counter[str] = Counter()
-    for state in compiled.plan.state or ():
-        sizes[state.device] += state.bytes
-    releases: list[Callable[[], None]] = []
-    try:
-        for name, size in sizes.items():
-            if name in compiled.system.device_names:  # a bundle's host may have had another name
-                device = device_of(compiled.settings.runtime, compiled.system.driver(name))
-                releases.append(device.hold_state(size))
-    except BaseException:
-        _call_all(releases)
-        raise
-    return releases
-
-
-def _call_all(releases: Sequence[Callable[[], None]]) -> None:
-    for release in releases:
-        release()

@@ -13,6 +13,7 @@ from partitioner.graph import Graph, Operand
 from partitioner.graph.dtypes import Array, numpy_dtype
 from partitioner.planning.listed_sizes import Size, step_at
 from partitioner.runtime.devices.device import StepSource
+from partitioner.runtime.devices.ledger import OwnCopy
 from partitioner.runtime.run_settings import RunSettings
 from partitioner.runtime.target import Target
 
@@ -41,7 +42,7 @@ class SizedTarget(Target):
         self._read = [free.inputs.index(name) for name in sized.inputs]
         # Each size has its own copy of the weights.
         super().__init__(
-            replace(source, sub_model=sized, owner=(source.owner, size)), settings, check
+            replace(source, sub_model=sized, owner=OwnCopy(source.owner, size)), settings, check
         )
 
     def prepare_ahead(self) -> None:

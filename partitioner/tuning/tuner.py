@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from partitioner.driver import System, Value
 from partitioner.errors import DeviceFailed, InvalidInput, InvalidSystem, NoPlan, NotRunnable
 from partitioner.formats import Shapes
-from partitioner.graph import Graph
+from partitioner.graph import Graph, format_shape
 from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions, during, share_of
 from partitioner.planning.context import PlanningContext
@@ -109,13 +109,24 @@ def tune(
     check_tunable(checked, seconds)
     if inputs is not None and shapes:
         raise InvalidInput("the inputs have their own shapes, and cannot go with `shapes`")
+    if checked.context:
+        raise InvalidInput(
+            "tuning measures one size, and cannot go with a context; calibrate instead"
+        )
     if system.measurements:
         raise InvalidInput("tuning makes costs, and cannot go with costs that were made before")
     if system.driver(system.host).simulated:
         raise InvalidSystem(f"the host of {system.name!r} is simulated, so it cannot be measured")
     progress, options["progress"] = checked.progress, None
     if inputs is None:
-        inputs = seeded_inputs(PlanningContext.new(model, system, shapes, hints).graph)
+        graph = PlanningContext.new(model, system, shapes, hints, **options).graph
+        for name in graph.ranges:
+            raise InvalidInput(
+                f"tuning measures one size, and {name!r} is "
+                f"{format_shape(graph.input_shapes[name])}; give every input one shape, or "
+                "calibrate the devices, which serves all sizes"
+            )
+        inputs = seeded_inputs(graph)
     values = checked_inputs(model, inputs)
     shapes = {name: getattr(value, "shape", None) for name, value in values.items()}
     context = PlanningContext.new(model, system, shapes, hints, **options)

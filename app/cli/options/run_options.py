@@ -103,7 +103,14 @@ class RunCommand:
         self.settled = isinstance(model, Bundle) or running.plan is not None
         self._carried: Collection[str] = ()
         self._session: Session | None = None
-        self.in_session = session or bool(planning.keywords().get("state"))
+        stored = (
+            model.plan
+            if isinstance(model, Bundle)
+            else running.plan and plan_in(running.plan, model)
+        )
+        self.in_session = session or bool(
+            stored.options.state if stored else planning.keywords().get("state")
+        )
         if self.in_session:
             self.graph = self._with_optional_state(self.graph)
         self.top: TopK | None = None

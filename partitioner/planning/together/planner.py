@@ -15,7 +15,7 @@ from partitioner.plan import Plan
 from partitioner.plan.options import PlanKeywords, PlanOptions, during
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.generation import with_generation
-from partitioner.planning.planner import STATE_BOUND_COVERS, settled_plan, verified_plan
+from partitioner.planning.planner import settled_plan, verified_plan
 from partitioner.planning.solution import stored_solution
 from partitioner.planning.step_support import with_step_refusals
 from partitioner.planning.together.joint_search import best_together
@@ -111,7 +111,10 @@ def _best_form(
             failures.append(cause)
     if not found:
         raise NoPlan(f"each model has a plan, but with those {unfit}. Together, {failures[0]}")
-    return min(found, key=lambda each: each[0].cost)
+    best, bound = min(found, key=lambda each: each[0].cost)
+    # A search's bound holds only for its own choice of the state that stays.
+    crosses = any(not link.resident for each in alone.contexts for link in each.graph.state)
+    return best, alone.least_cost if len(forms) > 1 or crosses else bound
 
 
 def _with_state_untied(alone: JointPlan, options: PlanOptions) -> list[JointPlan]:
@@ -126,13 +129,11 @@ def _with_state_untied(alone: JointPlan, options: PlanOptions) -> list[JointPlan
 
 
 def _with_bound_of(alone: Plan, new: Plan) -> Plan:
-    """The bound stays that of the model alone, with whatever it assumes."""
+    """The bound stays that of the model alone."""
     bound = min(alone.lower_bound, new.cost)
-    kept = [each for each in alone.assumptions if each == STATE_BOUND_COVERS]
     update = {
         "lower_bound": bound,
         "gap": (new.cost - bound) / new.cost if new.cost else 0.0,
-        "assumptions": [*new.assumptions, *kept],
     }
     return new.model_copy(update=update)
 

@@ -16,7 +16,7 @@ from partitioner.errors import DeviceFailed, OutOfMemory
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.graph.dtypes import Array
-from partitioner.runtime.devices.ledger import Charge, Ledger, charge_of
+from partitioner.runtime.devices.ledger import Charge, Ledger, charge_of, plan_of
 from partitioner.runtime.devices.step_source import StepSource
 from partitioner.runtime.devices.timeouts import Watchdog
 
@@ -139,15 +139,18 @@ class Device:
         if (ledger := self.ledger) is None or not self._counts_state or not size_bytes:
             return _nothing
         with self._loading.held():
-            # State must not shut out a step that is still in use, or no session could run.
-            pinned = self._pinned(ledger)
-            needs = [Charge(), *(its for step, its in self._charges.items() if not step.is_idle)]
-            if not all(ledger.fit_alone([each, *pinned], size_bytes) for each in needs):
+            # State must leave room for all of a plan's steps, or each run would prepare them again.
+            plans: dict[object, list[Charge]] = {None: []}
+            for step, charge in self._charges.items():
+                if not step.is_idle:
+                    plans.setdefault(plan_of(charge.owner), []).append(charge)
+            needs = [[*steps, *self._pinned(ledger)] for steps in plans.values()]
+            if not all(ledger.fit_alone(each, size_bytes) for each in needs):
                 raise OutOfMemory(
                     f"{self.name} has no room for another {size_bytes:,} bytes of state: of its "
                     f"capacity_bytes of {ledger.capacity_bytes:,}, open sessions hold "
-                    f"{ledger.state_bytes:,}, and a step needs up to "
-                    f"{max(each.total_bytes for each in needs):,}. Close a session or a model"
+                    f"{ledger.state_bytes:,}, and the rest is for the steps. Close a session or "
+                    "a model"
                 )
             self._evict_until_it_fits(ledger, Charge(), size_bytes)
             ledger.state_bytes += size_bytes

@@ -25,6 +25,17 @@ def owner_of(plan: Plan) -> object:
     return _PlannedTogether(plan.together.sha256) if plan.together else object()
 
 
+class OwnCopy(NamedTuple):
+    """An owner within a plan, whose constants are apart from the plan's others."""
+
+    plan: object
+    size: object
+
+
+def plan_of(owner: object) -> object:
+    return owner.plan if isinstance(owner, OwnCopy) else owner
+
+
 class Constant(NamedTuple):
     """As in planning, the steps of one owner hold it once between them."""
 

@@ -12,6 +12,7 @@ from partitioner import (
     plan_model,
 )
 from partitioner.errors import BadState, DeviceFailed, InvalidInput, InvalidModel
+from partitioner.tuning import tune
 from tests.partitioner.runtime.decoders import CACHES, HEAD, HEADS, decoder, feeds, greedy
 from tests.partitioner.runtime.drivers import Scripted, Static, fail, scripted_system
 from tests.support import HOST, assert_same, chain, device, loaded, noise, system_of, unsplit
@@ -175,3 +176,19 @@ def test_a_device_that_scribbles_and_fails_never_causes_a_wrong_token(fused, tim
         next(stream)
     with pytest.raises(BadState):
         next(stream)
+
+
+@both_layouts
+@pytest.mark.parametrize("sizes", [[1, 8], "1..80"])
+def test_the_other_inputs_follow_the_caller_s_chunks(fused, sizes):
+    model, shapes = decoder(fused), {"input_ids": (1, sizes)}
+    compiled = compile_model(
+        loaded(model), scripted_system(Static()), context=90, shapes=shapes, effort=0.1
+    )
+    assert list(compiled.generate(PROMPT, max_tokens=5)) == greedy(model, PROMPT, 5)
+
+
+@pytest.mark.parametrize("asked", [{"context": 8}, {"shapes": {"input_ids": (1, "1..4")}}])
+def test_tuning_refuses_sizes_that_vary(asked):
+    with pytest.raises(InvalidInput, match="tuning measures one size"):
+        tune(loaded(decoder(True)), system_of(), **asked)

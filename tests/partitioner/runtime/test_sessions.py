@@ -227,3 +227,63 @@ def test_each_session_has_a_tflite_model_s_variables_to_itself():
     assert not np.allclose(*(next(iter(o.values())) for o in (first.run(inputs[0]), expected[0])))
     first.reset()
     assert_same(first.run(inputs[0]), expected[0])
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_one_state_that_must_cross_does_not_make_the_others(count):
+    chains = "".join(
+        f"[recur{n}] a{n} = Add(h{n}, x)  [squash{n}] next{n} = Tanh(a{n}) " for n in range(count)
+    )
+    ins, outs = (", ".join(f"float[64] {kind}{n}" for n in range(count)) for kind in ("h", "next"))
+    model = loaded(parse_onnx(f"m (float[64] x, {ins}) => ({outs}) {{ {chains} }}"))
+    state = {f"h{n}": f"next{n}" for n in range(count)}
+    asked = {"pins": {"recur0": "npu", "squash0": "cpu"}}
+    system = system_of(device(transfer_gb_s=1))
+    plan = plan_model(model, system, state=state, **asked)
+    assert [each.resident for each in plan.state] == [False] + [True] * (count - 1)
+    del state["h0"]
+    assert (
+        plan.lower_bound
+        <= plan.cost
+        == pytest.approx(plan_model(model, system, state=state, **asked).cost)
+    )
+
+
+def test_sessions_leave_room_for_all_of_a_plan_s_steps():
+    npu = Scripted("npu", ["MatMul", "Tanh"], capacity_bytes=1500)
+    model = parse_onnx(
+        """m (float[2,8] x, float[2,8] h) => (float[2,8] y, float[2,8] next) {
+            a = MatMul(x, w)  b = Neg(a)  y = MatMul(b, u)  next = Tanh(h) }""",
+        w=noise(8, 8),
+        u=noise(8, 8, seed=1),
+    )
+    compiled = compile_model(loaded(model), scripted_system(npu), state=STATE, strategy="priority")
+    room = 1500 - compiled.plan.memory["npu"].total_bytes
+    sessions = [compiled.session() for _ in range(1 + room // 128)]
+    with pytest.raises(OutOfMemory):
+        compiled.session()
+    check(sessions[-1], model, frames(3), zeros(2, 8))
+    assert len(npu.prepared) == 2
+
+
+def test_state_without_a_range_is_charged_as_it_grows():
+    system = system_of(device(capacity_bytes=6000))
+    compiled = compile_model(loaded(LOG), system, state=STATE, hints={"h": (8, 4)})
+    session = compiled.session()
+    with pytest.raises(OutOfMemory, match="capacity_bytes"):
+        for each in frames(400, (1, 4)):
+            session.run(each)
+    assert 2 * 16 * session.runs == pytest.approx(6000, abs=100)
+    session.reset()
+    check(compiled.session(), LOG, frames(20, (1, 4)), zeros(0, 4))
+
+
+def test_each_further_session_of_a_tflite_model_counts_its_own_steps():
+    model = load_model(recurrent().content())
+    held = plan_model(model, system_of(device())).memory["npu"]
+    system = system_of(device(capacity_bytes=held.total_bytes + held.constant_bytes))
+    compiled = compile_model(model, system, strategy="priority")
+    sessions = [compiled.session(), compiled.session()]
+    with pytest.raises(OutOfMemory):
+        compiled.session()
+    assert not any(each.execute(compiled.sample_inputs()).report.fallbacks for each in sessions)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from partitioner.runtime import Generation
@@ -27,10 +29,8 @@ def start(worker: WorkerState, session_id: str, plan_id: str) -> bytes:
     except FileNotFoundError:
         raise NotFound("the session has been deleted") from None
     compiled = worker.compiled(plan_id, fallback)
-    try:
+    with _busy_when_full():
         session = compiled.session()
-    except OutOfMemory as cause:  # of a device's capacity, which is no reason to end the worker
-        raise Busy(str(cause)) from cause
     worker.sessions[session_id] = OpenSession(session, compiled, plan_id, path)
     return describe(worker, session_id)
 
@@ -50,18 +50,32 @@ def run(worker: WorkerState, session_id: str, body: Payload, max_bytes: int, for
         raise InvalidInput("request: a session's `fallback` is set when it is opened")
     carried = [each.input for each in held.compiled.plan.state or ()]
     inputs = inputs_of(held.compiled, request, content, max_bytes, carried)
-    return answer(worker, held.session.execute(inputs, outputs=request.outputs), request, form)
+    with _busy_when_full():
+        result = held.session.execute(inputs, outputs=request.outputs)
+    return answer(worker, result, request, form)
 
 
 def generate(worker: WorkerState, plan_id: str, body: Payload) -> bytes:
     request = read_request(GenerationRequest, content_of(body))
     worker.drop_closed_sessions()
     compiled = worker.compiled(plan_id, request.fallback)
-    stream = compiled.generate(
-        request.token_ids, max_tokens=request.max_tokens, stop_tokens=request.stop_tokens
-    )
+    with _busy_when_full():
+        stream = compiled.generate(
+            request.token_ids, max_tokens=request.max_tokens, stop_tokens=request.stop_tokens
+        )
     generation = Generation.of(stream, request.token_ids, list(stream))
     return GenerationResponse(**asdict(generation)).encoded()
+
+
+@contextmanager
+def _busy_when_full() -> Iterator[None]:
+    """A full device is no reason to end the worker, as running out of its own memory is."""
+    try:
+        yield
+    except OutOfMemory as cause:
+        if "capacity_bytes" not in str(cause):
+            raise
+        raise Busy(str(cause)) from cause
 
 
 def _held(worker: WorkerState, session_id: str) -> OpenSession:
