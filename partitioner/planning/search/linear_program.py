@@ -38,6 +38,16 @@ class LinearProgram:
         self._column_upper.append(upper)
         return len(self.costs) - 1
 
+    def column_below(self, one: int, other: int) -> int:
+        """A new column that is at most each of two. Most rows are these, so they skip `_row`."""
+        column, start = self.column(), len(self._columns)
+        self._columns += column, one, column, other
+        self._values += 1.0, -1.0, 1.0, -1.0
+        self._starts += start + 2, start + 4
+        self._row_lower += -np.inf, -np.inf
+        self._row_upper += 0.0, 0.0
+        return column
+
     def at_most(self, terms: Terms, upper: float = 0.0) -> None:
         self._row(terms, -np.inf, upper)
 

@@ -30,6 +30,8 @@ from partitioner.planning.search.latency.unlimited import ALWAYS_SOLVED_IDEALS, 
 from partitioner.planning.search.work import Work
 
 _MOST_THOROUGH_ROUNDS = 5
+# With this for each unit, the linear relaxation reaches the end of a branchy graph on four devices.
+_WORK_TO_RELAX_A_UNIT = 750
 
 
 def search_latency(
@@ -45,13 +47,17 @@ def search_latency(
         return price(problem, []), 0.0
     if _plainly_impossible(problem):
         return None, math.inf
-    count = problem.unit_count
-    # About a second for a few hundred units, and less for each unit of a very long graph.
-    work = Work(options.effort * (1e6 + 1200 * min(count, 3000) + 100 * count), options.progress)
-    search = _LimitedSearch(problem, options, work)
+    search = _LimitedSearch(problem, options)
     search.run(seeds)
     best = search.incumbent
     return best.priced, best.cost if as_good_as(best.cost, search.bound) else search.bound
+
+
+def _budget(units: int, limited: bool) -> float:
+    """About a second for a few hundred units, and less for each unit of a very long graph."""
+    usual = 1e6 + 1200 * min(units, 3000) + 100 * units
+    # Limits divide the work among many relaxations, none of which could cover a long graph.
+    return usual if limited else max(usual, _WORK_TO_RELAX_A_UNIT * units)
 
 
 def _plainly_impossible(problem: Problem) -> bool:
@@ -63,8 +69,8 @@ def _plainly_impossible(problem: Problem) -> bool:
 
 
 class _LimitedSearch:
-    def __init__(self, problem: Problem, options: PlanOptions, work: Work) -> None:
-        self._problem, self._options, self._work = problem, options, work
+    def __init__(self, problem: Problem, options: PlanOptions) -> None:
+        self._problem, self._options = problem, options
         self._cost_fn = self._lagrangian = CostFunction.of(problem, options.objective)
         self._resources = resources_of(problem, options.deadline_us)
         self.incumbent = Incumbent(problem, options)
@@ -75,11 +81,13 @@ class _LimitedSearch:
         # The bound that goes with those multipliers.
         self._lagrangian_bound = 0.0
         self._pool_limit = options.pool_limit
+        self._limited = bool(self._resources) or self._pool_limit is not None
+        budget = _budget(problem.unit_count, self._limited)
+        self._work = Work(options.effort * budget, options.progress)
 
     def run(self, seeds: Sequence[Priced]) -> None:
-        problem, incumbent = self._problem, self.incumbent
+        problem, incumbent, limited = self._problem, self.incumbent, self._limited
         seeds = sorted(seeds, key=lambda seed: seed.cost(self._options.objective))
-        limited = bool(self._resources) or self._pool_limit is not None
         starts = [schedule_of(seed) for seed in seeds[:1] if len(seed.steps) > 1]
         share = self._work.share(0.2 if self._resources else 0.4 if limited else 1.0)
         steps, self.bound = least_cost(problem, self._cost_fn, starts, share)

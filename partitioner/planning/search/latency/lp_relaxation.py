@@ -62,12 +62,13 @@ class _Relaxation:
         ]
         for columns in self.on:
             program.one_of(columns.values())
-        self._ancestors: list[int] = []
-        for predecessors in problem.predecessors:
-            mask = 0
-            for unit in predecessors:
-                mask |= self._ancestors[unit] | 1 << unit
-            self._ancestors.append(mask)
+        # Sets of units, as masks.
+        self._ancestors = _reached(problem.predecessors, range(problem.unit_count))
+        self._descendants = _reached(problem.successors, range(problem.unit_count)[::-1])
+        self._refused = [
+            sum(1 << unit for unit, on in enumerate(self.on) if device not in on)
+            for device in range(len(problem.devices))
+        ]
         # By unit and one that must run after it, then device: the two are in one step there.
         self._joined: dict[Edge, dict[int, int]] = {}
         for unit, predecessors in enumerate(problem.predecessors):
@@ -84,13 +85,15 @@ class _Relaxation:
                 self._charge_launches(device, launch, paths)
 
     def _join(self, before: int, after: int) -> dict[int, int]:
-        if (before, after) not in self._joined:
-            shared = [device for device in self.on[before] if device in self.on[after]]
-            self._joined[before, after] = {device: self.program.column() for device in shared}
-            for device, column in self._joined[before, after].items():
-                self.program.at_most({column: 1, self.on[before][device]: -1})
-                self.program.at_most({column: 1, self.on[after][device]: -1})
-        return self._joined[before, after]
+        """A step is convex: with two units, it holds all those on the paths between them."""
+        joined = self._joined.get((before, after))
+        if joined is None:
+            joined = self._joined[before, after] = {}
+            held = self._descendants[before] & self._ancestors[after] | 1 << after
+            for device, column in self.on[before].items():
+                if not held & self._refused[device]:
+                    joined[device] = self.program.column_below(column, self.on[after][device])
+        return joined
 
     def _apart(self, unit: int, other: int, device: int) -> dict[int, float]:
         """1 if the unit runs on the device, in a step without the other."""
@@ -113,9 +116,11 @@ class _Relaxation:
 
     def _charge_writing(self, tensor: int, device: int, cost: float) -> None:
         writer, readers = self._problem.producer[tensor], self._problem.consumers[tensor]
-        if writer != MODEL_INPUT:
+        if writer != MODEL_INPUT and device in self.on[writer]:
             outside = [MODEL_INPUT] if self._problem.is_output[tensor] else readers
-            self._charge_largest([self._apart(writer, unit, device) for unit in outside], cost)
+            ways = [self._apart(writer, unit, device) for unit in outside]
+            # A reader that is never in the writer's step makes the others irrelevant.
+            self._charge_largest([terms for terms in ways if len(terms) == 1][:1] or ways, cost)
 
     def _charge_reading(self, tensor: int, device: int, cost: float) -> None:
         """Along readers that must run one after another, each new step fetches the tensor."""
@@ -199,3 +204,11 @@ class _Relaxation:
                 if device in self._joined[edge]:
                     terms[self._joined[edge][device]] -= 1
                 self.program.at_most(terms)
+
+
+def _reached(neighbours: Sequence[Sequence[int]], order: range) -> list[int]:
+    masks = [0] * len(order)
+    for unit in order:
+        for other in neighbours[unit]:
+            masks[unit] |= masks[other] | 1 << other
+    return masks

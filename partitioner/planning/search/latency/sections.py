@@ -7,6 +7,7 @@ its own units, the tensors within it, and the launches along its stretch of one 
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import replace
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
@@ -17,31 +18,42 @@ from partitioner.planning.search.latency.lp_relaxation import FractionalPlan, re
 from partitioner.planning.search.orders import live_across
 from partitioner.planning.search.work import Work
 
+# One more round of cycle inequalities multiplies a section's work by about this.
+_GROWTH_PER_ROUND = 1.2
+_MOST_SHRINKAGE = 6
+
 
 def relaxed_by_section(
-    problem: Problem, cost_fn: CostFunction, length: int, work: Work
+    problem: Problem, cost_fn: CostFunction, longest: int, work: Work
 ) -> FractionalPlan:
-    """What the work does not stretch to is bounded as a forest, and left out of the placement."""
+    """What the work does not stretch to is bounded as a forest, and left out of the placement.
+
+    Short sections cost less for each unit, so they shrink until each keeps to its share of work.
+    """
     path, count = main_path(problem, cost_fn), problem.unit_count
     crossing = live_across(problem, range(count), problem.tensor_bytes)
     work.spend(4 * count)
-    bound, first, dearest = 0.0, 0, 0.0
+    bound, first, used, length = 0.0, 0, 0.0, longest
     placement: list[int] = []
     joined: list[Edge] = []
-    while first < count and work.left > dearest / 2:
+    while first < count and work.left > used / 2:
         ends = range(first + length // 2 + 1, first + length + 2)
         stop = count if ends[-1] >= count else min(ends, key=crossing.__getitem__)
         stretch = [u - first for u in path[bisect_left(path, first) : bisect_left(path, stop)]]
         if not stretch:
-            break
+            if length == longest:
+                break
+            length = longest
+            continue
         start, end = stretch[0] if first else None, stretch[-1] if stop < count else None
-        spent = work.spent
-        rounds = list(
-            relaxed_plans(*_section(problem, cost_fn, range(first, stop)), work, start, end)
-        )
+        # Half a section is kept in hand, so that the last one is not cut short.
+        spent, fair_share = work.spent, work.left * (stop - first) / (count - first + length / 2)
+        plans = relaxed_plans(*_section(problem, cost_fn, range(first, stop)), work, start, end)
+        rounds = _within(plans, work, fair_share)
         if not rounds or (work.left <= 0 and len(rounds) == 1):
             break
-        dearest = max(dearest, work.spent - spent)
+        used = work.spent - spent
+        length = min(longest, max(int(length * fair_share / used), longest // _MOST_SHRINKAGE, 1))
         bound += max(each.bound for each in rounds)
         placement += rounds[-1].placement
         joined += [(first + a, first + b) for a, b in rounds[-1].joined]
@@ -55,6 +67,16 @@ def relaxed_by_section(
             bound += forest_bound(rest, free)[0]
         work.spend(12 * (count - first))
     return FractionalPlan(bound, placement, joined)
+
+
+def _within(plans: Iterator[FractionalPlan], work: Work, share: float) -> list[FractionalPlan]:
+    """The first round gains by far the most, so later ones must leave each section its first."""
+    rounds, spent = [], work.spent
+    for plan in plans:
+        rounds.append(plan)
+        if (work.spent - spent) * _GROWTH_PER_ROUND > share:
+            break
+    return rounds
 
 
 def _section(problem: Problem, cost_fn: CostFunction, units: range) -> tuple[Problem, CostFunction]:

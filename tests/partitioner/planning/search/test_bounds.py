@@ -70,8 +70,29 @@ def test_the_relaxation_sees_that_a_step_cannot_surround_another():
     # A→b→C and A→C: the tensor from A to C crosses although both are on one device.
     problem = problem_of([(100.0, 1.0), (1.0, NEVER), (100.0, 1.0)], [(0,), (1,), (1, 2)])
     rounds = list(relaxed_plans(problem, CostFunction.of(problem, "latency"), ample()))
-    assert rounds[0].bound == pytest.approx(28)
-    assert rounds[-1].bound == pytest.approx(29)
+    assert rounds[0].bound == pytest.approx(29)
+
+
+def test_cycle_inequalities_keep_two_steps_from_waiting_for_each_other():
+    # A1→A2 and B1→B2 on two devices, with A1→B2 and B1→A2: one of the pairs must be cut.
+    on_a, on_b = (1.0, NEVER), (NEVER, 1.0)
+    problem = problem_of([on_a, on_b, on_a, on_b], [(0,), (0,), (1, 2), (1, 2)])
+    rounds = list(relaxed_plans(problem, CostFunction.of(problem, "latency"), ample()))
+    optimum = brute_force(problem, PlanOptions()).latency_us
+    assert rounds[0].bound < rounds[-1].bound - 0.5
+    assert rounds[-1].bound == pytest.approx(optimum)
+
+
+def test_scarce_work_is_spread_over_all_sections():
+    rng, units = random.Random(0), range(600)
+    time = [(rng.uniform(5, 30), rng.choice([1.0, 1.0, NEVER])) for _ in units]
+    reads = [tuple({max(unit - rng.randrange(back), 0) for back in (3, 12)}) for unit in units]
+    problem = problem_of(time, reads)
+    cost_fn, plenty = CostFunction.of(problem, "latency"), ample()
+    thorough = relaxed_by_section(problem, cost_fn, 100, plenty)
+    hasty = relaxed_by_section(problem, cost_fn, 100, Work(0.7 * plenty.spent))
+    assert len(hasty.placement) == problem.unit_count
+    assert lower_bound(problem, PlanOptions()) < hasty.bound <= thorough.bound
 
 
 @pytest.mark.parametrize("budget", [1500, 4000, 1e9])
