@@ -89,11 +89,19 @@ class BaseDriver(ABC):
         return {}
 
     def refusals(self, graph: Graph, options: PrepareOptions) -> Mapping[str, Sequence[Refusal]]:
-        refused = {
-            op.name: rules
-            for op in graph.operations
-            if (rules := list(self._profile_refusals(op, graph)))
+        # Without constraints, the type alone decides.
+        by_type = {
+            at: list(self._type_refusals(op, graph))
+            for at in set(graph.first_alike)
+            if self._rules_of(self._listed_as(op := graph.operations[at])) is None
         }
+        refused = {}
+        for op, at in zip(graph.operations, graph.first_alike, strict=True):
+            if op.bodies or at not in by_type:
+                if rules := list(self._profile_refusals(op, graph)):
+                    refused[op.name] = rules
+            elif by_type[at]:
+                refused[op.name] = by_type[at].copy()
         # A priced description need not be valid ONNX, so no real device can be asked about it.
         if not graph.priced:
             for name, reason in self.unsupported(graph, options).items():
@@ -110,12 +118,15 @@ class BaseDriver(ABC):
             lambda message: InvalidSystem(f"options of device {self.name!r}: {message}"),
         )
 
-    def _profile_refusals(self, op: Operation, graph: Graph) -> Iterator[Refusal]:
+    def _type_refusals(self, op: Operation, graph: Graph) -> Iterator[Refusal]:
         if self._named_types is None:
             if op.vendor and not (self.is_host and format_of(graph).host_takes_vendor_operations):
                 yield Refusal("type", f"does not name the vendor type {op.type} in `ops`", op.type)
         elif op.type_among(self._named_types) not in self._named_types:
             yield Refusal("type", f"does not support {op.type}", op.type)
+
+    def _profile_refusals(self, op: Operation, graph: Graph) -> Iterator[Refusal]:
+        yield from self._type_refusals(op, graph)
         yield from broken_constraints(op, graph, self._rules_of, self._listed_as(op))
         inner = [
             (refusal, f"{inner_op.name!r} in {attribute}")

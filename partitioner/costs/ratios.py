@@ -30,23 +30,22 @@ class RatioCosts:
         classes = self.performance.classes
         if classes is None:
             return {}
-        return {
-            op.name: Refusal("class", f"has no {kind} performance class", kind)
-            for op in graph.operations
-            if (kind := self.class_of(op, graph)) not in classes
+        kinds = {at: self.class_of(graph.operations[at], graph) for at in set(graph.first_alike)}
+        lacking = {
+            at: Refusal("class", f"has no {kind} performance class", kind)
+            for at, kind in kinds.items()
+            if kind not in classes
         }
+        alike = zip(graph.operations, graph.first_alike, strict=True) if lacking else ()
+        return {op.name: lacking[at] for op, at in alike if at in lacking}
 
     def operation_costs(self, graph: Graph, host_us: Sequence[float]) -> OperationCosts:
-        known: dict[tuple[str, str], Ratio] = {}
-        time, energy, ratios = [], [], []
-        for op, on_host in zip(graph.operations, host_us, strict=True):
-            listed = op.type_among(self.performance.by_type)
-            key = (listed, "" if self.is_host else self.class_of(op, graph))
-            ratio = known.get(key) or known.setdefault(key, self._ratio(*key))
-            stated = op.cost_us.get(self.device) if isinstance(op.cost_us, Mapping) else None
-            time.append(on_host * ratio.time if stated is None else stated)
-            energy.append(on_host * ratio.energy)
-            ratios.append(ratio)
+        known = {at: self._ratio(graph.operations[at], graph) for at in set(graph.first_alike)}
+        ratios = [known[at] for at in graph.first_alike]
+        time = [us * ratio.time for us, ratio in zip(host_us, ratios, strict=True)]
+        energy = [us * ratio.energy for us, ratio in zip(host_us, ratios, strict=True)]
+        for position, by_device in graph.costs_by_device.items():
+            time[position] = by_device.get(self.device, time[position])
         return OperationCosts(time, energy, ratios)
 
     def is_stated(self, op: Operation) -> bool:
@@ -57,9 +56,9 @@ class RatioCosts:
     def class_of(self, op: Operation, graph: Graph) -> str:
         return class_of(op, graph, self.relaxed and "relaxed" in (self.performance.classes or ()))
 
-    def _ratio(self, op_type: str, kind: str) -> Ratio:
+    def _ratio(self, op: Operation, graph: Graph) -> Ratio:
         if self.is_host:
             return Ratio()
-        ratio = (self.performance.classes or {}).get(kind, Ratio())
-        override = self.performance.by_type.get(op_type, {})
+        ratio = (self.performance.classes or {}).get(self.class_of(op, graph), Ratio())
+        override = self.performance.by_type.get(op.type_among(self.performance.by_type), {})
         return Ratio(override.get("time", ratio.time), override.get("energy", ratio.energy))

@@ -16,6 +16,8 @@ DISPATCH_US = 1.0
 
 def host_time_us(op: Operation, graph: Graph, host: str) -> float:
     """The stated cost where there is one, else the estimate."""
+    if isinstance(op.cost_us, float):  # far quicker to tell than a Mapping
+        return op.cost_us
     if isinstance(op.cost_us, Mapping):
         if host not in op.cost_us:
             raise InvalidModel(f"cost_us of operation {op.name!r} lacks the host, {host!r}")

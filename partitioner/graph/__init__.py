@@ -11,12 +11,16 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from partitioner.errors import InvalidModel, suggest
-from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes, numpy_dtype
+from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes, is_float, numpy_dtype
 from partitioner.graph.ranges import Varying
 
 Dim = int | str | None
 Shape = tuple[Dim, ...]
 Kind = Literal["tensor", "sequence", "optional", "optional_sequence", "map"]
+
+# How a frozen dataclass sets the fields that it derives.
+_set = object.__setattr__
+_NUMBERS = float, int
 
 
 class Weights(Protocol):
@@ -50,15 +54,24 @@ class Operand:
     native: Any = field(default=None, compare=False, repr=False)
     # With every input at the top of its range, where that differs from the estimated shape.
     widest_shape: tuple[int, ...] | None = None
+    # These follow from the rest. Every stage asks for them, so they are worked out once.
+    static_shape: tuple[int, ...] | None = field(init=False, compare=False, repr=False)
+    # Exact when the shape is static.
+    estimated_bytes: int = field(init=False, compare=False, repr=False)
+    largest_bytes: int = field(init=False, compare=False, repr=False)
 
-    @property
-    def static_shape(self) -> tuple[int, ...] | None:
-        if self.shape is None or self.kind != "tensor":
-            return None
-        for dim in self.shape:
+    def __post_init__(self) -> None:
+        static = self.shape if self.kind == "tensor" else None
+        for dim in static or ():
             if not isinstance(dim, int):
-                return None
-        return self.shape  # type: ignore[return-value]
+                static = None
+        _set(self, "static_shape", static)
+        bits = BITS[self.dtype or "float32"]
+        size = -(-math.prod(self.estimated_shape) * bits // 8)
+        _set(self, "estimated_bytes", size)
+        if self.widest_shape is not None:
+            size = -(-math.prod(self.widest_shape) * bits // 8)
+        _set(self, "largest_bytes", size)
 
     @property
     def estimated_shape(self) -> tuple[int, ...]:
@@ -66,18 +79,9 @@ class Operand:
         return static if static is not None else self.assumed_shape or ()
 
     @property
-    def estimated_bytes(self) -> int:
-        """Exact when the shape is static."""
-        return -(-math.prod(self.estimated_shape) * BITS[self.dtype or "float32"] // 8)
-
-    @property
     def largest_shape(self) -> tuple[int, ...]:
         """What support and memory go by. Costs go by the estimated shape."""
         return self.estimated_shape if self.widest_shape is None else self.widest_shape
-
-    @property
-    def largest_bytes(self) -> int:
-        return -(-math.prod(self.largest_shape) * BITS[self.dtype or "float32"] // 8)
 
     @property
     def array_type(self) -> tuple[tuple[int, ...], Any] | None:
@@ -133,6 +137,16 @@ class Operation:
     alias: str = field(default="", compare=False, repr=False)
     # Why the format's engine cannot compute it. It can still be planned and exported.
     engine_refusal: str | None = field(default=None, compare=False, repr=False)
+    # Every operand read, once each, captures included, and every one written.
+    reads: tuple[str, ...] = field(init=False, compare=False, repr=False)
+    writes: tuple[str, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        reads, writes = self.inputs + self.captures, self.outputs
+        if "" in reads or (len(reads) > 1 and len(set(reads)) < len(reads)):
+            reads = tuple(dict.fromkeys(filter(None, reads)))
+        _set(self, "reads", reads)
+        _set(self, "writes", tuple(filter(None, writes)) if "" in writes else writes)
 
     def type_among(self, types: Collection[str]) -> str:
         """The name under which a system file lists it. Its own outranks its alias."""
@@ -143,17 +157,10 @@ class Operation:
         return self.group is not None and self.group.dtype is not None
 
     @property
-    def reads(self) -> tuple[str, ...]:
-        """Every operand read, once each, captures included."""
-        return tuple(dict.fromkeys(filter(None, self.inputs + self.captures)))
-
-    @property
-    def writes(self) -> tuple[str, ...]:
-        return tuple(filter(None, self.outputs))
-
-    @property
     def leading_operand(self) -> str:
         """The operand whose dtype decides the performance class."""
+        if self.leading_input < len(self.inputs) and self.inputs[self.leading_input]:
+            return self.inputs[self.leading_input]
         return next(filter(None, self.inputs[self.leading_input :] + self.outputs))
 
 
@@ -242,6 +249,10 @@ class Graph:
         return sum(o.estimated_bytes for o in self.operands.values() if o.constant)
 
     @cached_property
+    def has_constants(self) -> bool:
+        return any(operand.constant for operand in self.operands.values())
+
+    @cached_property
     def by_name(self) -> Mapping[str, Operation]:
         return {op.name: op for op in self.operations}
 
@@ -257,6 +268,31 @@ class Graph:
             for name in op.reads:
                 readers.setdefault(name, []).append(op)
         return readers
+
+    @cached_property
+    def first_alike(self) -> Sequence[int]:
+        """By operation: the position of the first of the same type and performance class.
+
+        What depends on those alone need be worked out only for these few.
+        """
+        floats = {name for name, operand in self.operands.items() if is_float(operand.dtype)}
+        first: dict[tuple[object, ...], int] = {}
+        return [
+            first.setdefault(
+                (op.type, op.alias, op.vendor, op.in_quantised_group, op.leading_operand in floats),
+                position,
+            )
+            for position, op in enumerate(self.operations)
+        ]
+
+    @cached_property
+    def costs_by_device(self) -> Mapping[int, Mapping[str, float]]:
+        """By position: the `cost_us` of the operations that state it for each device."""
+        return {
+            position: op.cost_us
+            for position, op in enumerate(self.operations)
+            if op.cost_us is not None and not isinstance(op.cost_us, _NUMBERS)
+        }
 
     def part(
         self, operations: Iterable[str], inputs: Sequence[str], outputs: Sequence[str]
@@ -310,6 +346,8 @@ def in_runnable_order(
     for name in outputs:
         if name not in writer and name not in given:
             raise InvalidModel(f"nothing writes the model's output {name!r}{suggest(name, writer)}")
+    if _is_runnable(operations, given):
+        return tuple(operations)
     waiting = [0] * len(operations)
     followers: list[list[int]] = [[] for _ in operations]
     for index, op in enumerate(operations):
@@ -334,6 +372,15 @@ def in_runnable_order(
     if len(order) < len(operations):
         raise InvalidModel(f"the operations form a cycle: {_cycle(operations, writer, waiting)}")
     return tuple(order)
+
+
+def _is_runnable(operations: Sequence[Operation], given: Collection[str]) -> bool:
+    known = set(given)
+    for op in operations:
+        if not known.issuperset(op.reads):
+            return False
+        known.update(op.writes)
+    return True
 
 
 def _writers(operations: Sequence[Operation], given: Collection[str]) -> dict[str, int]:

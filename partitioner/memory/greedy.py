@@ -11,6 +11,10 @@ from partitioner.memory.budget import WorkBudget
 from partitioner.memory.timeline import Ints, Timeline, ranked
 
 _FIRST_WINDOW = 512
+# Up to so many buffers, a plain loop is faster than numpy.
+_FEW = 32
+# Above every height.
+_NONE = 1 << 63
 
 
 def orderings(timeline: Timeline) -> Iterator[Ints]:
@@ -29,32 +33,36 @@ class _Skyline:
     """The top edge of all that is placed, as level stretches of sections."""
 
     def __init__(self, sections: int) -> None:
-        self._by_start: dict[int, tuple[int, int]] = {}  # start: (end, height)
-        self._by_end: dict[int, tuple[int, int]] = {}  # end: (start, height)
-        self._queue: list[tuple[int, int]] = []
+        # By section: the stretch that starts there, if its height is not _NONE, and where the one
+        # that ends there starts. Lists and plain integers are twice as fast as tuples in dicts.
+        self._width = sections + 1
+        self._height, self._end = [_NONE] * self._width, [0] * self._width
+        self._start = [sections] * self._width
+        self._queue: list[int] = []
         self.put(0, sections, 0)
 
     def put(self, start: int, end: int, height: int) -> None:
-        if start in self._by_end and self._by_end[start][1] == height:
-            start = self._by_end.pop(start)[0]
-        if end in self._by_start and self._by_start[end][1] == height:
-            end = self._by_start.pop(end)[0]
-        self._by_start[start] = end, height
-        self._by_end[end] = start, height
-        heapq.heappush(self._queue, (height, start))
+        heights = self._height
+        if heights[end] == height:
+            heights[end], end = _NONE, self._end[end]
+        if heights[self._start[start]] == height:
+            start = self._start[start]
+        else:
+            heights[start] = height
+            heapq.heappush(self._queue, height * self._width + start)
+        self._end[start], self._start[end] = end, start
 
     def take_lowest(self) -> tuple[int, int, int]:
+        """The stretch must be put back whole, from left to right."""
         while True:
-            height, start = heapq.heappop(self._queue)
-            if start in self._by_start and self._by_start[start][1] == height:
-                end = self._by_start.pop(start)[0]
-                del self._by_end[end]
-                return start, end, height
+            height, start = divmod(heapq.heappop(self._queue), self._width)
+            if self._height[start] == height:
+                self._height[start] = _NONE
+                return start, self._end[start], height
 
     def raise_gap(self, start: int, end: int) -> None:
         """Put back a stretch in which nothing fits, level with its lower neighbour."""
-        neighbours = self._by_end.get(start), self._by_start.get(end)
-        self.put(start, end, min(each[1] for each in neighbours if each))
+        self.put(start, end, min(self._height[self._start[start]], self._height[end]))
 
 
 def best_fit(timeline: Timeline, ranks: Ints, budget: WorkBudget) -> Ints:
@@ -62,8 +70,8 @@ def best_fit(timeline: Timeline, ranks: Ints, budget: WorkBudget) -> Ints:
     order = np.argsort(timeline.lower, kind="stable")
     first_from = timeline.lower[order].searchsorted(np.arange(timeline.sections + 1)).tolist()
     waiting, ends = ranks[order].astype(np.int32), timeline.upper[order].astype(np.int32)
-    lower, upper, sizes = (
-        each[order].tolist() for each in (timeline.lower, timeline.upper, timeline.sizes)
+    lower, upper, sizes, rank = (
+        each[order].tolist() for each in (timeline.lower, timeline.upper, timeline.sizes, ranks)
     )
     offsets = [0] * len(timeline)
     skyline = _Skyline(timeline.sections)
@@ -72,6 +80,12 @@ def best_fit(timeline: Timeline, ranks: Ints, budget: WorkBudget) -> Ints:
         start, end, height = skyline.take_lowest()
         first, last, window = first_from[start], first_from[end], _FIRST_WINDOW
         best = None
+        if 0 < last - first <= _FEW:
+            looks, scanned, highest = looks + 1, scanned + last - first, 0
+            for at in range(first, last):
+                if rank[at] > highest and upper[at] <= end:
+                    best, highest = at, rank[at]
+            first = last
         while first < last:
             # The best of a window will do if all that it overlaps starts in that window too. This
             # keeps a long timeline from being read whole for each buffer.
@@ -89,11 +103,11 @@ def best_fit(timeline: Timeline, ranks: Ints, budget: WorkBudget) -> Ints:
         if best is None:
             skyline.raise_gap(start, end)
             continue
-        waiting[best], offsets[best] = 0, height
+        waiting[best], rank[best], offsets[best] = 0, 0, height
         unplaced -= 1
-        skyline.put(lower[best], upper[best], height + sizes[best])
         if start < lower[best]:
             skyline.put(start, lower[best], height)
+        skyline.put(lower[best], upper[best], height + sizes[best])
         if upper[best] < end:
             skyline.put(upper[best], end, height)
     budget.spend(100 + 5 * len(timeline) + 5.5 * looks + scanned / 3000)

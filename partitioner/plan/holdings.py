@@ -71,7 +71,7 @@ def holdings(
     for step, home in steps_within(steps, graph):
         holding, copies = held[step.device], weight_copies.get(step.device, 1)
         holding.activation_bytes = max(holding.activation_bytes, step.peak_bytes)
-        for name in () if step.bodies else step.operations:
+        for name in step.operations if home.has_constants and not step.bodies else ():
             for operand in map(home.operands.__getitem__, home.by_name[name].reads):
                 if operand.constant:
                     holding.constants[operand.name] = copies * operand.estimated_bytes
@@ -103,25 +103,23 @@ def peak_bytes(
     The state that the step keeps is no activation. Split bodies count in their own steps.
     """
     ops = [graph.by_name[name] for name in operations]
-    last_use = {name: position for position, op in enumerate(ops) for name in op.reads + op.writes}
-    last_use.update(dict.fromkeys(outputs, len(ops)))
-    freed_after = [0] * (len(ops) + 1)
-    kept = {name for op in ops for name in op.writes if name in graph.resident}
-    kept |= {graph.resident[name].input for name in kept}
-
-    def allocate(names: Sequence[str]) -> int:
-        total = 0
-        for name in names:
-            size = 0 if name in kept else graph.operands[name].largest_bytes
-            freed_after[last_use[name]] += size
-            total += size
-        return total
-
-    live, peak = allocate(inputs), 0
-    for position, op in enumerate(ops):
-        live += allocate(op.writes)
-        peak = max(peak, live + (body_bytes(op) if op.bodies and not is_split else 0))
-        live -= freed_after[position]
+    operands, resident = graph.operands, graph.resident
+    kept = {name for op in ops for name in op.writes if name in resident} if resident else set()
+    kept.update([resident[name].input for name in kept])
+    # Backwards from the end: a tensor comes to life at its last use, and ends where it is written.
+    sizes = {name: 0 if name in kept else operands[name].largest_bytes for name in outputs}
+    live, peak = sum(sizes.values()), 0
+    counted = set(inputs)
+    for op in ops:
+        counted.update(op.writes)
+    for op in reversed(ops):
+        for name in op.reads + op.writes:
+            if name not in sizes and name in counted:
+                size = sizes[name] = 0 if name in kept else operands[name].largest_bytes
+                live += size
+        peak = max(peak, live + body_bytes(op) if op.bodies and not is_split else live)
+        for name in op.writes:
+            live -= sizes[name]
     return peak
 
 

@@ -18,8 +18,8 @@ def verify_pool(plan: Plan, graph: Graph) -> None:
         for name in step.temps_as_inputs:
             readers[name].append(step.index)
     pool = plan.pool
-    expected = sorted(name for name in writer if graph.operands[name].poolable)
-    if sorted(slot.name for slot in pool.temporaries) != expected:
+    expected = {name for name in writer if graph.operands[name].poolable}
+    if len(pool.temporaries) != len(expected) or {s.name for s in pool.temporaries} != expected:
         raise BrokenPlan("the pool must hold exactly the crossing temporaries of known size")
     for slot in pool.temporaries:
         operand = graph.operands[slot.name]
@@ -32,13 +32,15 @@ def verify_pool(plan: Plan, graph: Graph) -> None:
             raise BrokenPlan(f"the slot of {slot.name!r} is not aligned")
         if not 0 <= slot.offset <= pool.size - slot.size:
             raise BrokenPlan(f"the slot of {slot.name!r} lies outside the pool")
-    _verify_sharing(pool.temporaries, readers, _ends_before(plan))
+    _verify_sharing(pool.temporaries, _is_finished(plan, readers))
 
 
-def _ends_before(plan: Plan) -> Callable[[int, int], bool]:
-    """Whether one step is sure to have ended when another starts."""
+def _is_finished(
+    plan: Plan, readers: Mapping[str, Sequence[int]]
+) -> Callable[[Temporary, int], bool]:
+    """Whether a temporary's readers are sure to have ended when a step starts."""
     if plan.objective != "makespan":
-        return lambda first, second: first < second
+        return lambda slot, step: slot.last_step < step
     # A device runs its steps in order, so the last step waited for on each device says it all.
     waited_for: list[dict[str, int]] = []
     latest: dict[str, int] = {}
@@ -49,13 +51,14 @@ def _ends_before(plan: Plan) -> Callable[[int, int], bool]:
                 known[device] = max(last, known.get(device, -1))
         waited_for.append(known)
         latest[step.device] = step.index
-    return lambda first, second: first <= waited_for[second].get(plan.steps[first].device, -1)
+    return lambda slot, step: all(
+        reader <= waited_for[step].get(plan.steps[reader].device, -1)
+        for reader in readers[slot.name]
+    )
 
 
 def _verify_sharing(
-    slots: Sequence[Temporary],
-    readers: Mapping[str, Sequence[int]],
-    ends_before: Callable[[int, int], bool],
+    slots: Sequence[Temporary], is_finished: Callable[[Temporary, int], bool]
 ) -> None:
     """Paint the slots onto the pool as they are written. Whatever one covers must be finished.
 
@@ -67,8 +70,8 @@ def _verify_sharing(
         end = slot.offset + slot.size
         first, past = bisect.bisect_right(starts, slot.offset) - 1, bisect.bisect_left(starts, end)
         for owner in filter(None, owners[first:past]):
-            if not all(ends_before(reader, slot.first_step) for reader in readers[owner.name]):
+            if not is_finished(owner, slot.first_step):
                 raise BrokenPlan(f"{slot.name!r} overlaps {owner.name!r}, which can still be live")
-        above = owners[bisect.bisect_right(starts, end) - 1]
-        replaced = slice(bisect.bisect_left(starts, slot.offset), bisect.bisect_right(starts, end))
-        starts[replaced], owners[replaced] = [slot.offset, end], [slot, above]
+        after = bisect.bisect_right(starts, end, first)
+        replaced = slice(first + (starts[first] < slot.offset), after)
+        starts[replaced], owners[replaced] = [slot.offset, end], [slot, owners[after - 1]]

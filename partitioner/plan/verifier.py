@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from partitioner.costs.system_costs import SystemCosts
-from partitioner.driver import System
+from partitioner.driver import Performance, System
 from partitioner.errors import BrokenPlan, InvalidInput
 from partitioner.formats import format_of
 from partitioner.graph import Graph
@@ -49,10 +49,8 @@ def _verify_steps(
     plan: Plan, graph: Graph, costs: SystemCosts, refusals_of: RefusalsOf, top: Plan
 ) -> None:
     by_device = dict(zip(costs.system.device_names, refusals_of(graph), strict=True))
-    step_of = _verify_placement(plan, graph, by_device)
-    outputs = set(graph.outputs)
-    for step in plan.steps:
-        _verify_boundary(step, graph, outputs, step_of)
+    _verify_placement(plan, graph, by_device)
+    _verify_boundaries(plan, graph)
     if plan.kind != ("empty", "simple", "compound")[min(len(plan.steps), 2)]:
         raise BrokenPlan(f"a plan of {len(plan.steps)} steps is not {plan.kind}")
     verify_pool(plan, graph)
@@ -81,8 +79,9 @@ def _verify_nested(
             raise BrokenPlan(f"in {attribute} of {op.name!r}: {cause}") from cause
 
 
-def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused]) -> dict[str, int]:
+def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused]) -> None:
     step_of: dict[str, int] = {}
+    unwritten = {name for op in graph.operations for name in op.writes}
     for index, step in enumerate(plan.steps):
         if step.index != index or not step.operations or step.device not in refusals:
             raise BrokenPlan(f"step {index} is misnumbered, empty, or on an unknown device")
@@ -91,13 +90,15 @@ def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused])
                 raise BrokenPlan(f"operation {name!r} is unknown or placed twice")
             if refusals[step.device].get(name) and step.bodies is None:
                 raise BrokenPlan(f"{step.device} refuses operation {name!r}")
-            for operand in graph.by_name[name].reads:
-                if operand in graph.producers and graph.producers[operand].name not in step_of:
-                    raise BrokenPlan(f"operation {name!r} reads {operand!r} before it is written")
+            op = graph.by_name[name]
+            if not unwritten.isdisjoint(op.reads):
+                operand = next(each for each in op.reads if each in unwritten)
+                raise BrokenPlan(f"operation {name!r} reads {operand!r} before it is written")
+            unwritten.difference_update(op.writes)
             step_of[name] = index
-    for op in graph.operations:
-        if op.name not in step_of:
-            raise BrokenPlan(f"operation {op.name!r} is in no step")
+    if len(step_of) < len(graph.by_name):
+        missing = next(name for name in graph.by_name if name not in step_of)
+        raise BrokenPlan(f"operation {missing!r} is in no step")
     for op in graph.operations:
         if op.group and step_of[op.name] != step_of[op.group.name]:
             raise BrokenPlan(f"{op.group} is cut")
@@ -105,51 +106,62 @@ def _verify_placement(plan: Plan, graph: Graph, refusals: Mapping[str, Refused])
         users = [*graph.consumers[link.input], graph.producers[link.output]]
         if len({step_of[op.name] for op in users}) > 1:
             raise BrokenPlan(f"the state {link.input!r} is read and written in different steps")
-    return step_of
 
 
-def _verify_boundary(
-    step: PlanStep, graph: Graph, outputs: set[str], step_of: Mapping[str, int]
-) -> None:
-    ops = [graph.by_name[name] for name in step.operations]
-    written = {name for op in ops for name in op.writes}
-    read = {name for op in ops for name in op.reads if not graph.operands[name].constant} - written
-    computed = {name for name in read if name in graph.producers}
-    expected = {
-        "model_inputs": read - computed,
-        "temps_as_inputs": computed - outputs,
-        "outputs_as_inputs": computed & outputs,
-        "model_outputs": written & outputs,
-        "temps_as_outputs": {
-            name
-            for name in written - outputs
-            if any(step_of[op.name] != step.index for op in graph.consumers.get(name, ()))
-        },
-    }
-    for field, names in expected.items():
-        if sorted(getattr(step, field)) != sorted(names):
-            raise BrokenPlan(f"step {step.index}: {field} should be {sorted(names)}")
-    writers = sorted({step_of[graph.producers[name].name] for name in computed})
-    if step.depends_on != writers:
-        raise BrokenPlan(f"step {step.index}: depends_on should be {writers}")
-    if step.bodies is not None and (len(ops) > 1 or step.bodies.keys() != ops[0].bodies.keys()):
-        raise BrokenPlan(f"step {step.index}: its bodies are not those of its one operation")
+def _verify_boundaries(plan: Plan, graph: Graph) -> None:
+    outputs = set(graph.outputs)
+    constants = {name for name, operand in graph.operands.items() if operand.constant}
+    written_in: dict[str, int] = {}
+    crossing: set[str] = set()
+    uses = []
+    for step in plan.steps:
+        read, written = set[str](), set[str]()
+        for op in map(graph.by_name.__getitem__, step.operations):
+            read.update(op.reads)
+            written.update(op.writes)
+        read = read - written - constants
+        written_in |= dict.fromkeys(written, step.index)
+        crossing |= read
+        uses.append((read, written))
+    given = crossing - written_in.keys()
+    for step, (read, written) in zip(plan.steps, uses, strict=True):
+        computed = read - given
+        for field, listed, names in (
+            ("model_inputs", step.model_inputs, read & given),
+            ("temps_as_inputs", step.temps_as_inputs, computed - outputs),
+            ("outputs_as_inputs", step.outputs_as_inputs, computed & outputs),
+            ("model_outputs", step.model_outputs, written & outputs),
+            ("temps_as_outputs", step.temps_as_outputs, (written & crossing) - outputs),
+        ):
+            if len(listed) != len(names) or (listed and set(listed) != names):
+                raise BrokenPlan(f"step {step.index}: {field} should be {sorted(names)}")
+        writers = sorted(set(map(written_in.__getitem__, computed)))
+        if step.depends_on != writers:
+            raise BrokenPlan(f"step {step.index}: depends_on should be {writers}")
+        if step.bodies is not None and (
+            len(step.operations) > 1
+            or step.bodies.keys() != graph.by_name[step.operations[0]].bodies.keys()
+        ):
+            raise BrokenPlan(f"step {step.index}: its bodies are not those of its one operation")
 
 
 def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
     step_counts: Counter[str] = Counter()
     copies: dict[str, int] = {}
+    performance = {device: system.performance(device) for device in system.device_names}
     for step, home in steps_within(plan.steps, graph):
         step_counts[step.device] += step.bodies is None
-        driver, is_split = system.driver(step.device), step.bodies is not None
-        if step.sizes and not getattr(driver, "shares_weights_across_sizes", False):
+        if step.sizes and not getattr(
+            system.driver(step.device), "shares_weights_across_sizes", False
+        ):
             copies[step.device] = step.sizes
-        if system.performance(step.device).capacity_bytes is not None:
+        if performance[step.device].capacity_bytes is not None:
+            is_split = step.bodies is not None
             peak = peak_bytes(home, step.operations, step.inputs, step.outputs, is_split=is_split)
             if step.peak_bytes < peak:
                 raise BrokenPlan(f"step {step.index}: peak_bytes should be {peak}")
     for device, held in holdings(plan.steps, graph, system.host, copies).items():
-        limits = system.performance(device)
+        limits = performance[device]
         if limits.max_steps is not None and step_counts[device] > limits.max_steps:
             raise BrokenPlan(f"{device} runs more than {limits.max_steps} steps")
         if limits.memory_bytes is not None and held.constant_bytes > limits.memory_bytes:
@@ -163,6 +175,7 @@ def _verify_limits(plan: Plan, graph: Graph, system: System) -> None:
 
 def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:
     by_device = dict(zip(costs.system.device_names, costs.operation_costs(graph), strict=True))
+    performance = {device: costs.system.performance(device) for device in by_device}
     position = {op.name: index for index, op in enumerate(graph.operations)}
     load: dict[str, float] = defaultdict(float)
     free_at: dict[str, float] = defaultdict(float)
@@ -172,14 +185,16 @@ def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:
         for attribute, body in (step.bodies or {}).items():
             _verify_estimate(body, graph.by_name[step.operations[0]].bodies[attribute], costs)
         if step.bodies is None:
-            time = energy = _overhead(step, graph, costs.system)
-            time += sum(by_device[step.device].time[position[name]] for name in step.operations)
-            energy += sum(by_device[step.device].energy[position[name]] for name in step.operations)
+            time = energy = _overhead(step, graph, performance[step.device])
+            times, energies, _ = by_device[step.device]
+            for at in map(position.__getitem__, step.operations):
+                time += times[at]
+                energy += energies[at]
         else:
             trips = format_of(graph).trip_count(graph.by_name[step.operations[0]], graph)[0]
             time = trips * max(body.estimate.latency_us for body in step.bodies.values())
             energy = trips * max(body.estimate.energy for body in step.bodies.values())
-        ends.append(max([free_at[step.device], *(ends[i] for i in step.depends_on)]) + time)
+        ends.append(max([free_at[step.device], *map(ends.__getitem__, step.depends_on)]) + time)
         free_at[step.device] = ends[-1]
         load[step.device] += time
         total_energy += energy
@@ -199,16 +214,18 @@ def _verify_estimate(plan: Plan, graph: Graph, costs: SystemCosts) -> None:
         raise BrokenPlan(f"the plan misses its deadline of {deadline} µs")
 
 
-def _overhead(step: PlanStep, graph: Graph, system: System) -> float:
-    device = system.performance(step.device)
+def _overhead(step: PlanStep, graph: Graph, device: Performance) -> float:
     if not device.transfer_gb_s:
         return device.launch_us
-    inside = set(step.operations)
-    crossing = sum(
-        graph.operands[name].estimated_bytes
-        for name in step.inputs + step.outputs
-        if name not in graph.resident
-        or name in step.outputs_as_inputs
-        or any(op.name not in inside for op in graph.consumers.get(name, ()))
-    )
+    names = step.inputs + step.outputs
+    if graph.resident:
+        inside = set(step.operations)
+        names = [
+            name
+            for name in names
+            if name not in graph.resident
+            or name in step.outputs_as_inputs
+            or any(op.name not in inside for op in graph.consumers.get(name, ()))
+        ]
+    crossing = sum([graph.operands[name].estimated_bytes for name in names])
     return device.launch_us + crossing / (device.transfer_gb_s * 1000)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from partitioner.costs.speeds import main_class
@@ -16,28 +16,33 @@ from partitioner.plan import (
     Plan,
     PlanStep,
     Pool,
-    StepEstimate,
-    Temporary,
     WholeBodies,
 )
 from partitioner.plan.holdings import holdings, memory_warnings, peak_bytes
 from partitioner.planning.context import PlanningContext
 from partitioner.planning.feasibility import pool_of
 from partitioner.planning.listed_sizes import copies_assumptions
-from partitioner.planning.pool_layout import ALIGNMENT, smaller_pool_order
+from partitioner.planning.pool_layout import ALIGNMENT, lay_out_pool, smaller_pool_order
 from partitioner.planning.pricing import (
     Priced,
-    PricedStep,
     crossings,
     overlap_waits,
     price,
     schedule_of,
 )
-from partitioner.planning.problem import Problem
+from partitioner.planning.problem import MODEL_INPUT, Problem
 from partitioner.planning.runnable import why_not_runnable
 from partitioner.planning.solution import Solution
 from partitioner.planning.state_records import state_assumptions, state_records
 from partitioner.planning.uncertainty import beyond_the_fits, speed_records, uncertainty
+
+_BOUNDARY = (
+    "model_inputs",
+    "temps_as_inputs",
+    "outputs_as_inputs",
+    "model_outputs",
+    "temps_as_outputs",
+)
 
 
 def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
@@ -46,7 +51,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     options, system, lower_bound = solution.options, context.system, solution.lower_bound
     reordered = reorder and options.strategy == "search" and solution.compiler is None
     priced = _with_smaller_pool(solution) if reordered else solution.priced
-    steps = [_step(index, step, solution, reorder) for index, step in enumerate(priced.steps)]
+    steps = list(_steps(priced, solution, reorder))
     cost = priced.cost(options.objective)
     # The two are sums of the same terms in different orders.
     if cost * (1 - 1e-9) <= lower_bound <= cost * (1 + 1e-9):
@@ -113,6 +118,8 @@ def _memory(context: PlanningContext, steps: Sequence[PlanStep]) -> dict[str, De
 
 
 def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None:
+    if not any(op.bodies for op in graph.operations):
+        return None
     whole = (graph.by_name[name] for step in steps if not step.bodies for name in step.operations)
     inner = [each for op in whole for body in op.bodies.values() for each in nested_graphs(body)]
     if not inner:
@@ -125,7 +132,7 @@ def _whole_bodies(graph: Graph, steps: Sequence[PlanStep]) -> WholeBodies | None
 
 def _warnings(graph: Graph, system: System) -> list[str]:
     """A type that the model has is a vendor's, however it is spelt."""
-    types = {op.type for op in nested_operations(graph)}
+    types = {op.type for op in nested_operations(graph)} if system.findings else ()
     return [
         each.warning
         for each in system.findings
@@ -163,60 +170,66 @@ def _with_smaller_pool(solution: Solution) -> Priced:
     return min(priced, reordered, key=lambda each: pool_of(problem, each, objective).size)
 
 
-def _step(index: int, step: PricedStep, solution: Solution, reorder: bool) -> PlanStep:
-    graph, problem = solution.scope.graph, solution.scope.problem
-    bodies = solution.bodies.get(step.units[0], {})
-    operations = [name for unit in step.units for name in problem.members[unit]]
-    inputs, outputs = ([problem.tensor_names[t] for t in ts] for ts in (step.inputs, step.outputs))
-    written = (n for op in operations if graph.resident for n in graph.by_name[op].writes)
-    kept = [graph.resident[name] for name in written if name in graph.resident]
-    computed = [name for name in inputs if name in graph.producers]
-    results = set(graph.outputs)
-    device = problem.devices[step.device].name
-    return PlanStep(
-        index=index,
-        device=device,
-        operations=operations,
-        depends_on=list(step.depends_on),
-        model_inputs=[name for name in inputs if name not in graph.producers]
-        + [link.input for link in kept],
-        temps_as_inputs=[name for name in computed if name not in results],
-        outputs_as_inputs=[name for name in computed if name in results],
-        model_outputs=[name for name in outputs if name in results]
-        + [link.output for link in kept if link.output not in outputs],
-        temps_as_outputs=[name for name in outputs if name not in results],
-        estimate=StepEstimate(
-            time_us=step.time_us,
-            launch_us=step.launch_us,
-            transfer_us=step.transfer_us,
-            compute_us=step.compute_us,
-            energy=step.energy,
-            start_us=step.start_us,
-        ),
-        peak_bytes=peak_bytes(graph, operations, inputs, outputs, is_split=bool(bodies)),
-        sizes=solution.scope.context.times_prepared(device, graph, operations),
-        bodies={key: assemble(body, reorder=reorder) for key, body in bodies.items()} or None,
-    )
+def _steps(priced: Priced, solution: Solution, reorder: bool) -> Iterator[PlanStep]:
+    graph, problem, context = solution.scope.graph, solution.scope.problem, solution.scope.context
+    names, results, resident = problem.tensor_names, set(graph.outputs), graph.resident
+    for index, step in enumerate(priced.steps):
+        bodies, device = solution.bodies.get(step.units[0]), problem.devices[step.device].name
+        operations = [name for unit in step.units for name in problem.members[unit]]
+        fields: dict[str, Any] = {key: [] for key in _BOUNDARY}
+        for tensor in step.inputs:
+            if problem.producer[tensor] == MODEL_INPUT:
+                fields["model_inputs"].append(names[tensor])
+            else:
+                key = "outputs_as_inputs" if names[tensor] in results else "temps_as_inputs"
+                fields[key].append(names[tensor])
+        inputs, outputs = [names[t] for t in step.inputs], [names[t] for t in step.outputs]
+        for name in outputs:
+            fields["model_outputs" if name in results else "temps_as_outputs"].append(name)
+        if resident:
+            written = (name for op in operations for name in graph.by_name[op].writes)
+            kept = [resident[name] for name in written if name in resident]
+            fields["model_inputs"] += [link.input for link in kept]
+            fields["model_outputs"] += [link.output for link in kept if link.output not in outputs]
+        fields["estimate"] = {
+            "time_us": step.time_us,
+            "launch_us": step.launch_us,
+            "transfer_us": step.transfer_us,
+            "compute_us": step.compute_us,
+            "energy": step.energy,
+            "start_us": step.start_us,
+        }
+        yield PlanStep(
+            index=index,
+            device=device,
+            operations=operations,
+            depends_on=list(step.depends_on),
+            peak_bytes=peak_bytes(graph, operations, inputs, outputs, is_split=bool(bodies)),
+            sizes=context.times_prepared(device, graph, operations),
+            bodies={k: assemble(b, reorder=reorder) for k, b in bodies.items()} if bodies else None,
+            **fields,
+        )
 
 
 def _pool(graph: Graph, problem: Problem, priced: Priced, objective: str) -> Pool:
-    layout = pool_of(problem, priced, objective)
-    temporaries = []
-    for (tensor, crossing), offset in zip(
-        crossings(problem, priced).items(), layout.offsets, strict=True
-    ):
+    crossing_of = crossings(problem, priced)
+    waits = overlap_waits(priced) if objective == "makespan" else None
+    layout = lay_out_pool(list(crossing_of.values()), waits)
+    # Pydantic makes many records from dictionaries much faster than one by one.
+    temporaries: list[Any] = []
+    for (tensor, crossing), offset in zip(crossing_of.items(), layout.offsets, strict=True):
         operand = graph.operands[problem.tensor_names[tensor]]
         temporaries.append(
-            Temporary(
-                name=operand.name,
-                dtype=str(operand.dtype),
-                shape=list(operand.largest_shape),
-                offset=offset,
-                size=crossing.size,
-                first_step=crossing.writer,
-                last_step=crossing.readers[-1],
-                hinted=operand.static_shape is None,
-            )
+            {
+                "name": operand.name,
+                "dtype": str(operand.dtype),
+                "shape": operand.largest_shape,
+                "offset": offset,
+                "size": crossing.size,
+                "first_step": crossing.writer,
+                "last_step": crossing.readers[-1],
+                "hinted": operand.static_shape is None,
+            }
         )
     return Pool(
         size=layout.size,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import attrgetter
 
 from partitioner.errors import NoPlan
 from partitioner.plan import Baseline
@@ -39,34 +40,41 @@ def baselines_of(
 
 def baseline_steps(problem: Problem, strategy: str, objective: str) -> list[Step]:
     """Raises NoPlan if the rule cannot place some unit."""
-    units = range(problem.unit_count)
     if strategy == "nnapi":
-        figure = "energy" if objective == "energy" else "time"
-        return form_steps(problem, [_lowest_ratio(problem, unit, figure) for unit in units])
+        return form_steps(problem, _by_lowest_ratio(problem, objective))
     if strategy == "priority":
-        return form_steps(
-            problem, [(_supporting_devices(problem, u) or [problem.host])[0] for u in units]
-        )
-    for unit in units:
-        if problem.time[unit][problem.host] == math.inf:
+        return form_steps(problem, _by_priority(problem))
+    for unit, row in enumerate(problem.time):
+        if row[problem.host] == math.inf:
             raise NoPlan(
                 f"operation {problem.members[unit][0]!r} cannot run on the host: it is pinned "
                 "elsewhere, or the host refuses it"
             )
-    return form_steps(problem, [problem.host] * problem.unit_count)
+    return [Step(problem.host, list(range(problem.unit_count)))] if problem.unit_count else []
 
 
-def _supporting_devices(problem: Problem, unit: int) -> list[int]:
-    """The devices besides the host that take the unit, in listed order."""
-    return [d for d, time in enumerate(problem.time[unit]) if time < math.inf and d != problem.host]
+def _accelerators(problem: Problem) -> list[int]:
+    return [device for device in range(len(problem.devices)) if device != problem.host]
 
 
-def _lowest_ratio(problem: Problem, unit: int, figure: str) -> int:
-    ratios = problem.ratios[unit]
-    best = min(
-        _supporting_devices(problem, unit), key=lambda d: getattr(ratios[d], figure), default=None
-    )
-    host_takes_it = problem.time[unit][problem.host] < math.inf
-    if best is None or (host_takes_it and getattr(ratios[best], figure) >= 1):
-        return problem.host
-    return best
+def _by_priority(problem: Problem) -> list[int]:
+    placement = [problem.host] * problem.unit_count
+    for device in reversed(_accelerators(problem)):
+        for unit, row in enumerate(problem.time):
+            if row[device] < math.inf:
+                placement[unit] = device
+    return placement
+
+
+def _by_lowest_ratio(problem: Problem, objective: str) -> list[int]:
+    figure = attrgetter("energy" if objective == "energy" else "time")
+    placement = [problem.host] * problem.unit_count
+    lowest = [1.0 if row[problem.host] < math.inf else math.inf for row in problem.time]
+    for device in _accelerators(problem):
+        for unit, row in enumerate(problem.time):
+            if (
+                row[device] < math.inf
+                and (ratio := figure(problem.ratios[unit][device])) < lowest[unit]
+            ):
+                placement[unit], lowest[unit] = device, ratio
+    return placement

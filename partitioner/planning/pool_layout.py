@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from partitioner.memory import Buffer, allocate
 from partitioner.memory.allocator import allocate_conflicting, most_live_bytes
@@ -17,8 +18,7 @@ _BASE_EFFORT, _EFFORT_PER_TEMPORARY = 0.04, 3e-6
 _MOST_PAIRS_TESTED = 3_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Crossing:
+class Crossing(NamedTuple):
     """A temporary that crosses steps: unaligned bytes, its writer and its readers, ascending."""
 
     size: int

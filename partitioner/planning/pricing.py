@@ -40,8 +40,7 @@ class StepCost(NamedTuple):
         return self.launch_us + self.transfer_us + self.compute_us
 
 
-@dataclass(frozen=True, slots=True)
-class PricedStep:
+class PricedStep(NamedTuple):
     device: int
     units: Sequence[int]
     # Tensors that enter and leave the step.
@@ -80,47 +79,52 @@ class Priced:
 def step_cost(problem: Problem, device: int, units: Sequence[int], crossing_bytes: int) -> StepCost:
     """The step formula. `crossing_bytes` are those of all that enters and leaves the step."""
     terms = problem.devices[device]
-    return StepCost(
-        launch_us=terms.launch_us,
-        transfer_us=crossing_bytes * terms.us_per_byte,
-        compute_us=sum(problem.time[unit][device] for unit in units),
-        energy=terms.overhead_us(crossing_bytes) + sum(problem.energy[u][device] for u in units),
-    )
+    time = energy = 0.0
+    for unit in units:
+        time += problem.time[unit][device]
+        energy += problem.energy[unit][device]
+    energy += terms.overhead_us(crossing_bytes)
+    return StepCost(terms.launch_us, crossing_bytes * terms.us_per_byte, time, energy)
 
 
 def price(problem: Problem, schedule: Schedule, nested: Mapping[int, Cost] | None = None) -> Priced:
     """A unit in `nested` has plans of its own: it is a host step that costs what they do."""
-    producer, size = problem.producer, problem.tensor_bytes
-    step_of = [0] * problem.unit_count
-    for index, step in enumerate(schedule):
-        for unit in step.units:
-            step_of[unit] = index
+    size, reads, writes = problem.tensor_bytes, problem.reads, problem.writes
+    # By tensor: the step that writes it.
+    written_in = [MODEL_INPUT] * len(size)
+    for index, (_, units) in enumerate(schedule):
+        for unit in units:
+            for tensor in writes[unit]:
+                written_in[tensor] = index
 
-    entering: list[dict[int, None]] = [{} for _ in schedule]
-    crosses = list(problem.is_output)
-    for index, step in enumerate(schedule):
-        for unit in step.units:
-            for tensor in problem.reads[unit]:
-                if producer[tensor] == MODEL_INPUT or step_of[producer[tensor]] != index:
-                    entering[index][tensor] = None
-                    crosses[tensor] = True
+    entering: list[list[int]] = []
+    # By tensor: the latest step that it enters.
+    entered = [-1] * len(size)
+    for index, (_, units) in enumerate(schedule):
+        entering.append(inputs := [])
+        for unit in units:
+            for tensor in reads[unit]:
+                if written_in[tensor] != index and entered[tensor] != index:
+                    entered[tensor] = index
+                    inputs.append(tensor)
 
     steps: list[PricedStep] = []
     ends: list[float] = []
     free_at = [0.0] * len(problem.devices)
     load = [0.0] * len(problem.devices)
+    is_output = problem.is_output
     for (device, units), inputs in zip(schedule, entering, strict=True):
-        outputs = [t for unit in units for t in problem.writes[unit] if crosses[t]]
-        writers = sorted({step_of[producer[t]] for t in inputs if producer[t] != MODEL_INPUT})
+        outputs = [t for unit in units for t in writes[unit] if entered[t] >= 0 or is_output[t]]
+        writers = sorted(set(map(written_in.__getitem__, inputs)) - {MODEL_INPUT})
         if nested and units[0] in nested:
             cost = StepCost(0.0, 0.0, *nested[units[0]])
         else:
-            cost = step_cost(problem, device, units, sum(size[t] for t in (*inputs, *outputs)))
-        start_us = max([free_at[device], *(ends[writer] for writer in writers)])
-        steps.append(PricedStep(device, units, list(inputs), outputs, writers, *cost, start_us))
-        free_at[device] = start_us + cost.time
+            cost = step_cost(problem, device, units, sum(map(size.__getitem__, inputs + outputs)))
+        start_us, time = max([free_at[device], *map(ends.__getitem__, writers)]), cost.time
+        steps.append(PricedStep(device, units, inputs, outputs, writers, *cost, start_us))
+        free_at[device] = start_us + time
         ends.append(free_at[device])
-        load[device] += cost.time
+        load[device] += time
     return Priced(
         steps=steps,
         latency_us=sum(step.time_us for step in steps),

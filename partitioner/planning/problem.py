@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from partitioner.costs.system_costs import SystemCosts
@@ -16,6 +18,7 @@ from partitioner.plan.holdings import body_bytes
 from partitioner.plan.refusals import Refusals
 
 MODEL_INPUT = -1
+_name = attrgetter("name")
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,23 +170,10 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
     units = _units(graph)
     system = costs.system
     op_times, op_energies, op_ratios = zip(*costs.operation_costs(graph), strict=True)
-    members = range(0)
-    time, energy, ratios, reads, writes, weights = [], [], [], [], [], []
-    for unit in units:
-        allowed = [not any(op.name in refused for op in unit) for refused in refusals]
-        if not any(allowed):
-            raise NoPlan(_nobody_takes(unit, system, refusals))
-        members = range(members.stop, members.stop + len(unit))
-        time.append(_sums(op_times, members, allowed))
-        energy.append(_sums(op_energies, members, allowed))
-        group = unit[0].group
-        core = members[[op.name for op in unit].index(group.name) if group else 0]
-        ratios.append(tuple(row[core] for row in op_ratios))
-        written = [name for op in unit for name in op.writes]
-        read = dict.fromkeys(name for op in unit for name in op.reads if name not in written)
-        reads.append(tuple(tensor_index[name] for name in read if name in tensor_index))
-        writes.append(tuple(tensor_index[name] for name in written))
-        weights.append(tuple(weight_index[name] for name in read if name in weight_index))
+    time = _by_unit(op_times, graph, units, refusals)
+    if (nowhere := (math.inf,) * len(refusals)) in time:
+        raise NoPlan(_nobody_takes(units[time.index(nowhere)], system, refusals))
+    read, written = [_reads(unit) for unit in units], [_writes(unit) for unit in units]
     outputs = set(graph.outputs) - graph.resident.keys()
     state_bytes = {
         unit: sum(graph.state_bytes(graph.resident[name]) for name in new)
@@ -196,18 +186,21 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
     devices[host] = devices[host].beside(0, on_host, 0)
 
     def indexes(names: Iterable[str]) -> tuple[int, ...]:
-        return tuple(tensor_index[name] for name in names if name in tensor_index)
+        return tuple([tensor_index[name] for name in names if name in tensor_index])
+
+    def weights(names: Iterable[str]) -> tuple[int, ...]:
+        return tuple([weight_index[name] for name in names if name in weight_index])
 
     return Problem(
         devices=devices,
         host=host,
-        members=[tuple(op.name for op in unit) for unit in units],
+        members=[tuple(map(_name, unit)) for unit in units],
         time=time,
-        energy=energy,
-        ratios=ratios,
-        reads=reads,
-        writes=writes,
-        weights=weights,
+        energy=_by_unit(op_energies, graph, units, refusals),
+        ratios=_ratios_by_unit(op_ratios, units),
+        reads=list(map(indexes, read)),
+        writes=[tuple(map(tensor_index.__getitem__, names)) for names in written],
+        weights=list(map(weights, read)) if constants else [()] * len(units),
         tensor_names=list(tensor_index),
         tensor_bytes=[operand.estimated_bytes for operand in tensors],
         is_output=[operand.name in outputs for operand in tensors],
@@ -235,14 +228,48 @@ def _units(graph: Graph) -> list[list[Operation]]:
     return units
 
 
-def _sums(
-    figures: Sequence[Sequence[float]], members: range, allowed: Sequence[bool]
-) -> tuple[float, ...]:
-    """By device: the total over a unit's operations, or infinity if it refuses any of them."""
-    return tuple(
-        sum(row[members.start : members.stop], 0.0) if takes else math.inf
-        for row, takes in zip(figures, allowed, strict=True)
-    )
+def _writes(unit: Sequence[Operation]) -> Sequence[str]:
+    return unit[0].writes if len(unit) == 1 else [name for op in unit for name in op.writes]
+
+
+def _reads(unit: Sequence[Operation]) -> Iterable[str]:
+    if len(unit) == 1:
+        return unit[0].reads
+    written = _writes(unit)
+    return dict.fromkeys(name for op in unit for name in op.reads if name not in written)
+
+
+def _by_unit(
+    figures: Sequence[Sequence[float]],
+    graph: Graph,
+    units: Sequence[Sequence[Operation]],
+    refusals: Refusals,
+) -> list[tuple[float, ...]]:
+    """Then by device: the total over its operations, or infinity if the device refuses any."""
+    columns = [
+        [math.inf if name in refused else x for name, x in zip(graph.by_name, each, strict=True)]
+        for each, refused in zip(figures, refusals, strict=True)
+    ]
+    rows = zip(*columns, strict=True)
+    return [
+        next(rows)
+        if len(unit) == 1
+        else tuple(map(sum, zip(*islice(rows, len(unit)), strict=True)))
+        for unit in units
+    ]
+
+
+def _ratios_by_unit(
+    ratios: Sequence[Sequence[Ratio]], units: Sequence[Sequence[Operation]]
+) -> list[tuple[Ratio, ...]]:
+    """A group's are those of the operation that it is named after."""
+    rows = zip(*ratios, strict=True)
+    return [
+        dict(zip(map(_name, unit), rows, strict=False))[group.name]
+        if (group := unit[0].group)
+        else next(rows)
+        for unit in units
+    ]
 
 
 def _nobody_takes(unit: Sequence[Operation], system: System, refusals: Refusals) -> str:

@@ -21,9 +21,13 @@ def form_steps(problem: Problem, placement: Sequence[int]) -> list[Step]:
     for unit, count in enumerate(unknown):
         if not count:
             queues[placement[unit]].append(unit)
-    steps = []
-    while (device := next((d for d in turn_order if queues[d]), None)) is not None:
-        queue = queues[device]
+    steps: list[Step] = []
+    while True:
+        for device in turn_order:
+            if queue := queues[device]:
+                break
+        else:
+            return steps
         for unit in queue:  # grows while it is read
             for successor in successors[unit]:
                 unknown[successor] -= 1
@@ -31,4 +35,3 @@ def form_steps(problem: Problem, placement: Sequence[int]) -> list[Step]:
                     queues[placement[successor]].append(successor)
         steps.append(Step(device, sorted(queue)))
         queues[device] = []
-    return steps

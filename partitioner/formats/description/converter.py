@@ -53,10 +53,11 @@ def read_description(document: Any, default_name: str, limits: ModelLimits) -> G
 
 
 def _is_priced(spec: Description, operands: Mapping[str, Operand]) -> bool:
+    declared = {"", *operands}
     return bool(spec.operations) and all(
         op.cost_us is not None
-        and all(name in operands for name in op.inputs + op.outputs if name)
-        and not _bodies(op)
+        and declared.issuperset(op.inputs + op.outputs)
+        and not (op.attributes and _bodies(op))
         for op in spec.operations
     )
 

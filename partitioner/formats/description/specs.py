@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 
 
 def _dimension(dim: Any) -> int | str | None:
+    if type(dim) is int and 0 <= dim < 2**63:
+        return dim
     if (isinstance(dim, float) and dim.is_integer()) or (isinstance(dim, str) and dim.isdecimal()):
         dim = int(dim)
     if isinstance(dim, bool) or not isinstance(dim, int | str | None):
