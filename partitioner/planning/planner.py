@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
+from partitioner.collector import collecting_rarely
 from partitioner.costs.compiler import compiler_of
 from partitioner.driver import System
 from partitioner.errors import NoPlan
@@ -75,6 +76,7 @@ def knowing_step_refusals(context: PlanningContext) -> PlanningContext:
     return replace(context, refused_in_steps=refused) if refused else context
 
 
+@collecting_rarely()
 def _settled(context: PlanningContext) -> tuple[PlanningContext, Plan]:
     while True:
         solution = as_compiled(as_timed(solve(build_scope(context), context.options)))
