@@ -23,6 +23,7 @@ from app.files.buffer_table import read_table
 from devices import load_system
 from partitioner import load_model, plan_model
 from partitioner.memory import Buffer, allocate
+from partitioner.plan import Pool
 from partitioner.planning.pool_layout import lay_out_pool, smaller_pool_order
 from tests.partitioner.memory.reference import random_plan, tiling
 
@@ -42,6 +43,14 @@ def checked_size(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
     return int(tops.max(initial=0))
 
 
+def checked_pool(pool: Pool) -> Pool:
+    slots = pool.temporaries
+    buffers = [Buffer(slot.first_step, slot.last_step + 1, slot.size) for slot in slots]
+    if checked_size(buffers, [slot.offset for slot in slots]) > pool.size:
+        raise SystemExit("a temporary runs past the pool's end")
+    return pool
+
+
 def read(path: Path) -> list[Buffer]:
     return read_table(path.read_bytes(), path.name).buffers
 
@@ -56,16 +65,12 @@ def plan_pools(cases: Path) -> None:
         model = load_model(cases / "models" / f"{case['model']}.json")
         system = load_system(cases / "systems" / f"{case['system']}.json")
         for strategy in "nnapi", "search":
-            pool = plan_model(model, system, strategy=strategy).pool
-            slots = pool.temporaries
-            buffers = [Buffer(slot.first_step, slot.last_step + 1, slot.size) for slot in slots]
-            if checked_size(buffers, [slot.offset for slot in slots]) > pool.size:
-                raise SystemExit("a temporary runs past the pool's end")
+            pool = checked_pool(plan_model(model, system, strategy=strategy).pool)
             at_bound.append(pool.size == pool.lower_bound)
             if not at_bound[-1]:
                 print(f"  {case['model']} on {case['system']}, {strategy}: over the bound")
             if pool.size:
-                ratios.append(sum(slot.size for slot in slots) / pool.size)
+                ratios.append(sum(slot.size for slot in pool.temporaries) / pool.size)
     print(f"Pools at the lower bound: {sum(at_bound)} of {len(at_bound)}", end=" ")
     print(f"(target: all; {verdict(all(at_bound))})")
     print(f"  without reuse they would take {np.mean(ratios):.1f}× the bytes on average")

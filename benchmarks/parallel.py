@@ -57,12 +57,11 @@ def problem_of(model: Source, system: Source) -> Problem:
     return build_scope(PlanningContext(graph, graph, loaded, PlanOptions())).problem
 
 
-def heft_us(model: Source, system: Source) -> float:
+def heft_us(problem: Problem) -> float:
     """HEFT (Topcuoglu, Hariri and Wu, 2002), priced by the plan's cost model.
 
     HEFT knows no steps, so its schedule gets the best of three ways to form them.
     """
-    problem = problem_of(model, system)
     makespans = []
     for pays_launches in (True, False):
         order, placement = heft(problem, pays_launches)
@@ -169,7 +168,8 @@ def makespan(cases: Path | None) -> None:
     for name, model, system in table:
         plan, seconds = timed(model, system, "makespan")
         times.append(seconds)
-        rivals = (heft_us(model, system), timed(model, system, "latency")[0].estimate.makespan_us)
+        for_latency = timed(model, system, "latency")[0]
+        rivals = heft_us(problem_of(model, system)), for_latency.estimate.makespan_us
         for each, rival in zip(ratios.values(), rivals, strict=True):
             each.append(plan.cost / rival)
         invalid += cases is not None and not is_valid(cases, model, system, plan)

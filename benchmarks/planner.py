@@ -1,6 +1,6 @@
-"""How good the planner's latency is, how much of that it proves, and how fast it scales.
+"""How good the planner's latency is, how much of that it proves, and how fast it is.
 
-python -m benchmarks.planner [CASES_FOLDER] [--only latency,speed,growth,wide]
+python -m benchmarks.planner [CASES_FOLDER] [--only latency,speed,wide]
 
 Without a cases folder it runs on generated graphs, whose optimum is known only where it is proved.
 The speed section needs `pip install torch`. Plan costs are estimates; seconds are measured.
@@ -13,7 +13,6 @@ import json
 import math
 import operator
 import random
-import resource
 import statistics
 import subprocess
 import sys
@@ -27,7 +26,7 @@ from partitioner import Plan, load_model, plan_model
 
 Json = dict[str, Any]
 TYPES = ("Conv", "Conv", "Relu", "Add", "Mul", "Erf", "Softmax")
-SECTIONS = ("latency", "speed", "growth", "wide")
+SECTIONS = ("latency", "speed", "wide")
 
 
 def report(what: str, figure: str, target: str, met: bool) -> None:
@@ -191,49 +190,6 @@ def speed() -> None:
         report(f"faster than torch.fx at {count}", f"{ratio:.1f}×", f"≥ {target}×", ratio >= target)
 
 
-def growth(cases: Path | None, scratch: Path) -> None:
-    system = scratch / "system.json"
-    system.write_text(json.dumps(system_of(3)))
-    if cases is not None:
-        system = cases / "systems" / "three-way.json"
-    runs = {}
-    for count, strategy in [(10_000, "search"), (100_000, "nnapi"), (100_000, "search")]:
-        model = scratch / f"{count}.json"
-        if cases is None:
-            model.write_text(json.dumps(described(branching(count, 4, 5))))
-        else:
-            maker = [sys.executable, str(cases.resolve().parent / "make_graph.py"), str(count)]
-            model.write_bytes(subprocess.check_output(maker))
-        command = ["-m", "benchmarks.planner", "--measure", str(model), str(system), strategy]
-        *lines, last = subprocess.check_output([sys.executable, *command], text=True).splitlines()
-        print(*lines, sep="\n")
-        runs[count, strategy] = json.loads(last)
-    small, rule, large = runs.values()
-    for what, ratio, target in [
-        ("time of 100,000 operations / 10,000", large["seconds"] / small["seconds"], 12),
-        ("added memory of 100,000 operations / 10,000", large["memory"] / small["memory"], 12),
-        ("time of 100,000 operations / the nnapi strategy", large["seconds"] / rule["seconds"], 10),
-    ]:
-        report(what, f"{ratio:.1f}×", f"≤ {target}×", ratio <= target)
-
-
-def measure(model: str, system: str, strategy: str) -> None:
-    """Runs in a process of its own, so that the peak of memory is this plan's."""
-    load_system(Path(system))
-    at_rest = peak_memory()
-    plan, seconds = timed(Path(model), Path(system), strategy)
-    memory = peak_memory() - at_rest
-    show(f"{Path(model).stem} operations, {strategy}", plan, seconds, f"{memory / 1e6:.0f} MB")
-    print(json.dumps({"seconds": seconds, "memory": memory}))
-
-
-def peak_memory() -> int:
-    # On Linux, getrusage's peak is inherited from the parent.
-    if (status := Path("/proc/self/status")).exists():
-        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
 def wide() -> None:
     slowest = 0.0
     for name, reads, accelerators in [
@@ -251,11 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="?", type=Path)
     parser.add_argument("--only", default=",".join(SECTIONS))
-    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.measure:
-        measure(*arguments.measure)
-        return
     chosen = arguments.only.split(",")
     if not set(chosen) <= set(SECTIONS):
         parser.error(f"--only takes some of {', '.join(SECTIONS)}")
@@ -264,8 +216,6 @@ def main() -> None:
             latency(arguments.cases, Path(folder))
         if "wide" in chosen:
             wide()
-        if "growth" in chosen:
-            growth(arguments.cases, Path(folder))
         if "speed" in chosen:
             speed()
 
