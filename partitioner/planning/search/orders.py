@@ -118,14 +118,20 @@ def grouped_by_device(
     return order[::-1] if backwards else order
 
 
-def level_order(problem: Problem, backwards: bool) -> list[int]:
-    """Parallel branches advance together, so that their like units can share a step."""
+def depths(problem: Problem, backwards: bool = False) -> list[int]:
+    """By unit: the most units on a path that ends with it."""
     before, _ = _directed(problem, backwards)
     units = range(problem.unit_count)
     depth = [0] * len(units)
     for unit in reversed(units) if backwards else units:
-        depth[unit] = 1 + max((depth[other] for other in before[unit]), default=0)
-    return sorted(units, key=depth.__getitem__, reverse=backwards)
+        depth[unit] = 1 + max(map(depth.__getitem__, before[unit]), default=0)
+    return depth
+
+
+def level_order(problem: Problem, backwards: bool) -> list[int]:
+    """Parallel branches advance together, so that their like units can share a step."""
+    depth = depths(problem, backwards)
+    return sorted(range(len(depth)), key=depth.__getitem__, reverse=backwards)
 
 
 def random_depth_first(
@@ -162,10 +168,7 @@ def depth_first_order(problem: Problem, variant: int = 0) -> list[int]:
     Variant 0 takes the deepest branch first, 1 the shallowest, and the others shuffle them.
     """
     predecessors, successors = problem.predecessors, problem.successors
-    count = problem.unit_count
-    depth = [0] * count
-    for unit, before in enumerate(predecessors):
-        depth[unit] = 1 + max([depth[other] for other in before], default=0)
+    count, depth = problem.unit_count, depths(problem)
     sinks = sorted((u for u in range(count) if not successors[u]), key=lambda u: -depth[u])
     on_trunk = [False] * count
     on_trunk[sinks[0]] = True

@@ -6,11 +6,13 @@ after another, and the units within a block in any runnable order.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from partitioner.planning.problem import MODEL_INPUT, Problem
+from partitioner.planning.search.orders import depths
 from partitioner.planning.search.slots import Slots
 from partitioner.planning.search.work import Work
 
@@ -176,6 +178,8 @@ def most_live_tensors(problem: Problem, order: Sequence[int]) -> int:
 
 def whole_lattice(problem: Problem, most_ideals: float, work: Work) -> list[LatticeBlock] | None:
     """Blocks that rule out no schedule, if that takes at most so many ideals."""
+    if _fewest_ideals(problem) > most_ideals:
+        return None
     blocks = []
     for part in split_at_articulation_points(problem):
         if len(part) == 1:
@@ -187,6 +191,11 @@ def whole_lattice(problem: Problem, most_ideals: float, work: Work) -> list[Latt
             return None
         blocks.append(block)
     return blocks
+
+
+def _fewest_ideals(problem: Problem) -> int:
+    """Units of one depth do not wait for each other, so each set of them ends another ideal."""
+    return sum(2**width - 1 for width in Counter(depths(problem)).values())
 
 
 def windows(

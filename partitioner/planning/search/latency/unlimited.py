@@ -32,6 +32,8 @@ _WORK_PER_CHOICE = 150
 _CHOICES_PER_SECTION = 1500
 # Rounds in a row without a gain after which a search of a million units of work gives up.
 _PATIENCE = 12
+# Beyond so many units, and within this gap, it gives up sooner.
+_LONG_GRAPH, _SMALL_GAP = 600, 0.01
 
 
 def least_cost(
@@ -132,8 +134,7 @@ class _UnlimitedSearch:
     def improve(self) -> None:
         """Local search, in rounds that look ever further while nothing is gained."""
         problem, work = self._problem, self._work
-        patience = max(2, _PATIENCE * (work.budget / 1e6) ** 0.5)
-        idle = turn = 0
+        patience, idle, turn = self._patience(), 0, 0
         # A plan of the least cost may still have steps that can be merged.
         while (not self.solved or (idle == 0 and len(self.best.steps) > 2)) and idle < patience:
             before = self.best.cost, len(self.best.steps)
@@ -147,6 +148,13 @@ class _UnlimitedSearch:
                 return
             gained = self.best.cost < before[0] * (1 - 1e-9) or len(self.best.steps) < before[1]
             idle, turn = 0 if gained else idle + 1, turn + 1
+
+    def _patience(self) -> float:
+        rounds: float = _PATIENCE * (self._work.budget / 1e6) ** 0.5
+        if self.bound >= self.best.cost * (1 - _SMALL_GAP):
+            # In a long graph an idle round costs more, and has tried more places in vain.
+            rounds *= min(1, _LONG_GRAPH / self._problem.unit_count) ** 2
+        return max(2, rounds)
 
     def _regroup_components(self, backwards: bool) -> list[int]:
         components = orders.step_components(self._problem, self.best.steps)

@@ -116,6 +116,13 @@ def test_the_lattice_holds_every_set_that_can_be_finished():
         )
         blocks = whole_lattice(problem, math.inf, ample())
         assert sum(len(block.finished) - 1 for block in blocks) == closed
+        assert whole_lattice(problem, closed + 1, ample()) == blocks
+
+
+def test_a_graph_that_is_plainly_too_wide_costs_no_work():
+    work = ample()
+    assert whole_lattice(problem_of([(1.0, 1.0)] * 30, [(0,)] * 30), 1e6, work) is None
+    assert work.spent == 0
 
 
 def test_cuts_of_any_order_cost_what_they_claim_and_splicing_never_loses():
