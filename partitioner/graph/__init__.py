@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ Kind = Literal["tensor", "sequence", "optional", "optional_sequence", "map"]
 # How a frozen dataclass sets the fields that it derives.
 _set = object.__setattr__
 _NUMBERS = float, int
+_BEYOND_ANY_LIMIT = 2**256
 
 
 class Weights(Protocol):
@@ -66,11 +66,10 @@ class Operand:
             if not isinstance(dim, int):
                 static = None
         _set(self, "static_shape", static)
-        bits = BITS[self.dtype or "float32"]
-        size = -(-math.prod(self.estimated_shape) * bits // 8)
+        size = _bytes(self.estimated_shape, self.dtype)
         _set(self, "estimated_bytes", size)
         if self.widest_shape is not None:
-            size = -(-math.prod(self.widest_shape) * bits // 8)
+            size = _bytes(self.widest_shape, self.dtype)
         _set(self, "largest_bytes", size)
 
     @property
@@ -94,6 +93,16 @@ class Operand:
     @property
     def poolable(self) -> bool:
         return fills_whole_bytes(self.dtype) and (self.hinted or self.static_shape is not None)
+
+
+def _bytes(shape: Sequence[int], dtype: str | None) -> int:
+    """Nothing has checked the operand yet, and an unbounded product takes quadratic time."""
+    count = 1
+    for dim in shape:
+        count *= dim
+        if abs(count) > _BEYOND_ANY_LIMIT:
+            count = _BEYOND_ANY_LIMIT
+    return -(-count * BITS.get(dtype or "", 32) // 8)
 
 
 @dataclass(frozen=True, slots=True)

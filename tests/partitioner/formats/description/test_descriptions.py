@@ -7,6 +7,7 @@ import pytest
 from devices import load_system
 from partitioner import compile_model, load_model, plan_model
 from partitioner.errors import InvalidInput, InvalidModel, NoPlan, NotRunnable, TooLarge
+from partitioner.graph import Operand
 from tests.support import device, system_of
 
 TINY = {
@@ -217,3 +218,13 @@ def test_bodies_and_tensor_attributes():
     compiled = compile_model(load_model(document), system_of(), fallback=False)
     assert compiled.run({"c": True, "x": [0, 20]})["y"].tolist() == [0, 20]
     assert compiled.run({"c": False, "x": [0, 20]})["y"].tolist() == [7, 8]
+
+
+def test_an_absurd_shape_is_refused_without_working_out_its_size():
+    shape = [2**62] * 20_000
+    assert Operand("x", "float32", tuple(shape)).estimated_bytes.bit_length() < 300
+    assert Operand("x", "float32", (*shape, 0)).estimated_bytes == 0
+    model = copy.deepcopy(TINY)
+    model["operands"][0]["shape"] = shape
+    with pytest.raises(TooLarge, match="more than 64 dimensions"):
+        load_model(model)
