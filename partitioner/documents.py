@@ -29,6 +29,7 @@ class Schema(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         protected_namespaces=(),
+        defer_build=True,
         # By default NaN and the infinities in free-form data all dump as null, and so hash alike.
         ser_json_inf_nan="constants",
     )

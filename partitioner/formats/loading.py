@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from partitioner.collector import collecting_rarely
 from partitioner.errors import InvalidModel
 from partitioner.formats.folders import (
     context_limit,
@@ -58,6 +59,7 @@ def load_model(
     return with_signature(_load(source, name, limits), signature)
 
 
+@collecting_rarely()
 def _load(source: ModelSource, name: str | None, limits: ModelLimits) -> Graph:
     if isinstance(source, ProtobufMessage):
         source = source.SerializeToString()

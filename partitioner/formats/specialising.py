@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from partitioner.collector import collecting_rarely
 from partitioner.errors import InvalidInput, InvalidModel, suggest
 from partitioner.formats.input_shapes import Shapes, assumed_size, checked_dims, with_input_shapes
 from partitioner.formats.input_shapes import fits as fits
@@ -18,6 +19,7 @@ from partitioner.graph.rewriting import nested_graphs, with_inputs, with_operand
 _MAX_RANGES_SHOWN = 3
 
 
+@collecting_rarely()
 def specialise(
     model: Graph,
     shapes: Shapes | None = None,

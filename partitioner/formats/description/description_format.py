@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 
-from partitioner.collector import collecting_rarely
 from partitioner.documents import parse_json
 from partitioner.errors import InvalidModel
 from partitioner.formats.description.converter import read_description
@@ -20,7 +19,6 @@ class DescriptionFormat(OnnxFormat):
             head.decode(json.detect_encoding(head), "ignore").lstrip().startswith(("{", "[", "//"))
         )
 
-    @collecting_rarely()
     def read(self, source: ModelFile, limits: ModelLimits) -> Graph:
         document = parse_json(source.content[:], InvalidModel)
         return read_description(document, source.name or "model", limits)

@@ -16,7 +16,6 @@ from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES
 from partitioner.planning.search.capacity import within_capacity
 from partitioner.planning.search.diagnosis import why_no_plan
 from partitioner.planning.search.latency import search_latency
-from partitioner.planning.search.overlap import search_overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +78,8 @@ def _by_objective(
         seeds = [*seeds, fastest]
         if options.objective == "makespan":
             seeds += _reordered_for_pool(problem, fastest)
+    from partitioner.planning.search.overlap import search_overlap  # most plans need none of it
+
     second = search_overlap if parallel else search_latency
     return second(problem, during(options, 0.4, 1.0), seeds)
 

@@ -26,6 +26,8 @@ ALWAYS_SOLVED_IDEALS = 256
 # The dynamic program's masks get slow beyond this.
 _MOST_LIVE_TENSORS = 200
 _MOST_LABELS = 64
+# Up to here the lattice is cheap, and it also finds the fewest steps among equal plans.
+_FEW_UNITS = 100
 _WORK_PER_IDEAL_AND_DEVICE = 12
 # For each pair of a unit and a device that takes it: what a relaxation needs to be of any use.
 _WORK_PER_CHOICE = 150
@@ -41,7 +43,8 @@ def least_cost(
 ) -> tuple[list[Step], float]:
     """The best schedule found, and a bound on the cost of any."""
     search = _UnlimitedSearch(problem, cost_fn, work)
-    exact = search.solve_exactly()
+    # The first order's cuts often meet the quick bound already, which spares the lattice.
+    exact = None if search.solved and problem.unit_count > _FEW_UNITS else search.solve_exactly()
     if exact is not None:
         return exact
     search.start_from(seeds)
@@ -59,7 +62,7 @@ class _UnlimitedSearch:
         self._cost_fn = cost_fn.preferring_fewer_steps(first.cost)
         self._tie = self._cost_fn.tie
         self.best = Segmentation(first.steps, [cost + self._tie for cost in first.costs])
-        self.bound = 0.0
+        self.bound, self._forest_placement = forest_bound(problem, cost_fn)
         self._rng = random.Random(0)
 
     @property
@@ -82,8 +85,7 @@ class _UnlimitedSearch:
         return None
 
     def start_from(self, seeds: Sequence[Schedule]) -> None:
-        problem = self._problem
-        self.bound, placement = forest_bound(problem, self._plain)
+        problem, placement = self._problem, self._forest_placement
         self._work.spend(6 * problem.unit_count)
         for seed in seeds:
             self._try(orders.order_of(seed))
