@@ -45,6 +45,7 @@ def open_session(
     # Another provider compiles constants into the step.
     on_cpu = tuple(providers) == (CPU_PROVIDER,)
     graph, shared = with_shared_weights(sub_model) if on_cpu else (sub_model, {})
+    graph = _with_captured_casts_kept(graph)
     # Given shapes, the runtime's inference rejects some things that its kernels take, checks every
     # branch, even one that those shapes rule out, and builds on the few shapes that it gets wrong.
     misled = on_cpu and misleads_inference(graph)
@@ -68,6 +69,18 @@ def open_session(
             else:
                 return OrtPrepared(session, sub_model, shared)
     raise NotRunnable(runtime_message(failure)) from failure
+
+
+def _with_captured_casts_kept(graph: Graph) -> Graph:
+    """The runtime removes a Cast that undoes another, even if a body still reads its result."""
+    captured = dict.fromkeys(name for op in graph.operations for name in op.captures)
+    casts = [
+        name
+        for name in captured
+        if (op := graph.producers.get(name)) and op.type == "Cast" and name not in graph.outputs
+        if (before := graph.producers.get(op.inputs[0])) and before.type == "Cast"
+    ]
+    return replace(graph, outputs=(*graph.outputs, *casts)) if casts else graph
 
 
 def _useful_threads(sub_model: Graph, allowed: int | None) -> int | None:
