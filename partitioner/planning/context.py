@@ -29,6 +29,7 @@ from partitioner.planning.listed_sizes import (
     at_each_size,
     listed_dims,
     per_size,
+    stays_free,
     varies,
 )
 
@@ -204,7 +205,7 @@ class PlanningContext:
     def sizes(self) -> Mapping[Sizes, Size]:
         """The graph at each listed size. Empty if its format has fixed the sizes already."""
         graph = self.graph
-        if not (listed_dims(graph) and varies(graph, graph.by_name)):
+        if not (listed_dims(graph) and stays_free(graph)):
             return {}
         if id(graph) not in self._sized:
             self._sized[id(graph)] = graph, at_each_size(graph, self.limits)

@@ -113,11 +113,7 @@ def at_hinted_size(graph: Graph, limits: ModelLimits) -> Size | None:
         return None
     hinted = {name: graph.hints[name] for name in graph.ranges}
     try:
-        return (
-            _size(graph, graph.input_shapes | hinted, limits)
-            if varies(graph, graph.by_name)
-            else None
-        )
+        return _size(graph, graph.input_shapes | hinted, limits) if stays_free(graph) else None
     except InvalidInput:  # a wrong hint costs nothing but accuracy
         return None
 
@@ -161,6 +157,11 @@ def step_at(sub_model: Graph, known: Mapping[str, Operand], limits: ModelLimits)
     operands = {**_forgetful(sub_model).operands, **given}
     inputs = tuple(name for name, operand in given.items() if not operand.constant)
     return specialise(replace(sub_model, operands=operands, inputs=inputs), None, None, limits)
+
+
+def stays_free(graph: Graph) -> bool:
+    """Whether what has a range is free in the graph. TFLite fixes it at the typical size."""
+    return all(graph.operands[name].static_shape is None for name in graph.ranges)
 
 
 def varies(graph: Graph, operations: Iterable[str]) -> bool:

@@ -65,6 +65,12 @@ class TokenStream(Iterator[int]):
         self._sizes = graph.ranges.get(tokens.name, {}).get(1) or Listed(tokens.largest_shape[1:])
         mask = graph.operands[layout.mask].static_shape if layout.mask else None
         self._mask_length = mask[1] if mask else None
+        # Past its end the model would count the same tokens again, and give no error.
+        if mask and not (layout.has_fixed_cache and mask[1] >= context):
+            raise InvalidInput(
+                f"{layout.mask!r} is planned as {list(mask)}, and must cover every length up to "
+                f"the context of {context:,}; leave its shape out"
+            )
         vocabulary = (graph.operands[layout.logits].shape or (None,))[-1]
         # Some exports keep only the last token's logits, which would then be a padding's.
         rows = math.prod(graph.operands[layout.logits].largest_shape[:-1])

@@ -192,3 +192,12 @@ def test_the_other_inputs_follow_the_caller_s_chunks(fused, sizes):
 def test_tuning_refuses_sizes_that_vary(asked):
     with pytest.raises(InvalidInput, match="tuning measures one size"):
         tune(loaded(decoder(True)), system_of(), **asked)
+
+
+def test_a_mask_shorter_than_the_context_is_refused():
+    shapes = {"attention_mask": (1, 8)}
+    compiled = compile_model(
+        loaded(decoder(True)), system_of(), context=16, shapes=shapes, hints=shapes
+    )
+    with pytest.raises(InvalidInput, match="must cover every length"):
+        compiled.generate([1])

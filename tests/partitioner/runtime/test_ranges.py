@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hetplan import Range, export_deployable
 from partitioner import compile_model, export_bundle, load_bundle, load_model, load_plan, plan_model
 from partitioner.errors import InvalidInput
-from tests.partitioner.formats.tflite.models import resizable
+from tests.partitioner.formats.tflite.models import new, resizable
 from tests.partitioner.runtime.drivers import Scripted, Static, scripted_system
 from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
 
@@ -185,3 +185,11 @@ def test_a_tflite_model_keeps_one_placement_over_a_range(tmp_path):
         compiled.run({name: noise(7, *rest)})
     with pytest.raises(InvalidInput, match="holds one size"):
         export_bundle(model, system, plan, tmp_path / "bundle")
+
+
+def test_a_tflite_model_takes_listed_sizes_beside_a_size_that_follows_from_values():
+    g = new()
+    x = g.input("x", (-1,), "bool")
+    model = load_model(g.gives(g.op("WHERE", [x], g.tensor("y", (-1, 1), "int64"))).content())
+    compiled = compile_model(model, system_of(), shapes={"x": ([2, 3],)})
+    assert compiled.run({"x": [True, False, True]})["y"].tolist() == [[0], [2]]
