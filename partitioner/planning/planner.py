@@ -54,7 +54,12 @@ def make_plan(context: PlanningContext) -> Plan:
 
 def settled_plan(context: PlanningContext) -> tuple[PlanningContext, Plan]:
     """With the context that the plan holds in."""
-    return with_best_ties(context, _settled)
+    try:
+        return with_best_ties(context, _settled)
+    except NoPlan as cause:
+        if not (tokens := context.options.context) or "capacity_bytes" not in str(cause):
+            raise
+        raise NoPlan(f"{cause}. A context of fewer than {tokens:,} tokens needs less") from cause
 
 
 def knowing_step_refusals(context: PlanningContext) -> PlanningContext:

@@ -11,7 +11,7 @@ from partitioner import (
     load_plan,
     plan_model,
 )
-from partitioner.errors import BadState, DeviceFailed, InvalidInput, InvalidModel
+from partitioner.errors import BadState, DeviceFailed, InvalidInput, InvalidModel, NoPlan
 from partitioner.tuning import tune
 from tests.partitioner.runtime.decoders import CACHES, HEAD, HEADS, decoder, feeds, greedy
 from tests.partitioner.runtime.drivers import Scripted, Static, fail, scripted_system
@@ -201,3 +201,12 @@ def test_a_mask_shorter_than_the_context_is_refused():
     )
     with pytest.raises(InvalidInput, match="must cover every length"):
         compiled.generate([1])
+
+
+def test_a_cache_that_does_not_fit_suggests_a_shorter_context():
+    model = loaded(decoder(True))
+    needed = plan_model(model, system_of(), context=100).memory["cpu"].total_bytes
+    system = system_of(host=HOST | {"capacity_bytes": needed})
+    assert plan_model(model, system, context=100).steps
+    with pytest.raises(NoPlan, match="fewer than 101 tokens"):
+        plan_model(model, system, context=101)
