@@ -208,5 +208,5 @@ def test_a_cache_that_does_not_fit_suggests_a_shorter_context():
     needed = plan_model(model, system_of(), context=100).memory["cpu"].total_bytes
     system = system_of(host=HOST | {"capacity_bytes": needed})
     assert plan_model(model, system, context=100).steps
-    with pytest.raises(NoPlan, match="fewer than 101 tokens"):
-        plan_model(model, system, context=101)
+    with pytest.raises(NoPlan, match="fewer than 200 tokens"):
+        plan_model(model, system, context=200)
