@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from devices.systems.schema import DeviceSpec
 from partitioner.driver import Driver
-from partitioner.errors import HetplanError, InvalidSystem, describe, suggest
+from partitioner.errors import HetplanError, InvalidSystem, describe, install_hint, suggest
 
 ENTRY_POINT_GROUP = "hetplan.drivers"
 BUILT_IN = {
@@ -40,7 +40,7 @@ def driver_factory(name: str) -> DriverFactory:
     """Raises InvalidSystem, saying what to install, if the driver cannot be loaded."""
     if name in _EXTRAS and find_spec(_EXTRAS[name][0]) is None:
         raise InvalidSystem(
-            f"the {name} driver is not installed; run: pip install 'hetplan[{_EXTRAS[name][1]}]'"
+            f"the {name} driver is not installed; run: {install_hint(_EXTRAS[name][1])}"
         )
     # No package can take over the name of a built-in driver.
     if name in BUILT_IN:

@@ -1,6 +1,6 @@
 """Runs a model whose weights fit on neither of two Dask workers across both.
 
-    pip install 'hetplan[cluster]'
+    pip install '.[cluster]'
     python examples/two_workers.py
 
 The workers are processes on this machine. For real boards, start `dask scheduler` and, on each

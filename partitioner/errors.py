@@ -6,6 +6,17 @@ import difflib
 from collections.abc import Iterable
 from typing import ClassVar
 
+# What pyproject.toml's extras bring. hetplan is on no package index, so a message names these.
+EXTRAS = {
+    "openvino": ("openvino>=2026.5", "openvino-telemetry>=2026.5"),
+    "cluster": ("distributed>=2025.4",),
+    "llm": ("huggingface-hub>=0.34", "jinja2>=3.1.6", "tokenizers>=0.21.1"),
+    "images": ("pillow>=11",),
+    "tflite": ("ai-edge-litert>=2.1.6",),
+    "ethos-u": ("ai-edge-litert>=2.1.6", "ethos-u-vela>=5.2,<5.3"),
+    "qnn": ("onnxruntime-qnn>=2.7",),
+}
+
 
 class HetplanError(Exception):
     """The root of the tree. A message says what is wrong, where, and what to do."""
@@ -74,6 +85,11 @@ class BrokenPlan(HetplanError):
 def describe(error: BaseException) -> str:
     """Drivers raise all kinds of error, and some say nothing without their type."""
     return str(error) if isinstance(error, HetplanError) else f"{type(error).__name__}: {error}"
+
+
+def install_hint(extra: str) -> str:
+    """The command that adds an extra, in any folder and shell, however hetplan was installed."""
+    return "pip install " + " ".join(f'"{requirement}"' for requirement in EXTRAS[extra])
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

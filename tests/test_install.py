@@ -2,13 +2,16 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
 
+from partitioner.errors import EXTRAS, install_hint
 from tests.support import ROOT
 
 PACKAGES = {"app": "hetplan", "devices": "devices", "partitioner": "partitioner"}
@@ -54,3 +57,19 @@ def test_the_command_runs_in_a_folder_with_its_own_app_package(wheel, tmp_path):
     assert str(site) in output("-c", "import hetplan; print(hetplan.__file__)").decode()
     report = json.loads(output(site / "bin/hetplan", "run", "tiny.json", "--json"))
     assert len({step["device"] for step in report["steps"]}) > 1
+
+
+def test_a_message_names_exactly_the_packages_of_each_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+
+    def packages(extra):
+        for requirement in extras[extra]:
+            if requirement.startswith("hetplan["):
+                yield from packages(requirement.removeprefix("hetplan[").removesuffix("]"))
+            else:
+                yield requirement
+
+    assert set(EXTRAS) == set(extras) - {"test", "dev"}
+    for extra in EXTRAS:
+        assert shlex.split(install_hint(extra)) == ["pip", "install", *packages(extra)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from partitioner.errors import install_hint
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import Array, is_float, to_array
 
@@ -47,9 +48,7 @@ def require_pillow() -> None:
     try:
         import PIL  # noqa: F401
     except ImportError as cause:
-        raise InvalidInput(
-            "reading images needs an extra: pip install 'hetplan[images]'"
-        ) from cause
+        raise InvalidInput(f"reading images needs Pillow; run: {install_hint('images')}") from cause
 
 
 class ImageReader:

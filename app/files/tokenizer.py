@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from partitioner.documents import read_file
-from partitioner.errors import describe
+from partitioner.errors import describe, install_hint
 from partitioner.formats.folders import read_config
 
 from ..errors import InvalidInput, InvalidModel
@@ -24,7 +24,7 @@ def _extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as cause:
-        raise InvalidInput("text needs an extra: pip install 'hetplan[llm]'") from cause
+        raise InvalidInput(f"text needs the llm extra; run: {install_hint('llm')}") from cause
 
 
 class Tokenizer:

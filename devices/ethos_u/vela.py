@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from devices.disk_cache import DiskCache
 from devices.ethos_u.configuration import Chip, Tactic
-from partitioner.errors import DeviceFailed
+from partitioner.errors import DeviceFailed, install_hint
 from partitioner.formats.tflite.tflite_writer import TfliteFile
 from partitioner.isolation import CallFailed, ChildKilled, IsolatedScript
 
@@ -86,6 +86,6 @@ def _compiled(content: bytes, family: str, system: str, options: str) -> bytes:
     if counted != answer.get("total_cycles", 0):
         raise DeviceFailed(
             f"Vela {VERSION} reports {answer['total_cycles']:,} cycles, and its operations add up "
-            f"to {counted:,}; install the version that 'hetplan[ethos-u]' names"
+            f"to {counted:,}; for a supported version, run: {install_hint('ethos-u')}"
         )
     return json.dumps(answer).encode() + b"\n" + model

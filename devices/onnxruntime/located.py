@@ -9,10 +9,10 @@ import onnxruntime
 from devices.onnxruntime.builds import build_clash
 from devices.onnxruntime.dialects import SUFFIX, Dialect, short_name
 from devices.onnxruntime.plugins import plugin_names, registered
-from partitioner.errors import suggest
+from partitioner.errors import install_hint, suggest
 from partitioner.exporting.stock.provider import StockProvider
 
-_PACKAGES = {"QNN": "'hetplan[qnn]'", "WebGpu": "onnxruntime-ep-webgpu"}
+_INSTALL = {"QNN": install_hint("qnn"), "WebGpu": "pip install onnxruntime-ep-webgpu"}
 _QNN_HARDWARE = {"htp": "NPU", "gpu": "GPU", "cpu": "CPU"}
 
 
@@ -73,8 +73,8 @@ def locate(dialect: Dialect, library: str | None = None, index: int | None = Non
 
 
 def _not_installed(short: str) -> str:
-    if short in _PACKAGES:
-        return f"the {short} provider is not installed; run: pip install {_PACKAGES[short]}"
+    if short in _INSTALL:
+        return f"the {short} provider is not installed; run: {_INSTALL[short]}"
     has = ", ".join(map(short_name, onnxruntime.get_available_providers()))
     remedy = f"replace the onnxruntime package with a build that has the {short} provider"
     return f"this build of ONNX Runtime has only {has}; {build_clash() or remedy}"

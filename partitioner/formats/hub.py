@@ -7,7 +7,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from partitioner.errors import InvalidModel, describe, suggest
+from partitioner.errors import InvalidModel, describe, install_hint, suggest
 from partitioner.formats.folders import CONFIGS, choose_model
 
 # A Path has only one of the two slashes left.
@@ -36,7 +36,7 @@ def local_path(source: str | os.PathLike[str]) -> Path:
     try:
         import huggingface_hub
     except ImportError as cause:
-        raise InvalidModel(f"{address} needs an extra: pip install 'hetplan[llm]'") from cause
+        raise InvalidModel(f"{address} needs the llm extra; run: {install_hint('llm')}") from cause
     try:
         return _fetched(huggingface_hub, "/".join(parts[:2]), within, address)
     except InvalidModel:

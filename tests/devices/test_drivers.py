@@ -68,10 +68,10 @@ def test_a_driver_that_cannot_start_is_named(plugins, spec, message):
         system_of({"name": "chip"} | spec)
 
 
-@pytest.mark.parametrize(("driver", "extra"), [("openvino", "openvino"), ("dask", "cluster")])
-def test_a_missing_extra_says_how_to_install_it(monkeypatch, driver, extra):
+@pytest.mark.parametrize(("driver", "package"), [("openvino", "openvino"), ("dask", "distributed")])
+def test_a_missing_extra_says_how_to_install_it(monkeypatch, driver, package):
     monkeypatch.setattr(registry, "find_spec", lambda name: None)
-    advice = f"pip install 'hetplan[{extra}]'"
+    advice = f'pip install "{package}>='
     with pytest.raises(InvalidSystem) as caught:
         system_of({"name": "chip", "driver": driver})
     assert advice in str(caught.value)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from partitioner.driver import Value
-from partitioner.errors import InvalidModel
+from partitioner.errors import InvalidModel, install_hint
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.protocol import (
     ASSUMED_TRIPS,
@@ -140,7 +140,7 @@ def _is_installed() -> bool:
 
 def _check_installed() -> None:
     if not _is_installed():
-        raise InvalidModel("a TFLite model needs LiteRT; run: pip install 'hetplan[tflite]'")
+        raise InvalidModel(f"a TFLite model needs LiteRT; run: {install_hint('tflite')}")
 
 
 @cache

@@ -67,5 +67,5 @@ def test_a_clash_is_reported_with_its_remedy(site):
 
 def test_without_the_extra_a_snapdragon_says_what_to_install(monkeypatch):
     monkeypatch.setattr("devices.registry.find_spec", lambda _: None)
-    with pytest.raises(InvalidSystem, match=r"pip install 'hetplan\[qnn\]'"):
+    with pytest.raises(InvalidSystem, match='pip install "onnxruntime-qnn>='):
         load_system("snapdragon-8-gen-3")

@@ -152,7 +152,7 @@ def test_without_the_extras_the_error_says_what_to_install(tmp_path):
 
     (path := tmp_path / "model").write_bytes(models.quantised().content())
     status, message = hetplan("plan", path)
-    assert status == 2 and "pip install 'hetplan[tflite]'" in message
+    assert status == 2 and 'pip install "ai-edge-litert>=' in message
     status, message = hetplan("plan", ROOT / "examples/tiny.json", "--system", "ethos-u55")
-    assert status == 2 and "pip install 'hetplan[ethos-u]'" in message
+    assert status == 2 and '" "ethos-u-vela>=' in message
     assert hetplan("export", ROOT / "examples/tiny.json", "-o", tmp_path / "bundle") == (0, "")
