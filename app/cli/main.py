@@ -10,9 +10,10 @@ import re
 import sys
 from collections.abc import Collection, Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from .. import __version__
 from ..errors import HetplanError, UserError
@@ -63,6 +64,24 @@ COMMANDS = {
 }
 
 
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer would show a flag as `--json <bool>`, although it takes no value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"hetplan {__version__}")
@@ -83,12 +102,14 @@ def _root(
 
 def command_line(loaded: Collection[str] = COMMANDS) -> typer.Typer:
     """The commands that are not `loaded` are only listed."""
-    cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    cli = typer.Typer(
+        cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
     cli.callback()(_root)
     for name, (module, summary) in COMMANDS.items():
         if name in loaded:
             command = getattr(import_module(f".commands.{module}", __package__), name)
-            cli.command()(with_option_groups(command))
+            cli.command(cls=_Command)(with_option_groups(command))
         else:
             cli.command(name, help=summary)(lambda: None)
     return cli

@@ -13,6 +13,7 @@ from tests.support import ROOT, hetplan
 @pytest.mark.parametrize("command", [[], *([each] for each in COMMANDS)], ids=str)
 def test_every_command_prints_its_help(command):
     status, out, _ = hetplan(*command, "--help")
+    assert "<bool>" not in out
     assert (status, "Usage" in out) == (0, True)
 
 
