@@ -53,23 +53,35 @@ def cut_order(
     Each pair (i, d) is an open step, which grows by one unit at a time. Only those that no other
     dominates are kept, and only a few of them, which makes the time linear.
     """
-    devices = list(enumerate(zip(cost_fn.launch, cost_fn.per_byte, strict=True)))
-    open_steps: list[list[_Open]] = [[] for _ in devices]
+    launches, rates, inf = cost_fn.launch, cost_fn.per_byte, math.inf
+    open_steps: list[list[_Open]] = [[] for _ in rates]
     closed, last_step, updates = [0.0], None, 0
     # Each device takes its turn at every unit, however few steps it has open.
-    work_per_unit = max(4, len(devices))
+    work_per_unit = max(4, len(rates))
     for position, (unit, returned, traffic) in enumerate(_traffic_along(problem, order)):
-        least, cheapest, work_per_step = math.inf, None, 2 + len(traffic[0])
-        for (device, (launch, rate)), compute in zip(devices, cost_fn.compute[unit], strict=True):
+        least, cheapest, before, grown = inf, None, closed[-1], 0
+        for device, compute in enumerate(cost_fn.compute[unit]):
             steps = open_steps[device]
-            if compute == math.inf:
-                steps.clear()
+            if compute == inf:
+                if steps:
+                    steps.clear()
                 continue
-            steps.append((closed[-1] + launch, 0, 0, position, device, last_step))
-            updates += len(steps) * work_per_step
-            open_steps[device], cost, step = _grow(steps, compute + rate * returned, rate, traffic)
+            grown += len(steps) + 1
+            if rate := rates[device]:
+                steps.append((before + launches[device], 0, 0, position, device, last_step))
+                compute += rate * returned
+                open_steps[device], cost, step = _grow(steps, compute, rate, traffic)
+            else:
+                # Where transfers are free, as on most hosts, only the cheapest step matters.
+                cost = before + launches[device] + compute
+                if steps and (continued := (old := steps[0])[0] + compute) <= cost:
+                    cost, step = continued, (continued, 0, 0, old[3], device, old[5])
+                else:
+                    step = (cost, 0, 0, position, device, last_step)
+                open_steps[device] = [step]
             if cost < least:
                 least, cheapest = cost, step
+        updates += grown * (2 + len(traffic[0]))
         closed.append(least)
         last_step = cheapest
         if position % _BATCH == _BATCH - 1:

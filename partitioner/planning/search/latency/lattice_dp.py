@@ -58,6 +58,9 @@ def solve_lattice(
             labels = []
             for device, found in enumerate(reached):
                 fresh = (closed_cost + cost_fn.launch[device], 0, 0, closed, ~device)
+                if not found:
+                    labels.append([fresh])
+                    continue
                 kept = _undominated([*found.values(), fresh], rates[device], size)
                 spent += len(found) * len(kept) // 4
                 if len(kept) > most_labels:
@@ -120,9 +123,9 @@ def _extend(
 
 def _undominated(labels: list[_Label], rate: float, size: MaskBytes) -> list[_Label]:
     """A label goes if another would cost no more after fetching and writing the difference."""
-    if len(labels) == 1:
-        return labels
     labels.sort(key=_COST)
+    if not rate:
+        return labels[:1]
     kept: list[_Label] = []
     for label in labels:
         cost, held, owed, _, _ = label
