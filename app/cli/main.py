@@ -128,6 +128,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if arguments is None:
         _collect_garbage_rarely()
+        # Looking for them reads every installed package's metadata, and none has business here.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         words = sys.argv[1:] if arguments is None else arguments
         named = [word for word in words if not word.startswith("-")][:1]

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from partitioner.analysis import explain_in
+from partitioner.collector import collecting_rarely
 from partitioner.formats import DEFAULT_LIMITS
 from partitioner.graph import format_shape
 from partitioner.plan import Record
@@ -83,7 +84,11 @@ class View(Record):
 
 
 def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
-    context = PlanningContext.reopen(plan, model, system, limits)
+    return view_in(PlanningContext.reopen(plan, model, system, limits), plan)
+
+
+@collecting_rarely()
+def view_in(context: PlanningContext, plan: Plan) -> View:
     explanation = explain_in(context, plan)
     system, graphs = context.system, dict(_graphs(context.graph, ()))
     numbers = {path: number for number, path in enumerate(graphs)}

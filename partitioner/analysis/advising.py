@@ -11,6 +11,7 @@ from partitioner.analysis.candidates import other_changes, support_changes
 from partitioner.analysis.changes import Change, Waiver
 from partitioner.analysis.findings import Advice, Suggestion
 from partitioner.analysis.what_if import WhatIf
+from partitioner.collector import collecting_rarely
 from partitioner.driver import System
 from partitioner.errors import InvalidInput
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
@@ -26,6 +27,8 @@ from partitioner.planning.solution import stored_solution
 _SCREENING_EFFORT = 0.04
 _FINAL_EFFORT = 0.5
 _FINALISTS = 4
+# From so many changes to one device's rules, it pays to try the less promising all at once.
+_POOLED_FROM = 6
 # How many changes are screened: at most this many, and fewer for large models.
 _MOST_SCREENED, _LEAST_SCREENED, _UNITS_SCREENED = 48, 12, 50_000
 _LEAST_GAIN = 0.001
@@ -53,23 +56,32 @@ def advise(
             f"advice needs a plan for each model: got {len(models)} models and {len(plans)} plans"
         )
     PlanOptions(effort=effort)
+    pairs = zip(models, plans, strict=True)
+    contexts = [PlanningContext.reopen(its_plan, each, system, limits) for each, its_plan in pairs]
+    return advise_in(contexts, plans, effort, progress)
+
+
+@collecting_rarely()
+def advise_in(
+    contexts: Sequence[PlanningContext],
+    plans: Sequence[Plan],
+    effort: float,
+    progress: Progress | None,
+) -> Advice:
     names = Names()
     what_ifs = [
         WhatIf(
-            names.claim(each.name),
-            stored_solution(
-                its_plan,
-                knowing_step_refusals(PlanningContext.reopen(its_plan, each, system, limits)),
-            ),
-            its_plan,
+            names.claim(context.model.name),
+            stored_solution(plan, knowing_step_refusals(context)),
+            plan,
         )
-        for each, its_plan in zip(models, plans, strict=True)
+        for context, plan in zip(contexts, plans, strict=True)
     ]
+    system = contexts[0].system
     if len({its_plan.system.sha256 for its_plan in plans}) > 1:
         raise InvalidInput(
             f"the plans were made for different revisions of {system.name!r}; plan them again"
         )
-    system = what_ifs[0].given.scope.context.system
     adviser = _Adviser(what_ifs, system, effort, progress)
     tried, untried = adviser.try_changes()
     return Advice(
@@ -99,7 +111,12 @@ class _Adviser:
                 each.improve_unchanged([each.given], full)
             self._reach(0.1 * (index + 1) / len(self._what_ifs))
         chosen, untried = self._candidates()
-        tried: dict[Change, None] = {}
+        useless = {
+            c for name in self._system.device_names for c in self._useless(chosen, name, short)
+        }
+        tried: dict[Change, None] = dict.fromkeys(c for c in chosen if c in useless)
+        # Parts come before the bundles that start from their plans.
+        chosen = sorted((c for c in chosen if c not in useless), key=lambda c: len(c.waivers))
         for index, change in enumerate(chosen):
             self._attempt(change, short)
             change = self._trimmed(change, short) if change.kind == "together" else change
@@ -155,6 +172,7 @@ class _Adviser:
         return gain
 
     def _candidates(self) -> tuple[list[Change], int]:
+        """Those to try, a device's waivers from the most promising down, and how many are left."""
         others: dict[Change, None] = {}
         stakes: dict[Change, float] = {}
         everything: dict[str, frozenset[Waiver]] = {}
@@ -171,10 +189,26 @@ class _Adviser:
         count = min(max(_UNITS_SCREENED / (size + 1), _LEAST_SCREENED), _MOST_SCREENED)
         ranked = sorted(stakes, key=lambda change: -stakes[change])
         chosen = ranked[: math.ceil(count * self._effort)]
-        # Parts come before the bundles that start from their plans.
         whole = [Change.waiving(device, waivers) for device, waivers in everything.items()]
-        changes = dict.fromkeys([*others, *sorted(chosen, key=lambda c: len(c.waivers)), *whole])
+        changes = dict.fromkeys([*others, *whole, *chosen])
         return list(changes), len(set(ranked) - set(changes))
+
+    def _useless(self, chosen: Sequence[Change], device: str, effort: float) -> list[Change]:
+        """Group testing: the most from the end that gain nothing together, and so none alone."""
+        own = [change for change in chosen if change.waivers and change.device == device]
+        if len(own) < _POOLED_FROM:
+            return []
+
+        def gain_nothing(start: int) -> bool:
+            pooled = Change.waiving(device, frozenset().union(*(c.waivers for c in own[start:])))
+            return self._screened_gain(pooled, effort) < _LEAST_GAIN
+
+        return own[bisect_left(range(len(own)), True, key=gain_nothing) :]
+
+    def _screened_gain(self, change: Change, effort: float) -> float:
+        if not any(change in each.results for each in self._what_ifs):
+            self._attempt(change, effort)
+        return self._gain(change)
 
     def _trimmed(self, change: Change, effort: float) -> Change:
         """The bundle without the rules that the new plans leave unused, or that matter little."""
@@ -187,10 +221,7 @@ class _Adviser:
             return change
 
         def suffices(waivers: Sequence[Waiver]) -> bool:
-            smaller = Change.waiving(device, frozenset(waivers))
-            if not any(smaller in each.results for each in self._what_ifs):
-                self._attempt(smaller, effort)
-            return self._gain(smaller) >= wanted
+            return self._screened_gain(Change.waiving(device, frozenset(waivers)), effort) >= wanted
 
         kept = sorted(used, key=lambda waiver: (-used[waiver], waiver))
         if len(kept) > _FEW_PARTS:

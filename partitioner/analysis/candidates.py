@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from partitioner.analysis.changes import Change, Waiver
 from partitioner.driver import System
 from partitioner.planning.control_flow.scope import Scope
+from partitioner.planning.search.orders import connected_components
 from partitioner.planning.solution import Solution
 
 _MOST_IN_A_BUNDLE = 4
@@ -50,16 +51,12 @@ def support_changes(solution: Solution) -> Mapping[Change, float]:
                 crossing = sum(problem.tensor_bytes[tensor] for tensor in problem.writes[unit])
                 stake = (at_best if at_best < math.inf else 0.0) + crossing * terms.us_per_byte
                 freed[waivers] += stake + terms.launch_us / 10  # type: ignore[assignment]
-            import networkx as nx  # not at the top: planning alone has no need of it
-
-            stretches = nx.Graph(
-                (unit, other)
-                for unit in wanted
-                for other in problem.predecessors[unit]
-                if other in wanted
-            )
-            for stretch in sorted(nx.connected_components(stretches), key=min):
-                bundles[frozenset().union(*(wanted[unit] for unit in stretch))] = None
+            edges = ((u, v) for u in wanted for v in problem.predecessors[u] if v in wanted)
+            stretch_of = connected_components(problem.unit_count, edges)
+            stretches: dict[int, frozenset[Waiver]] = defaultdict(frozenset)
+            for unit, waivers in wanted.items():
+                stretches[stretch_of[unit]] |= waivers
+            bundles |= dict.fromkeys(stretches.values())
         for waivers in [*freed, *bundles]:
             if len(waivers) <= _MOST_IN_A_BUNDLE:
                 stake = sum(each for needed, each in freed.items() if needed <= waivers)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Unpack, cast
 
 from partitioner.analysis.findings import Comparison, ComparisonRow, FrontierPoint
+from partitioner.collector import collecting_rarely
 from partitioner.driver import System
 from partitioner.errors import InvalidInput, NoPlan
 from partitioner.formats import Shapes
@@ -62,8 +63,18 @@ def compare(
     for strategy in strategies:
         PlanOptions(strategy)
     context = PlanningContext.new(model, systems[0], shapes, hints, limits, **options)
-    graph, checked = context.graph, context.options
+    return compare_in(context, systems, plan, strategies, frontier)
 
+
+@collecting_rarely()
+def compare_in(
+    context: PlanningContext,
+    systems: Sequence[System],
+    plan: Plan | None,
+    strategies: Sequence[str],
+    frontier: int = FRONTIER_POINTS,
+) -> Comparison:
+    graph, checked = context.graph, context.options
     labels, simulated = Names(), {}
     rows: list[ComparisonRow] = []
     points: list[FrontierPoint] = []
@@ -86,7 +97,7 @@ def compare(
         checked.progress(1.0)
     least = min((row.cost for row in rows if row.cost is not None), default=0.0)
     return Comparison(
-        model=model.name,
+        model=context.model.name,
         objective=checked.objective,
         simulated=simulated,
         rows=[

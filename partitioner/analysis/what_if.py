@@ -17,6 +17,11 @@ from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import solve
 from partitioner.planning.solution import Solution
 
+# From so many units, a search first gets a part of its effort that shrinks with the model's size.
+_LARGE_MODEL, _UNITS_SEARCHED_FULLY = 1000, 500
+# It gets the whole if its bound leaves room for this much more gain.
+_ROOM_WORTH_SEARCHING = 0.03
+
 
 class WhatIf:
     """Every search starts from the best plan known without the change.
@@ -82,10 +87,10 @@ class WhatIf:
         ]
         starts = sorted(related, key=lambda each: each.cost)[:2]
         earlier = self.results.get(change)
-        starts += [earlier] if earlier else []
+        starts = [self.unchanged, *starts, *([earlier] if earlier else [])]
         try:
             scope = earlier.scope if earlier else self._scope(change)
-            found = self._solve(scope, change.options, [self.unchanged, *starts], effort)
+            found = self._solve(scope, change.options, starts, effort)
         except UserError:  # such as assumed shapes that the model cannot really take
             return
         self.results[change] = min(found, earlier or found, key=lambda each: each.cost)
@@ -142,11 +147,22 @@ class WhatIf:
             shapes = {name: graph.operands[name].shape for name in graph.inputs} | fixed
             hints = {name: shape for name, shape in graph.hints.items() if name not in fixed}
             context = context.at_shapes(shapes, hints)
-        return build_scope(with_change(context, change))
+        return build_scope(with_change(context, change), like=self.given.scope)
 
     def _solve(
         self, scope: Scope, changed: Mapping[str, object], starts: Iterable[Solution], effort: float
     ) -> Solution:
-        fields = {**changed, "effort": min(effort, MAX_EFFORT), "progress": self.heartbeat}
-        seeds = [list(start.seed_steps()) for start in starts]
-        return solve(scope, replace(self._options, **fields), seeds)  # type: ignore[arg-type]
+        distinct = {id(start.priced): start for start in starts}.values()
+        seeds = [list(start.seed_steps()) for start in distinct]
+
+        def search(share: float) -> Solution:
+            fields = {**changed, "effort": min(share * effort, MAX_EFFORT)}
+            options = replace(self._options, progress=self.heartbeat, **fields)  # type: ignore[arg-type]
+            return solve(scope, options, seeds, with_baselines=False)
+
+        if self.size >= _LARGE_MODEL:
+            quick = search(_UNITS_SEARCHED_FULLY / self.size)
+            if quick.cost - quick.lower_bound <= _ROOM_WORTH_SEARCHING * self.unchanged.cost:
+                return quick
+            seeds.append(list(quick.seed_steps()))
+        return search(1.0)

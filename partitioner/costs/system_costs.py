@@ -33,7 +33,9 @@ class SystemCosts:
     def operation_costs(self, graph: Graph) -> list[OperationCosts]:
         """For each device, in the system's order."""
         host = self.system.host
-        host_us = [host_time_us(op, graph, host) for op in graph.operations]
+        if host not in graph.host_times:
+            graph.host_times[host] = [host_time_us(op, graph, host) for op in graph.operations]
+        host_us = graph.host_times[host]
         # The others' ratios apply to what the host really takes.
         if host in self._measured or self.system.performance(host).speed:
             host_us = list(self.models[host].operation_costs(graph, host_us).time)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partitioner.memory.buffers import Buffer
-from partitioner.memory.timeline import Ints, range_pairs
+from partitioner.memory.timeline import Ints, distinct, range_pairs
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Releases:
 
     def _stretched_ends(self) -> Ints:
         ends = self.writers + 1
-        for chain in np.unique(self.chains):
+        for chain in distinct(self.chains):
             written = np.append(-1, np.sort(self.writers[self.chains == chain]))
             last_conflict = written[written.searchsorted(self.free_from[:, chain]) - 1]
             ends = np.maximum(ends, last_conflict + 1)

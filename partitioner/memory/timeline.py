@@ -15,6 +15,11 @@ Mask = NDArray[np.bool_]
 _MOST_DECOMPOSITION_ROUNDS = 12
 
 
+def distinct(values: Ints) -> Ints:
+    """Ascending. Asked for the values alone, numpy takes 10 ms to import its masked arrays."""
+    return np.unique(values, return_counts=True)[0]
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Buffers over *sections*: the moments at which a maximal set of them is live.
@@ -29,8 +34,8 @@ class Timeline:
 
     @classmethod
     def of(cls, lower: Ints, upper: Ints, sizes: Ints) -> Timeline:
-        starts = np.unique(lower)
-        moments = np.unique(starts[np.searchsorted(starts, upper) - 1])
+        starts = np.sort(lower)
+        moments = distinct(starts[np.searchsorted(starts, upper) - 1])
         return cls(moments.searchsorted(lower), moments.searchsorted(upper), sizes, len(moments))
 
     def __len__(self) -> int:

@@ -155,8 +155,7 @@ class PlanningContext:
         verify_origin(plan, model, system)
         graph = specialise(model, plan.model.shapes, plan.model.hints, limits, _recorded(plan))
         graph = with_state_of(graph, plan.state_links)
-        cycles = plan.compiler.cycles if plan.compiler else {}
-        context = cls(model, graph, system, plan.planned_with, limits, (), plan.placement, cycles)
+        context = cls(model, graph, system, plan.planned_with, limits).holding(plan)
         try:
             verify_structure(plan, graph, context.costs, context.refusals)
         except BrokenPlan as cause:
@@ -164,6 +163,15 @@ class PlanningContext:
                 f"the plan is not valid for this model and system: {cause}"
             ) from cause
         return context
+
+    def holding(self, plan: Plan) -> PlanningContext:
+        """What `reopen` would give, from the context that the plan was settled in."""
+        return replace(
+            self,
+            options=plan.planned_with,
+            stored_placement=plan.placement,
+            compiled_cycles=plan.compiler.cycles if plan.compiler else {},
+        )
 
     def at_shapes(self, shapes: Shapes, hints: Hints | None = None) -> PlanningContext:
         graph = specialise(self.model, shapes, hints, self.limits)

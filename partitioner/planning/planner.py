@@ -67,7 +67,8 @@ def knowing_step_refusals(context: PlanningContext) -> PlanningContext:
 
     An analysis would otherwise offer moves that planning has tried, and seen refused.
     """
-    if not any(getattr(each, "judges_by_neighbours", False) for each in context.system.drivers):
+    judging = (getattr(each, "judges_by_neighbours", False) for each in context.system.drivers)
+    if context.refused_in_steps or not any(judging):
         return context
     try:
         found = _settled(replace(context, options=replace(context.options, progress=None)))[0]
@@ -102,10 +103,17 @@ def solve(
     options: PlanOptions,
     seeds: Sequence[Seed] = (),
     room: Sequence[DeviceTerms] | None = None,
+    *,
+    with_baselines: bool = True,
 ) -> Solution:
-    """The search also starts from `seeds`. `room` is what other plans left of the limits."""
-    problem = scope.problem if room is None else replace(scope.problem, devices=room)
-    schedules, baselines = baselines_of(problem, options, scope.stranded)
+    """The search also starts from `seeds`. `room` is what other plans left of the limits.
+
+    A search whose result is never written out as a plan can do without the baselines.
+    """
+    problem = scope.problem if room is None else scope.problem.with_costs(devices=room)
+    schedules, baselines = (
+        baselines_of(problem, options, scope.stranded) if with_baselines else ({}, {})
+    )
     if options.strategy != "search":
         if not baselines[options.strategy].feasible:
             raise NoPlan(

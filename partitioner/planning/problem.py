@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from partitioner.costs.system_costs import SystemCosts
 from partitioner.driver import Performance, Ratio, System
@@ -19,6 +19,7 @@ from partitioner.plan.refusals import Refusals
 
 MODEL_INPUT = -1
 _name = attrgetter("name")
+_EDGES = ("unit_of", "producer", "consumers", "predecessors", "successors")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +108,12 @@ class Problem:
     # By unit, for groups and for those with bodies, whose reads and writes do not tell their peak.
     accesses: Mapping[int, Sequence[Access]] = field(default_factory=dict)
 
+    def with_costs(self, **changed: Any) -> Problem:
+        """`replace` for devices, times, energies and ratios: what is known of the edges stays."""
+        other = replace(self, **changed)
+        vars(other).update({name: vars(self)[name] for name in _EDGES if name in vars(self)})
+        return other
+
     def largest_bytes(self, tensor: int) -> int:
         """What memory goes by."""
         return self.widest_bytes.get(tensor, self.tensor_bytes[tensor])
@@ -160,19 +167,37 @@ class Problem:
         return successors
 
 
-def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Problem:
-    """Raises NoPlan, naming the operation, if there is one that no device takes."""
+def build_problem(
+    graph: Graph, costs: SystemCosts, refusals: Refusals, like: Problem | None = None
+) -> Problem:
+    """Raises NoPlan, naming the operation, if there is one that no device takes.
+
+    `like` is a problem of this very graph, which lends all that does not depend on the system.
+    """
+    units, system = _units(graph), costs.system
+    op_times, op_energies, op_ratios = zip(*costs.operation_costs(graph), strict=True)
+    time = _by_unit(op_times, graph, units, refusals)
+    if (nowhere := (math.inf,) * len(refusals)) in time:
+        raise NoPlan(_nobody_takes(units[time.index(nowhere)], system, refusals))
+    devices = [DeviceTerms.of(name, system.performance(name)) for name in system.device_names]
+    host = system.device_names.index(system.host)
+    on_host = sum(graph.state_bytes(link) for link in graph.state if not link.resident)
+    devices[host] = devices[host].beside(0, on_host, 0)
+    return (like or _without_system(graph, units)).with_costs(
+        devices=devices,
+        host=host,
+        time=time,
+        energy=_by_unit(op_energies, graph, units, refusals),
+        ratios=_ratios_by_unit(op_ratios, units),
+    )
+
+
+def _without_system(graph: Graph, units: Sequence[Sequence[Operation]]) -> Problem:
     kept = {link.input for link in graph.resident.values()}
     tensors = [o for o in graph.operands.values() if not o.constant and o.name not in kept]
     constants = [operand for operand in graph.operands.values() if operand.constant]
     tensor_index = {operand.name: index for index, operand in enumerate(tensors)}
     weight_index = {operand.name: index for index, operand in enumerate(constants)}
-    units = _units(graph)
-    system = costs.system
-    op_times, op_energies, op_ratios = zip(*costs.operation_costs(graph), strict=True)
-    time = _by_unit(op_times, graph, units, refusals)
-    if (nowhere := (math.inf,) * len(refusals)) in time:
-        raise NoPlan(_nobody_takes(units[time.index(nowhere)], system, refusals))
     read, written = [_reads(unit) for unit in units], [_writes(unit) for unit in units]
     outputs = set(graph.outputs) - graph.resident.keys()
     state_bytes = {
@@ -180,10 +205,6 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         for unit, ops in enumerate(units if kept else ())
         if (new := [name for op in ops for name in op.writes if name in graph.resident])
     }
-    devices = [DeviceTerms.of(name, system.performance(name)) for name in system.device_names]
-    host = system.device_names.index(system.host)
-    on_host = sum(graph.state_bytes(link) for link in graph.state if not link.resident)
-    devices[host] = devices[host].beside(0, on_host, 0)
 
     def indexes(names: Iterable[str]) -> tuple[int, ...]:
         return tuple([tensor_index[name] for name in names if name in tensor_index])
@@ -192,12 +213,12 @@ def build_problem(graph: Graph, costs: SystemCosts, refusals: Refusals) -> Probl
         return tuple([weight_index[name] for name in names if name in weight_index])
 
     return Problem(
-        devices=devices,
-        host=host,
+        devices=(),
+        host=0,
         members=[tuple(map(_name, unit)) for unit in units],
-        time=time,
-        energy=_by_unit(op_energies, graph, units, refusals),
-        ratios=_ratios_by_unit(op_ratios, units),
+        time=(),
+        energy=(),
+        ratios=(),
         reads=list(map(indexes, read)),
         writes=[tuple(map(tensor_index.__getitem__, names)) for names in written],
         weights=list(map(weights, read)) if constants else [()] * len(units),

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ... import Graph, Plan, plan_model
+from partitioner.planning import PlanningContext, settled_plan
+
+from ... import Graph, Plan
 from ...errors import InvalidInput
 from ..options.addressing import AddressedFlags, flags_by_model, values_by_model, with_names_split
 from ..options.planning_options import JsonFlag, PlanFlags
@@ -83,22 +86,29 @@ def plan(
 def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | None) -> Plan:
     keywords, system = planning.keywords(), planning.load_system()
     with progress_bar("Planning") as keywords["progress"]:
-        result = plan_model(graph, system, shapes=planning.shapes, hints=planning.hints, **keywords)
+        context, result = settled_plan(
+            PlanningContext.new(graph, system, planning.shapes, planning.hints, **keywords)
+        )
     if output:
         write_text(output, result.to_json(indent=2) + "\n")
     if html:
-        # Not at the top, since a plain plan should start at once.
-        from ... import advise, compare
-        from ...web.html_report import report_html
-        from ...web.view import view_of
-
-        effort = result.options.effort
-        with progress_bar("Looking for advice") as progress:
-            advice = advise(graph, system, result, effort=effort, progress=progress)
-        with progress_bar("Tracing the frontier") as progress:
-            comparison = compare(graph, system, result, strategies=["search"], progress=progress)
-        write_text(html, report_html(view_of(graph, system, result), advice, comparison))
+        write_text(html, _report(context.holding(result), result))
     return result
+
+
+def _report(context: PlanningContext, result: Plan) -> str:
+    # Not at the top, since a plain plan should start at once.
+    from partitioner.analysis import advise_in, compare_in
+
+    from ...web.html_report import report_html
+    from ...web.view import view_in
+
+    with progress_bar("Looking for advice") as progress:
+        advice = advise_in([context], [result], result.options.effort, progress)
+    with progress_bar("Tracing the frontier") as progress:
+        watched = replace(context, options=replace(context.options, progress=progress))
+        comparison = compare_in(watched, [context.system], result, ["search"])
+    return report_html(view_in(context, result), advice, comparison)
 
 
 def _together(

@@ -24,10 +24,12 @@ _READERS: dict[str, Callable[[str], object]] = {
 }
 
 
+_HINTS = get_type_hints(PlanFlags, include_extras=True)
+
+
 def _repeatable(name: str) -> Any:
     """A flag of `PlanFlags`, as text that may be given once for each model."""
-    hints = get_type_hints(PlanFlags, include_extras=True)
-    return Annotated[list[str] | None, *hints[name].__metadata__]
+    return Annotated[list[str] | None, *_HINTS[name].__metadata__]
 
 
 # As `PlanFlags`, but each of those that has one value may be given for each model.

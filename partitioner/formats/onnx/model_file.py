@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import onnx
@@ -25,9 +26,26 @@ _OTHER_FILES = {
     (0, b"<"): "a web page or XML, not a model; check the address that it came from",
     (4, b"ORTM"): "in ONNX Runtime's own format; use the ONNX file that it was made from",
 }
+# Hashing a mapped file in one call brings all of it into memory, and cannot be interrupted.
+_MOST_HASHED_AT_ONCE = 64 << 20
 
 
 def read_model_file(source: ModelFile, limits: ModelLimits) -> Graph:
+    content, file = source.content, source.file
+    if file and len(content) <= _MOST_HASHED_AT_ONCE:
+        # That one call releases the interpreter's lock, so it runs beside the parsing.
+        with ThreadPoolExecutor(1) as beside:
+            hashed = beside.submit(hashlib.sha256, content)
+            graph, tensors = _parsed(source, limits)
+        file.check_unchanged()
+        digest = hashed.result().hexdigest()
+    else:
+        graph, tensors = _parsed(source, limits)
+        digest = file.digest(0, len(content)) if file else hashlib.sha256(content).hexdigest()
+    return replace(graph, sha256=tensors.model_digest(digest), data_files=tensors.data_files)
+
+
+def _parsed(source: ModelFile, limits: ModelLimits) -> tuple[Graph, TensorReader]:
     content, file = source.content, source.file
     for (offset, signature), what in _OTHER_FILES.items():
         if content[offset : offset + len(signature)] == signature:
@@ -50,5 +68,4 @@ def read_model_file(source: ModelFile, limits: ModelLimits) -> Graph:
     for input_name in graph.inputs:
         if graph.operands[input_name].dtype is None:
             raise InvalidModel(f"input {input_name!r} has no dtype")
-    digest = file.digest(0, len(content)) if file else hashlib.sha256(content).hexdigest()
-    return replace(graph, sha256=tensors.model_digest(digest), data_files=tensors.data_files)
+    return graph, tensors

@@ -50,8 +50,13 @@ class Scope:
         return format_of(self.graph).trip_count(self.operation(unit), self.graph)[0]
 
 
-def build_scope(context: PlanningContext, body: Graph | None = None) -> Scope:
-    """Raises NoPlan if there is an operation that no device takes, whole or in parts."""
+def build_scope(
+    context: PlanningContext, body: Graph | None = None, like: Scope | None = None
+) -> Scope:
+    """Raises NoPlan if there is an operation that no device takes, whole or in parts.
+
+    It is quicker given `like`, a scope of the same graph.
+    """
     graph, system = body or context.graph, context.system
     refusals = context.refusals(graph)
     on_host = refusals[system.device_names.index(system.host)]
@@ -66,9 +71,10 @@ def build_scope(context: PlanningContext, body: Graph | None = None) -> Scope:
         if obstacle := why_whole(op, graph, context.options.pins, rules, stated):
             obstacles[op.name] = obstacle
     splittable = [op.name for op in holders if op.name not in obstacles]
-    problem, stranded = _problem(graph, context.costs, refusals, splittable)
+    earlier = like.problem if like and like.graph is graph else None
+    problem, stranded = _problem(graph, context.costs, refusals, splittable, earlier)
     devices = [replace(t, weight_copies=context.weight_copies(t.name)) for t in problem.devices]
-    problem = replace(problem, devices=devices)
+    problem = problem.with_costs(devices=devices)
     scope = Scope(
         context=context,
         graph=graph,
@@ -106,21 +112,25 @@ def host_is_limited(problem: Problem) -> bool:
 
 
 def _problem(
-    graph: Graph, costs: SystemCosts, refusals: Refusals, splittable: Collection[str]
+    graph: Graph,
+    costs: SystemCosts,
+    refusals: Refusals,
+    splittable: Collection[str],
+    like: Problem | None,
 ) -> tuple[Problem, str | None]:
     """An operation that runs only in parts stays in the problem, refused by every device."""
     try:
-        return build_problem(graph, costs, refusals), None
+        return build_problem(graph, costs, refusals, like), None
     except NoPlan as error:
         stranded = str(error)
     in_parts = {name for name in splittable if all(name in refused for refused in refusals)}
     lenient = [{n: rules for n, rules in each.items() if n not in in_parts} for each in refusals]
-    problem = build_problem(graph, costs, lenient)
+    problem = build_problem(graph, costs, lenient, like)
     time, energy = list(problem.time), list(problem.energy)
     for unit, names in enumerate(problem.members):
         if names[0] in in_parts:
             time[unit] = energy[unit] = (math.inf,) * len(refusals)
-    return replace(problem, time=time, energy=energy), stranded
+    return problem.with_costs(time=time, energy=energy), stranded
 
 
 def _nested_bound(scope: Scope, unit: int) -> Cost:

@@ -50,6 +50,18 @@ def boxes(locator):
     return locator.evaluate_all("all => all.map((each) => each.getBoundingClientRect().toJSON())")
 
 
+@pytest.mark.parametrize(("model", "board"), [(sandwich(), BOARD), branching()])
+def test_the_report_holds_what_the_library_finds_from_the_plan(page, report, model, board):
+    report(model, board, "--objective", "energy")
+    graph, system = load_model(model, name="model"), load_system(board)
+    plan = plan_model(graph, system, objective="energy")
+    assert json.loads(page.locator("#report-data").text_content()) == {
+        "view": view_of(graph, system, plan).to_dict(),
+        "advice": advise(graph, system, plan).to_dict(),
+        "comparison": compare(graph, system, plan, strategies=["search"]).to_dict(),
+    }
+
+
 def test_a_slip_in_the_system_is_shown_with_the_answer(page, report):
     report(sandwich(), BOARD | {"devices": [HOST, device(ops=["Matmul"])]})
     expect(region(page, "Summary").locator(".warnings li").first).to_contain_text(

@@ -220,6 +220,47 @@ class TestAdvise:
         (only,) = advised(model, system_of(device(ops=["Relu"], launch_us=200))).suggestions
         assert (only.kind, only.parts) == ("together", ["Erf", "Neg"])
 
+    def test_changes_that_gain_nothing_are_ruled_out_together(self, monkeypatch):
+        idle = [
+            "Abs",
+            "Sin",
+            "Cos",
+            "Exp",
+            "Log",
+            "Tanh",
+            "Ceil",
+            "Floor",
+            "Sign",
+            "Sqrt",
+            "Round",
+            "Tan",
+        ]
+        apart = [step for kind in idle for step in ((kind, 1), ("Relu", 0))]
+        model = priced_chain(("Erf", 5000), ("Relu", 0), ("Neg", 4000), ("Relu", 0), *apart)
+        pins = {op.name: "cpu" for op in model.operations if op.type == "Relu"}
+        system, searches = system_of(device(ops=["Relu"], launch_us=200)), []
+        plan = plan_model(model, system, pins=pins)
+        monkeypatch.setattr(trials, "solve", lambda *a, **k: searches.append(a) or solve(*a, **k))
+        advice = advise(model, system, plan)
+        assert changes(advice) == ["Support Erf on npu", "Support Neg on npu"]
+        assert len(idle) < advice.tried
+        assert len(searches) < len(idle)
+
+    @pytest.mark.parametrize(("room", "searches_again"), [(math.inf, False), (-1, True)])
+    def test_a_large_model_gets_the_whole_effort_only_if_its_bound_leaves_room(
+        self, room, searches_again, monkeypatch
+    ):
+        model = priced_chain(*[("Relu", 1000), ("Erf", 500)] * 500)
+        system, efforts = system_of(device(ops=["Relu"], launch_us=100)), set()
+        plan = plan_model(model, system)
+        monkeypatch.setattr(trials, "_ROOM_WORTH_SEARCHING", room)
+        monkeypatch.setattr(
+            trials, "solve", lambda *a, **k: efforts.add(a[1].effort) or solve(*a, **k)
+        )
+        best = advise(model, system, plan).suggestions[0]
+        assert (best.subject, best.models[0].cost) == ("Erf", pytest.approx(100 + 500 * 150))
+        assert efforts == ({0.02, 0.25, 0.04, 0.5} if searches_again else {0.02, 0.25})
+
     def test_a_large_bundle_is_cut_to_what_matters(self):
         small = [(kind, 1) for kind in ("Abs", "Sin", "Cos", "Exp", "Log")]
         model = priced_chain(*[("Erf", 100), ("Neg", 100)] * 4, *small)
@@ -266,7 +307,7 @@ class TestAdvise:
         """The first search gets nowhere, so every later one seems to gain."""
         calls = itertools.count()
 
-        def unlucky_at_first(scope, options, seeds):
+        def unlucky_at_first(scope, options, seeds, **_):
             if next(calls):
                 return solve(scope, options, seeds)
             return solve(scope, type(options)(strategy="host"))

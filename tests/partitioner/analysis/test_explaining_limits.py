@@ -152,8 +152,8 @@ def test_a_move_in_a_loop_counts_against_the_deadline_on_every_trip():
 def test_advice_keeps_every_limit_that_it_does_not_lift(model_from, monkeypatch):
     verified = []
 
-    def verifying(scope, options, seeds):
-        solution = solve(scope, options, seeds)
+    def verifying(scope, options, seeds, **how):
+        solution = solve(scope, options, seeds, **how)
         verified.append((solution, asked))
         return solution
 

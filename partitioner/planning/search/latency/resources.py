@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from partitioner.planning.feasibility import DEADLINE_SLACK
 from partitioner.planning.pricing import Priced
@@ -39,7 +39,7 @@ def without_the_impossible(problem: Problem) -> Problem:
             if needed > memory or steps == 0:
                 for table in (time, energy):
                     table[unit] = (*table[unit][:device], math.inf, *table[unit][device + 1 :])
-    return replace(problem, time=time, energy=energy)
+    return problem.with_costs(time=time, energy=energy)
 
 
 def resources_of(problem: Problem, deadline_us: float | None) -> list[Resource]:

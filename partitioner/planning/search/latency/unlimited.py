@@ -32,6 +32,8 @@ _WORK_PER_IDEAL_AND_DEVICE = 12
 # For each pair of a unit and a device that takes it: what a relaxation needs to be of any use.
 _WORK_PER_CHOICE = 150
 _CHOICES_PER_SECTION = 1500
+# For each unit. With less, a seed's order is tried instead of the model's own.
+_WORK_FOR_THREE_ORDERS = 20
 # Rounds in a row without a gain after which a search of a million units of work gives up.
 _PATIENCE = 12
 # Beyond so many units, and within this gap, it gives up sooner.
@@ -42,7 +44,10 @@ def least_cost(
     problem: Problem, cost_fn: CostFunction, seeds: Sequence[Schedule], work: Work
 ) -> tuple[list[Step], float]:
     """The best schedule found, and a bound on the cost of any."""
-    search = _UnlimitedSearch(problem, cost_fn, work)
+    first: Sequence[int] = range(problem.unit_count)
+    if seeds and work.left < _WORK_FOR_THREE_ORDERS * problem.unit_count:
+        first, seeds = orders.order_of(seeds[0]), seeds[1:]
+    search = _UnlimitedSearch(problem, cost_fn, first, work)
     # The first order's cuts often meet the quick bound already, which spares the lattice.
     exact = None if search.solved and problem.unit_count > _FEW_UNITS else search.solve_exactly()
     if exact is not None:
@@ -55,10 +60,12 @@ def least_cost(
 
 
 class _UnlimitedSearch:
-    def __init__(self, problem: Problem, cost_fn: CostFunction, work: Work) -> None:
+    def __init__(
+        self, problem: Problem, cost_fn: CostFunction, order: Sequence[int], work: Work
+    ) -> None:
         self._problem, self._plain, self._work = problem, cost_fn, work
         self._units = range(problem.unit_count)
-        first = cut_order(problem, cost_fn, self._units, work)
+        first = cut_order(problem, cost_fn, order, work)
         self._cost_fn = cost_fn.preferring_fewer_steps(first.cost)
         self._tie = self._cost_fn.tie
         self.best = Segmentation(first.steps, [cost + self._tie for cost in first.costs])
