@@ -38,6 +38,7 @@ _WORK_FOR_THREE_ORDERS = 20
 _PATIENCE = 12
 # Beyond so many units, and within this gap, it gives up sooner.
 _LONG_GRAPH, _SMALL_GAP = 600, 0.01
+_LEAST_PATIENCE_FOR_WINDOWS = 3
 
 
 def least_cost(
@@ -144,6 +145,8 @@ class _UnlimitedSearch:
         """Local search, in rounds that look ever further while nothing is gained."""
         problem, work = self._problem, self._work
         patience, idle, turn = self._patience(), 0, 0
+        # Windows cost ten orders each, and within so small a gap they seldom find more.
+        nearly_done = patience < _LEAST_PATIENCE_FOR_WINDOWS and self._is_long_and_close
         # A plan of the least cost may still have steps that can be merged.
         while (not self.solved or (idle == 0 and len(self.best.steps) > 2)) and idle < patience:
             before = self.best.cost, len(self.best.steps)
@@ -151,18 +154,23 @@ class _UnlimitedSearch:
                 if work.left > 0 and (reorder == self._regroup_components or not self.solved):
                     self._try(reorder(self._rng.random() < 0.5 if turn > 1 else turn == 0))
             most_ideals = min(40 * 1.5**idle, work.left / problem.unit_count / 8)
-            if turn % 2 and most_ideals >= 8 and not self.solved:
+            if turn % 2 and most_ideals >= 8 and not self.solved and not nearly_done:
                 self._solve_windows(most_ideals)
             if work.left <= 0:
                 return
             gained = self.best.cost < before[0] * (1 - 1e-9) or len(self.best.steps) < before[1]
             idle, turn = 0 if gained else idle + 1, turn + 1
 
+    @property
+    def _is_long_and_close(self) -> bool:
+        is_long = self._problem.unit_count > _LONG_GRAPH
+        return is_long and self.bound >= self.best.cost * (1 - _SMALL_GAP)
+
     def _patience(self) -> float:
         rounds: float = _PATIENCE * (self._work.budget / 1e6) ** 0.5
-        if self.bound >= self.best.cost * (1 - _SMALL_GAP):
+        if self._is_long_and_close:
             # In a long graph an idle round costs more, and has tried more places in vain.
-            rounds *= min(1, _LONG_GRAPH / self._problem.unit_count) ** 2
+            rounds *= (_LONG_GRAPH / self._problem.unit_count) ** 2
         return max(2, rounds)
 
     def _regroup_components(self, backwards: bool) -> list[int]:

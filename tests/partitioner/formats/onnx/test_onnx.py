@@ -1,3 +1,4 @@
+import hashlib
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ from partitioner import compile_model, export_bundle, load_bundle, load_model, p
 from partitioner.errors import InvalidModel, TooLarge
 from partitioner.formats import specialise
 from partitioner.formats.limits import ModelLimits
+from partitioner.formats.onnx import model_file
 from partitioner.formats.onnx.writer import write_onnx
 from partitioner.formats.onnx_whole import write_whole_onnx
 from tests.support import assert_same, chain, device, loaded, noise, parse_onnx, system_of, unsplit
@@ -75,6 +77,18 @@ def test_external_data(tmp_path, width):
         )
         hashes.add(graph.sha256)
     assert len(hashes) == 2
+
+
+@pytest.mark.parametrize("at_once", [0, 64 << 20])
+def test_a_large_file_has_the_hash_of_its_bytes(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(model_file, "_MOST_HASHED_AT_ONCE", at_once)
+    content = product(1100, 0).SerializeToString()
+    (path := tmp_path / "model.onnx").write_bytes(content)
+    assert len(content) > 4 << 20
+    assert load_model(path).sha256 == hashlib.sha256(content).hexdigest()
+    path.write_bytes(content[:-9])
+    with pytest.raises(InvalidModel, match="truncated"):
+        load_model(path)
 
 
 def test_external_data_that_is_truncated_or_missing(tmp_path):
