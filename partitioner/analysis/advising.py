@@ -196,7 +196,7 @@ class _Adviser:
     def _useless(self, chosen: Sequence[Change], device: str, effort: float) -> list[Change]:
         """Group testing: the most from the end that gain nothing together, and so none alone."""
         own = [change for change in chosen if change.waivers and change.device == device]
-        if len(own) < _POOLED_FROM:
+        if len(own) < _POOLED_FROM or not all(each.is_additive for each in self._what_ifs):
             return []
 
         def gain_nothing(start: int) -> bool:

@@ -15,6 +15,7 @@ from partitioner.plan import Plan
 from partitioner.plan.options import MAX_EFFORT, Progress
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.planner import solve
+from partitioner.planning.search.bounds import PARALLEL_OBJECTIVES
 from partitioner.planning.solution import Solution
 
 # From so many units, a search first gets a part of its effort that shrinks with the model's size.
@@ -65,6 +66,11 @@ class WhatIf:
     @property
     def is_proven(self) -> bool:
         return self.unchanged.cost <= self._bound * (1 + 1e-9)
+
+    @property
+    def is_additive(self) -> bool:
+        """Otherwise steps overlap, bounds are loose, and a short search misses much."""
+        return self._options.objective not in PARALLEL_OBJECTIVES
 
     def improve_unchanged(self, starts: Iterable[Solution], effort: float) -> None:
         if not self.is_proven:
@@ -160,7 +166,7 @@ class WhatIf:
             options = replace(self._options, progress=self.heartbeat, **fields)  # type: ignore[arg-type]
             return solve(scope, options, seeds, with_baselines=False)
 
-        if self.size >= _LARGE_MODEL:
+        if self.size >= _LARGE_MODEL and self.is_additive:
             quick = search(_UNITS_SEARCHED_FULLY / self.size)
             if quick.cost - quick.lower_bound <= _ROOM_WORTH_SEARCHING * self.unchanged.cost:
                 return quick
