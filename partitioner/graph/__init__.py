@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from partitioner.graph.dtypes import BITS, Array, fills_whole_bytes, is_float, numpy_dtype
+from partitioner.graph.ordering import in_runnable_order as in_runnable_order
 from partitioner.graph.ranges import Varying
 
 Dim = int | str | None

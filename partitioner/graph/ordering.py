@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from partitioner.errors import InvalidModel, suggest
-from partitioner.graph import Operation
+
+if TYPE_CHECKING:
+    from partitioner.graph import Operation
 
 
 def in_runnable_order(

@@ -17,8 +17,7 @@ from partitioner.formats import specialise
 from partitioner.formats.limits import DEFAULT_LIMITS, ModelLimits
 from partitioner.formats.lookup import sniff
 from partitioner.formats.protocol import ReadStep
-from partitioner.graph import Graph, Group, Operand, Operation, Weights
-from partitioner.graph.ordering import in_runnable_order
+from partitioner.graph import Graph, Group, Operand, Operation, Weights, in_runnable_order
 from partitioner.graph.ranges import as_varying
 from partitioner.plan import Plan
 

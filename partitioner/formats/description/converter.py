@@ -25,8 +25,7 @@ from partitioner.formats.onnx.operators import (
 from partitioner.formats.onnx.reader import OnnxContext, read_onnx
 from partitioner.formats.onnx.type_protos import ELEMENT_TYPES
 from partitioner.formats.weights import MemoryWeights
-from partitioner.graph import Graph, Operand, Operation
-from partitioner.graph.ordering import in_runnable_order
+from partitioner.graph import Graph, Operand, Operation, in_runnable_order
 from partitioner.graph.rewriting import Names
 
 _IR_VERSION = 10

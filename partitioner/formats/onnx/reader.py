@@ -20,8 +20,7 @@ from partitioner.formats.onnx.initializers import TensorReader
 from partitioner.formats.onnx.metadata import Metadata
 from partitioner.formats.onnx.operators import join_type, known_types, leading_input, plain_value
 from partitioner.formats.onnx.type_protos import operand_from_type, text
-from partitioner.graph import Graph, Operand, Operation
-from partitioner.graph.ordering import in_runnable_order
+from partitioner.graph import Graph, Operand, Operation, in_runnable_order
 from partitioner.graph.rewriting import Names, as_body, body_constants, with_bodies
 
 # Older versions make every initializer an input too.

@@ -31,8 +31,7 @@ from partitioner.formats.tflite.operator_types import (
     STOCK_CUSTOM_TYPES,
 )
 from partitioner.formats.tflite.tensor_converter import TensorConverter, without_values
-from partitioner.graph import Graph, Operand, Operation
-from partitioner.graph.ordering import in_runnable_order
+from partitioner.graph import Graph, Operand, Operation, in_runnable_order
 from partitioner.graph.rewriting import Names, body_constants, with_bodies
 
 _TAKEN_TYPES = frozenset({*OPERATOR_NAMES.values(), *NEAREST_ONNX.values()})

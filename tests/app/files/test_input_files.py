@@ -112,7 +112,7 @@ def test_a_cut_off_image_is_refused():
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(InvalidInput, match=r"hetplan\[images\]"):
+    with pytest.raises(InvalidInput, match='pip install "pillow'):
         read(b"")
 
 
