@@ -159,7 +159,7 @@ class Alternatives:
                 for row, pin in zip(costs, placement, strict=True)
             ]
 
-        fixed = replace(problem, time=pinned(problem.time), energy=pinned(problem.energy))
+        fixed = problem.with_costs(time=pinned(problem.time), energy=pinned(problem.energy))
         return best_schedule(fixed, replace(self._options, effort=_REGROUPING_EFFORT))[0]
 
     def _change(self, move: Move) -> float | None:

@@ -181,7 +181,7 @@ class _WholePricer:
         terms = devices[self._device]
         devices[self._device] = replace(terms, launch_us=terms.launch_us * launch)
         time, energy = (list(map(scaled, rows)) for rows in (problem.time, problem.energy))
-        return replace(problem, devices=devices, time=time, energy=energy)
+        return problem.with_costs(devices=devices, time=time, energy=energy)
 
     def _compiled(self, placement: Placement) -> _PricedWhole:
         members, context = self._problem.members, self._scope.context

@@ -38,7 +38,7 @@ def with_cheaper_host(problem: Problem, nested: Mapping[int, Cost]) -> Problem:
     for unit, cost in nested.items():
         time[unit] = (*time[unit][:host], min(cost.time, time[unit][host]), *time[unit][host + 1 :])
         energy[unit] = (*energy[unit][:host], cost.energy, *energy[unit][host + 1 :])
-    return replace(problem, time=time, energy=energy)
+    return problem.with_costs(time=time, energy=energy)
 
 
 def in_steps_of_their_own(schedule: Schedule, units: Collection[int], host: int) -> list[Step]:

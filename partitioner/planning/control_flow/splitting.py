@@ -119,7 +119,7 @@ class NestedSearch:
         host, virtual = self._problem.host, len(self._problem.devices)
         costs = {unit: nested_cost(self._scope, unit, each) for unit, each in bodies.items()}
         room = usage_of(bodies, virtual).room_left(self._problem.devices)
-        problem = replace(self._problem, devices=room)
+        problem = self._problem.with_costs(devices=room)
         overlaps = options.objective in PARALLEL_OBJECTIVES
         searched = (with_cheaper_host if overlaps else with_virtual_device)(problem, costs)
         # The device on which the search is shown a unit with its bodies split.

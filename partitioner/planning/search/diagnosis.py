@@ -142,7 +142,7 @@ class _Trials:
         if _DEADLINE in values:
             # The very search that decides whether a deadline can be met.
             options = replace(options, objective="latency", effort=self._full_effort)
-        return self._solve(replace(self._problem, devices=devices), options)
+        return self._solve(self._problem.with_costs(devices=devices), options)
 
     def _value_of(self, limit: _Limit) -> float | None:
         owner = self._options if limit.device is None else self._problem.devices[limit.device]
