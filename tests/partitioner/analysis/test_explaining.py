@@ -245,6 +245,10 @@ class TestAdvise:
         assert changes(advice) == ["Support Erf on npu", "Support Neg on npu"]
         assert len(idle) < advice.tried
         assert len(searches) < len(idle)
+        # Where steps overlap, a search of all together may miss what one gains alone.
+        searches.clear()
+        advise(model, system, plan_model(model, system, pins=pins, objective="throughput"))
+        assert len(searches) > len(idle)
 
     @pytest.mark.parametrize(("room", "searches_again"), [(math.inf, False), (-1, True)])
     def test_a_large_model_gets_the_whole_effort_only_if_its_bound_leaves_room(
