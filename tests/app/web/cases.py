@@ -1,7 +1,13 @@
 """Models whose plans can be worked out by hand, and ways to find things on the page."""
 
+import re
+
+from playwright.sync_api import expect
+
+from tests.app.service.serving import ok
 from tests.support import HOST, device
 
+TOKEN = "open-sesame"
 NPU = device(ops=["Relu", "Tanh", "MatMul"], launch_us=100, transfer_gb_s=0.004096)
 BOARD = {"name": "board", "host": "cpu", "devices": [HOST, NPU]}
 HOSTILE = [
@@ -91,3 +97,23 @@ def details(page):
 
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def drop(page, name, content):
+    script = """([name, content]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([content], name));
+        document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+    }"""
+    expect(page.get_by_text("Drop in a model")).to_be_visible()
+    page.evaluate(script, [name, content])
+
+
+def shown_plan(page, server):
+    expect(region(page, "Summary")).to_be_visible()
+    return ok(server.get("/plans/" + re.search("#/plans/(\\w+)", page.url)[1]))
+
+
+def open_operation(page, words):
+    page.get_by_role("searchbox").fill(words)
+    page.keyboard.press("Enter")

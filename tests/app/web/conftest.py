@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 
+from tests.app.service.serving import Server
+from tests.app.web.cases import TOKEN
+
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 # Otherwise Chromium calls its maker as it starts.
 _OFFLINE = [
@@ -51,3 +54,18 @@ def page(browser):
     yield page
     context.close()
     assert not faults
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    flags = "--planners", 1, "--runners", 1
+    with Server(tmp_path_factory.mktemp("page"), *flags, env={"HETPLAN_TOKEN": TOKEN}) as started:
+        started.http.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield started
+
+
+@pytest.fixture
+def visit(page, server):
+    """Opens the start page or a plan, as someone who has given the token."""
+    page.add_init_script(f"sessionStorage.setItem('hetplanToken', '{TOKEN}')")
+    return lambda plan=None: page.goto(f"{server.url}/#/{f'plans/{plan}' if plan else ''}")
