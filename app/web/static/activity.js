@@ -6,6 +6,7 @@ import { problem } from "./parts.js";
 export class Activity {
   #leaving;
   #running = null;
+  #key = null;
 
   /** Work is cancelled when `leaving` aborts. */
   constructor(leaving) {
@@ -26,29 +27,30 @@ export class Activity {
 
   /**
    * Runs `work({ signal, onProgress })`, and gives whether it finished. `onProgress` takes a
-   * share, or null while that is unknown, and perhaps a new label.
+   * share, or null while that is unknown, and perhaps another label.
+   *
+   * Work with the same `key` as what is running, as from a double click, is not started again.
+   * Any other takes its place.
    */
-  async run(label, work, { retry, cancellable = true } = {}) {
+  async run(label, work, { retry, cancellable = true, key = label } = {}) {
+    if (this.#leaving.aborted || (this.isBusy && key === this.#key)) return false;
     this.cancel();
-    if (this.#leaving.aborted) return false;
+    this.#key = key;
     const { signal } = (this.#running = new AbortController());
     const [text, bar] = [
       h("span", { role: "status" }, `${label}…`),
       h("progress", { "aria-label": label }),
     ];
-    const onProgress = (share, newLabel) => {
+    const onProgress = (share, doing = label) => {
       if (share === null) bar.removeAttribute("value");
       else bar.value = share;
-      if (newLabel) fill(text, `${newLabel}…`);
+      if (text.textContent !== `${doing}…`) fill(text, `${doing}…`);
     };
+    // It may appear under the second half of a double click.
+    const cancel = (event) => event.detail < 2 && this.cancel();
     fill(
       this.element,
-      h(
-        "div.working",
-        text,
-        bar,
-        cancellable && button("Cancel", () => this.cancel(), { class: "small" }),
-      ),
+      h("div.working", text, bar, cancellable && button("Cancel", cancel, { class: "small" })),
     );
     let failure = null;
     try {
