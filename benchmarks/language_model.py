@@ -1,6 +1,6 @@
 """A decoder beside onnxruntime-genai: tokens, time a token and peak memory.
 
-    pip install onnxruntime-genai torch transformers
+    pip install onnxruntime-genai onnx-ir torch transformers
     python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct \\
         -p int4 -e cpu -o smol --extra_options hf_token=false
     python -m benchmarks.language_model smol [--threads 2] [--rounds 7] [--dask]

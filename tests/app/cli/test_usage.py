@@ -50,3 +50,8 @@ def test_the_list_of_commands_says_what_they_do_without_importing_them():
     ]:
         modules = subprocess.check_output([sys.executable, "-c", code, *words], text=True).split()
         assert "typer" in modules and unwanted.isdisjoint(modules)
+
+
+def test_a_piped_table_has_no_trailing_spaces():
+    lines = hetplan("systems").out.splitlines()
+    assert len(lines) > 10 and [line for line in lines if line.endswith(" ")] == []
