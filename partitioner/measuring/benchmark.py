@@ -42,6 +42,8 @@ class StepTiming:
     simulated: bool
     estimated_us: float
     measured: Timing
+    # Those that the processor stood in for, in nested plans too.
+    simulated_devices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,7 @@ class Benchmark:
     @property
     def simulated(self) -> list[str]:
         """The devices that the processor stood in for."""
-        return sorted({step.device for step in self.steps if step.simulated})
+        return sorted({name for step in self.steps for name in step.simulated_devices})
 
     def to_dict(self) -> dict[str, Any]:
         document = {name: value for name, value in asdict(self).items() if value is not None}
@@ -110,19 +112,26 @@ def benchmark(
     timed = _repeat(compiled, checked, runs, streams, progress)
     elapsed_s = time.perf_counter() - began
     assert timed.last is not None
+    last = compiled.repriced(timed.last)
+    estimates = (last.priced or last.plan).steps
     leading = next(iter(batch_axes(compiled.model)), None)
     # A lone vector is one item, not a batch of numbers.
     is_batch = leading is not None and checked[leading].ndim > 1
     result = Benchmark(
-        plan=timed.last.plan,
+        plan=last.plan,
         streams=streams,
         warmup_us=warm.wall_us,
         measured=Timing.of(timed.wall_us),
-        estimated_us=timed.last.estimated_us,
+        estimated_us=last.estimated_us,
         runs_per_s=runs / elapsed_s,
         items_per_run=len(checked[str(leading)]) if is_batch else 1,
         steps=[
-            StepTiming(*key, step.planned_device, step.simulated, step.estimated_us, Timing.of(us))
+            StepTiming(
+                *(*key, step.planned_device, step.simulated),
+                estimated_us=estimates[step.index].estimate.time_us,
+                measured=Timing.of(us),
+                simulated_devices=step.simulated_devices,
+            )
             for key, (step, us) in sorted(timed.steps.items())
         ],
         fallbacks=list(warm.fallbacks | timed.fallbacks),

@@ -39,6 +39,8 @@ class OperationTime:
     # None where they depend on values: sizes known only at run time, branches and trips.
     flops: int | None
     gflops_per_s: float | None
+    # Those that the processor stood in for, in nested plans too.
+    simulated_devices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +74,11 @@ def operation_times(
             flops, time_us = _flops(op, graph), times[op.name]
             rows.append(
                 OperationTime(
-                    *(op.name, op.type, step.index, driver.name, driver.simulated, time_us),
+                    *(op.name, op.type, step.index, driver.name, timing.simulated, time_us),
                     share_from="profile" if weights else "estimate",
                     flops=flops,
                     gflops_per_s=_rate(flops, time_us),
+                    simulated_devices=timing.simulated_devices,
                 )
             )
         if not last_reader.keys().isdisjoint(step.outputs):

@@ -53,7 +53,7 @@ def chrome_trace(
         for moment, change in _pool_changes(report, steps):
             pool_changes[moment] += change
 
-    simulated = {step.device for report in runs for step in report.steps if step.simulated}
+    simulated = {name for report in runs for name in report.simulated_devices}
     lanes = [("runs", whole_runs)]
     for device, slices in by_device.items():
         label = f"{device} (simulated on this processor)" if device in simulated else device
@@ -101,6 +101,7 @@ def _step_slice(number: int, report: RunReport, step: StepReport, began_us: floa
         "measured_us": step.wall_us,
         "estimated_us": step.estimated_us,
         "simulated": step.simulated,
+        "simulated_devices": list(step.simulated_devices),
     }
     name = f"step {step.index}"
     if step.fell_back:

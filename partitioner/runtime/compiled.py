@@ -16,22 +16,27 @@ from collections.abc import (
     Sequence,
 )
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Self, Unpack
 
 from partitioner.driver import Value
 from partitioner.errors import BadState, InvalidInput, NotRunnable
 from partitioner.formats import Shapes, fits
 from partitioner.lru import LruCache
+from partitioner.plan import Plan
 from partitioner.planning.refitting import refit
 from partitioner.runtime.arguments import Request, RunKeywords, check_ranges
+from partitioner.runtime.carried import initial_value
 from partitioner.runtime.controller import Controller
 from partitioner.runtime.decoding import TokenStream
 from partitioner.runtime.devices.runtime import make_room_for_variant
 from partitioner.runtime.execution import Execution
 from partitioner.runtime.program import Program
-from partitioner.runtime.report import Fallback
+from partitioner.runtime.report import Fallback, RunReport
 from partitioner.runtime.report import RunResult as RunResult
+from partitioner.runtime.repricing import priced_at, with_estimates_of
 from partitioner.runtime.samples import seeded_inputs
 from partitioner.runtime.scheduling.overlap import run_overlapped
 from partitioner.runtime.scheduling.pipeline import in_order
@@ -41,6 +46,8 @@ from partitioner.runtime.variables import Variables
 
 Inputs = Mapping[str, Value]
 Outputs = dict[str, Value]
+
+_MAX_SHAPES_PRICED = 8
 
 
 class PendingRun(Future[Outputs]):
@@ -60,6 +67,8 @@ class CompiledModel:
         self.fallbacks = tuple(fallbacks)
         self._program: Program | None = program
         self._variants: LruCache[Program] = LruCache(self.settings.max_shape_variants)
+        # By the inputs' shapes. Empty where the steps cannot be priced at them.
+        self._priced: LruCache[list[Plan]] = LruCache(_MAX_SHAPES_PRICED)
         self._lock = threading.Lock()
         self._rooms: weakref.WeakSet[StateRoom] = weakref.WeakSet()
         self._opening = threading.Lock()
@@ -84,6 +93,22 @@ class CompiledModel:
         """Like `run`, with a report of each step's measured time and of every fallback."""
         outputs, execution = self._run(Request(self.model, inputs, **keywords))
         return RunResult(outputs, execution.report(outputs))
+
+    def repriced(self, report: RunReport) -> RunReport:
+        """With estimates for the shapes that ran, where the plan only assumed a size.
+
+        A new shape takes about as long as loading the model. Check `estimated_shapes` afterwards:
+        a report that cannot be priced again comes back as it is.
+        """
+        shapes = report.input_shapes
+        if shapes == report.estimated_shapes:
+            return report
+        key = tuple(shapes.items())
+        if (priced := self._priced.get(key)) is None:
+            shaped = {name: SimpleNamespace(shape=shape) for name, shape in shapes.items()}
+            plan = priced_at(self._program_for(shaped), shapes)
+            priced = self._priced.put(key, [plan] if plan else [])
+        return with_estimates_of(report, priced[0]) if priced else report
 
     def run_async(self, inputs: Inputs, **keywords: Unpack[RunKeywords]) -> PendingRun:
         """Start a run on a copy of the inputs, and return at once."""
@@ -154,6 +179,16 @@ class CompiledModel:
     def sample_inputs(self, seed: int = 0) -> dict[str, Value]:
         """Random ones of the planned shapes, for a first try or a benchmark."""
         return seeded_inputs(self.graph, seed)
+
+    def with_initial_state(self, inputs: Inputs) -> Inputs:
+        """For a run outside a session: state that is left out is as in a session's first run."""
+        known = inputs.keys() | self.model.defaults.keys()
+        missing = [link for link in self.graph.state if link.input not in known]
+        if not missing:
+            return inputs
+        given = tuple(name for name in self.model.inputs if all(name != m.input for m in missing))
+        checked = Request(replace(self.model, inputs=given), inputs).inputs
+        return checked | {link.input: initial_value(self.graph, link, checked) for link in missing}
 
     def close(self) -> None:
         """Let go of prepared steps and pools, once the runs in progress have ended."""

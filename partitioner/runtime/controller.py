@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Literal, Self
 
 from partitioner.driver import Value
-from partitioner.errors import BadState, NotFound, NotRunnable, suggest
+from partitioner.errors import BadState, InvalidInput, NotFound, NotRunnable, suggest
 from partitioner.plan import Plan
 from partitioner.runtime.arguments import Request
 from partitioner.runtime.execution import Execution, NeedsWholeModel
@@ -60,20 +60,39 @@ class Controller:
             self._last = index
             return self._attempt(index, lambda: self._execution.run_step(index))
 
+    @property
+    def error(self) -> BaseException | None:
+        """Why the last step failed."""
+        return self._error
+
+    @property
+    def failed_step(self) -> int | None:
+        return self._last if self._state == "failed" else None
+
+    @property
+    def why_no_fallback(self) -> str | None:
+        """None if `fallback` has work to give to the host."""
+        if refusal := self._refusal_to_fall_back():
+            return str(refusal)
+        return f"step {self._last} has run on the host already" if self._host_did_last() else None
+
+    @property
+    def can_fall_back(self) -> bool:
+        return self.why_no_fallback is None
+
     def fallback(self) -> StepReport:
-        """Redo the last step on the host, whether it failed or not."""
+        """Redo the last step on the host, whether it failed or not.
+
+        One that the host has done already stays as it is. A refusal changes nothing.
+        """
         with self._lock:
+            if refusal := self._refusal_to_fall_back():
+                failure = f". Step {self._last} failed: {self._error}" if self._error else ""
+                raise type(refusal)(f"{refusal}{failure}")
             index = self._last
-            if self._state == "closed":
-                raise BadState(f"cannot fall back: {self._why_stopped()}")
-            if index is None:
-                raise BadState("there is no step to redo yet: call next first")
-            if self._ran_whole_model:
-                raise BadState("there is no step to redo: the whole model has gone to the host")
-            if op := self._execution.program.stages[index].vendor_operation:
-                raise NotRunnable(
-                    f"step {index} has no fallback: {op.name!r} is a vendor operation"
-                )
+            assert index is not None
+            if self._host_did_last():
+                return self._execution.step_report(index)
             cause = str(self._error) if self._error else "requested by the caller"
             return self._attempt(index, lambda: self._execution.redo_on_host(index, cause))
 
@@ -141,6 +160,29 @@ class Controller:
         self._state, self._error = "done" if finished else "running", None
         return self._execution.step_report(index)
 
+    def _refusal_to_fall_back(self) -> BadState | NotRunnable | None:
+        if self._state == "closed":
+            return BadState("cannot fall back: the controller is closed")
+        if self._last is None:
+            return BadState("there is no step to redo yet: call next first")
+        if isinstance(self._error, InvalidInput):
+            return BadState("the inputs are at fault, so the host would fail too")
+        if self._ran_whole_model:
+            return BadState("there is no step to redo: the whole model has gone to the host")
+        if op := self._execution.program.stages[self._last].vendor_operation:
+            return NotRunnable(
+                f"step {self._last} has no fallback: {op.name!r} is a vendor operation"
+            )
+        return None
+
+    def _host_did_last(self) -> bool:
+        """With no help from another device in a nested plan."""
+        if self._last is None or self._state == "failed":
+            return False
+        cause = self._execution.step_report(self._last).cause
+        used = self._execution.drivers_of(self._last, cause)
+        return used.keys() == {self._execution.program.system.host}
+
     def _output(self, name: str) -> Value:
         # A later `fallback` must not compute from what the caller has done to it since.
         last_reads = self.plan.steps[-1].outputs_as_inputs if self.plan.steps else ()
@@ -153,7 +195,9 @@ class Controller:
 
     def _why_stopped(self) -> str:
         if self._state == "failed":
-            advice = "" if self._ran_whole_model else "; fallback redoes it on the host"
+            advice = (
+                "; fallback redoes it on the host" if self.can_fall_back else f": {self._error}"
+            )
             return f"step {self._last} failed{advice}"
         return {"done": "all steps have run", "closed": "the controller is closed"}.get(
             self._state, "steps remain; call next until done"

@@ -11,7 +11,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from partitioner.driver import DeviceBuffer, Run, Value, on_host
+from partitioner.driver import DeviceBuffer, Driver, Run, Value, on_host
 from partitioner.errors import (
     DeviceFailed,
     HetplanError,
@@ -68,6 +68,8 @@ class Execution:
         self._frame = frame or program.take_frame()
         self.values: dict[str, Value] = {**self._frame.views, **inputs}
         self.timings: dict[int, _Timing] = {}
+        # By step: the drivers that have run its nested steps, by name.
+        self._within: dict[int, dict[str, Driver]] = {}
         self._observers = () if nested else program.settings.observers
         self._timeout_s = program.settings.step_timeout_s
         self._number = next(_run_numbers)
@@ -174,21 +176,31 @@ class Execution:
     def step_report(self, index: int, timing: _Timing | None = None) -> StepReport:
         start, end, cause = timing or self.timings[index]
         stage = self.program.stages[index]
-        driver = (stage.target if cause is None else stage.on_host).driver
+        simulated = sorted(n for n, each in self.drivers_of(index, cause).items() if each.simulated)
         return StepReport(
             index=index,
-            device=driver.name,
+            device=(stage.target if cause is None else stage.on_host).driver.name,
             wall_us=(end - start) / 1000,
             fell_back=cause is not None,
             cause=cause,
             planned_device=stage.step.device,
-            simulated=driver.simulated,
+            simulated=bool(simulated),
             estimated_us=stage.step.estimate.time_us,
             started_us=(start - self.started_ns) / 1000,
+            simulated_devices=tuple(simulated),
         )
+
+    def drivers_of(self, index: int, cause: str | None) -> dict[str, Driver]:
+        """Those that did the step's work, by name. With a `cause`, the host redid it alone."""
+        stage = self.program.stages[index]
+        if cause is not None:
+            return {stage.on_host.driver.name: stage.on_host.driver}
+        return {stage.target.driver.name: stage.target.driver, **self._within.get(index, {})}
 
     def report(self, outputs: Mapping[str, Value]) -> RunReport:
         wall_us = (perf_counter_ns() - self.started_ns) / 1000
+        operands = self.program.context.graph.operands
+        shapes = {n: v.shape for n, v in self._inputs.items() if hasattr(v, "shape")}
         return RunReport(
             plan=self.program.plan,
             steps=[self.step_report(index) for index in sorted(self.timings)],
@@ -196,6 +208,8 @@ class Execution:
             output_shapes={name: getattr(value, "shape", None) for name, value in outputs.items()},
             wall_us=wall_us,
             started_us=self.started_ns / 1000,
+            input_shapes=shapes,
+            estimated_shapes={name: operands[name].estimated_shape for name in shapes},
         )
 
     def finish(self, outputs: Mapping[str, Value], error: BaseException | None = None) -> None:
@@ -248,6 +262,7 @@ class Execution:
     def _run_nested(self, stage: Stage) -> list[Value]:
         op = stage.control
         assert op is not None
+        used = self._within[stage.step.index] = {}
 
         def run_body(attribute: str, inputs: Mapping[str, Value]) -> list[Value]:
             body = stage.bodies[attribute]
@@ -256,6 +271,8 @@ class Execution:
                 inner.run_steps(range(len(body.stages)))
                 return [inner.output(name) for name in body.graph.outputs]
             finally:
+                for index, (_, _, cause) in inner.timings.items():
+                    used.update(inner.drivers_of(index, cause))
                 for event in inner.fallbacks:
                     named = replace(event, within=event.within or op.name)
                     if named not in self.fallbacks:  # a Loop would repeat it on every trip

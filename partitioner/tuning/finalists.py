@@ -49,7 +49,7 @@ class Finalist:
 
     @property
     def devices(self) -> list[str]:
-        return list(dict.fromkeys(step.device for step in self.plan.steps))
+        return list(dict.fromkeys(self.plan.placement.values()))
 
     @property
     def measured_us(self) -> float:

@@ -72,7 +72,7 @@ def generate(
         print_json({**asdict(result), "plan": plan.to_dict()})
     else:
         print("" if result.text else ",".join(map(str, result.tokens)), flush=True)
-        _summarise(result, [s.device for s in plan.steps if s.device in plan.system.simulated])
+        _summarise(result, [d for d in plan.placement.values() if d in plan.system.simulated])
     note_fallbacks(result.fallbacks)
 
 

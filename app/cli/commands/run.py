@@ -12,7 +12,7 @@ import typer
 from partitioner.documents import replacing
 from partitioner.graph import format_shape
 from partitioner.graph.dtypes import dtype_of
-from partitioner.runtime import BatchItem, Stacker
+from partitioner.runtime import BatchItem, Stacker, shapes_note
 
 from ...errors import InvalidInput, TooLarge
 from ...files.input_files import InputReader
@@ -40,7 +40,7 @@ from ..options.sources import (
     streamed,
     with_outputs,
 )
-from ..terminal import check_writable, counted, format_us, print_json, print_table, say
+from ..terminal import check_writable, counted, format_us, note, print_json, print_table, say
 from .run_many import run_many
 
 RunnableArgument = Annotated[
@@ -118,6 +118,9 @@ def _run_one(
     with job.compile(given) as compiled:
         values = made_up_inputs(compiled, job.running) if given is None else given
         result = job.execute(compiled, job.without_state(values) if given is None else values)
+        result = RunResult(result.outputs, compiled.repriced(result.report))
+        if remark := shapes_note(compiled, result.report):
+            note(remark)
     if stacker:
         result = RunResult(stacker.split(result.outputs, entries)[0], result.report)
     note_fallbacks(result.report.fallbacks)
@@ -161,4 +164,4 @@ def _print_result(result: RunResult) -> None:
     )
     say(f"Measured on this machine: {format_us(report.wall_us)} (one run, without warm-up).")
     say(f"Estimated by the cost model: {format_us(report.estimated_us)}.")
-    note_simulated(step.device for step in report.steps if step.simulated)
+    note_simulated(report.simulated_devices)

@@ -85,6 +85,7 @@ class _ManyRuns:
         self.runs, self.total_us = 0, 0.0
         self.last: RunReport | None = None
         self.fallbacks: dict[Fallback, None] = {}
+        self.simulated: set[str] = set()
 
     def results(self, sources: Iterable[Source]) -> Iterator[ItemResult]:
         """Compiles for the first batch that the model can take. Later sizes refit that plan."""
@@ -122,6 +123,7 @@ class _ManyRuns:
         with self._lock:
             self.runs, self.last = self.runs + 1, result.report
             self.fallbacks |= dict.fromkeys(result.report.fallbacks)
+            self.simulated.update(result.report.simulated_devices)
         return result.outputs
 
     def _deliver(self, source: Source, outputs: Outputs) -> list[list[Choice]] | None:
@@ -170,7 +172,7 @@ def _summarise(work: _ManyRuns, count: int, failures: int, *, streamed: bool) ->
             f"Measured on this machine, after compiling: {format_us(work.total_us)}, or "
             f"{rate:,.1f} inputs a second."
         )
-        note_simulated(step.device for step in work.last.steps if step.simulated)
+        note_simulated(work.simulated)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def print_benchmark(result: Benchmark) -> None:
 
 
 def _step_row(result: Benchmark, step: StepTiming) -> list[object]:
-    where = _measured_on(step.device, step.simulated)
+    where = _measured_on(step.device, step.simulated_devices)
     if step.device != step.planned_device:
         where += f" (fell back in {counted(step.measured.runs, 'run')})"
     operations = len(result.plan.steps[step.index].operations)
@@ -60,7 +60,7 @@ def print_operations(rows: Sequence[OperationTime], totals: Sequence[TypeTotal])
             [
                 *(row.name, row.type, row.step),
                 *figures(row.time_us, row.gflops_per_s),
-                _measured_on(row.device, row.simulated)
+                _measured_on(row.device, row.simulated_devices)
                 + (" (share estimated)" if row.share_from == "estimate" else ""),
             ]
             for row in rows[:_MAX_ROWS]
@@ -99,8 +99,8 @@ def print_devices(results: Sequence[DeviceResult]) -> None:
             say(f"Not on {result.device}: {result.reason}")
 
 
-def _measured_on(device: str, simulated: bool) -> str:
-    return f"the processor, simulating {device}" if simulated else device
+def _measured_on(device: str, simulated: Sequence[str]) -> str:
+    return f"the processor, simulating {', '.join(simulated)}" if simulated else device
 
 
 def _times(timing: Timing) -> list[str]:
