@@ -56,17 +56,17 @@ def write_npz(file: IO[bytes], values: Mapping[str, Value]) -> None:
     """A sequence's or a map's items are stored as `name/0`, `name/1`…; an empty optional is not."""
     # Not np.savez, which takes some names as its own keywords.
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in _flattened(values).items():
+        for name, array in flattened(values).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _flattened(values: Mapping[str, Value]) -> dict[str, Array]:
+def flattened(values: Mapping[str, Value]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, value in values.items():
         if isinstance(value, list | dict):
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            arrays |= _flattened({f"{name}/{key}": item for key, item in items})
+            arrays |= flattened({f"{name}/{key}": item for key, item in items})
         elif value is not None:
             arrays[name] = _storable(np.asarray(value))
     return arrays

@@ -11,13 +11,14 @@ from typing import TypeVar
 from ..errors import BadState, HetplanError
 from .clients import check_wanted
 from .kept_open import KeptOpen, Opened
+from .messages.answers import Form
 from .service_errors import Abandoned, writing
 from .store.layout import Payload, new_id
 from .threads import in_thread
 from .workers.process import Worker
 from .workers.rpc import Task, task
 from .workers.tasks import running
-from .workers.tasks.running import Action, Form
+from .workers.tasks.running import Action
 
 R = TypeVar("R")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Request, Response
 
+from ...service.messages.answers import NPZ
 from ...service.messages.requests import RunRequest, read_request
 from ...service.messages.results import RunResponse
 from ...service.messages.sessions import (
@@ -18,7 +19,7 @@ from ...service.workers.tasks.running import is_npz
 from ..bodies import document, head_of, payload
 from ..common import PlanKey, encoded, service_of
 from ..openapi import BINARY, body
-from .executions import NPZ, OR_NPZ, Values, form_asked, response_in
+from .executions import OR_NPZ, Detail, Values, form_asked, response_in
 
 router = APIRouter(tags=["running"])
 
@@ -44,11 +45,13 @@ async def open_session(request: Request, plan: PlanKey) -> Response:
     responses=OR_NPZ,
     openapi_extra=body(RunRequest, {"seed": 0}, {NPZ: BINARY}),
 )
-async def run_session(request: Request, session_id: str, values: Values = True) -> Response:
+async def run_session(
+    request: Request, session_id: str, values: Values = True, detail: Detail = False
+) -> Response:
     """As a plan's `run`, but the state is neither sent nor given back, unless it is named."""
     service = service_of(request)
     async with payload(request) as given:
-        form = form_asked(request, values, npz_by_default=is_npz(head_of(given)))
+        form = form_asked(request, values, detail, npz_by_default=is_npz(head_of(given)))
         work = task(sessions.run, session_id, given, service.settings.max_body_bytes, form)
         return response_in(await service.sessions.perform(session_id, work), form)
 

@@ -37,3 +37,6 @@ class GenerationResponse(Result):
     seconds_to_first_token: float = Field(description="Measured.")
     seconds_per_token: float | None = Field(description="Measured: the median while decoding.")
     fallbacks: list[Fallback]
+    simulated: list[str] = Field(
+        description="The plan's devices that this processor stood in for. The times are its own."
+    )

@@ -13,10 +13,13 @@ from partitioner.graph.dtypes import Array, dtype_of, is_float, to_array
 from partitioner.plan import Record
 
 from ...errors import InvalidInput
+from ...files.npz import flattened
 from ...types import Operand, Value
+from .previews import Preview, preview_of
 
 _NOT_FINITE = re.compile("[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _INTEGER = re.compile("-?[0-9]{1,20}")
+_MAX_ITEMS = 32
 
 
 class TensorSummary(Record):
@@ -26,18 +29,30 @@ class TensorSummary(Record):
     min: int | float | None = Field(default=None, description="Of the finite values, if any.")
     max: int | float | None = None
     not_finite: int = Field(default=0, description="How many are NaN or infinite.")
+    preview: Preview | None = Field(default=None, description="With `detail`.")
+    items: list[TensorSummary] | None = Field(
+        default=None,
+        description="With `detail`: the first tensors of a sequence or a map, named as in an .npz.",
+    )
+    item_count: int | None = None
 
 
-def summary(name: str, value: Value) -> TensorSummary:
+def summary(name: str, value: Value, detail: bool = False) -> TensorSummary:
     if not isinstance(value, np.ndarray):
-        return TensorSummary(name=name)
-    dtype, figures = dtype_of(value), {}
+        if not detail:
+            return TensorSummary(name=name)
+        held = list(flattened({name: value}).items())
+        items = [summary(*item, detail) for item in held[:_MAX_ITEMS]]
+        return TensorSummary(name=name, items=items, item_count=len(held))
+    dtype, numbers, finite = dtype_of(value), _widened(value), None
+    figures: dict[str, Any] = {}
     if dtype != "string" and value.dtype.kind != "c":
-        numbers = _widened(value)
         finite = numbers[np.isfinite(numbers)]
         figures["not_finite"] = value.size - finite.size
         if finite.size:
             figures |= {"min": finite.min().item() + 0, "max": finite.max().item() + 0}
+    if detail:
+        figures["preview"] = preview_of(numbers, finite)
     return TensorSummary(name=name, dtype=dtype, shape=list(value.shape), **figures)
 
 

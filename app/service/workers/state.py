@@ -79,6 +79,7 @@ class LoadedPlan:
 @dataclass
 class OpenController:
     controller: Controller
+    compiled: CompiledModel
     is_random: bool
     # The execution's inputs. A worker learns of a deletion by finding the file gone.
     file: Path
@@ -86,7 +87,6 @@ class OpenController:
     variant_bytes: int
     # How many of the execution's actions this controller has been through.
     actions: int = 0
-    error: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import io
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from partitioner.formats import format_of
 from partitioner.measuring import chrome_trace
+from partitioner.runtime import shapes_note
 
-from .... import CompiledModel, Graph
+from .... import CompiledModel, Graph, RunReport
 from ....errors import BadState, HetplanError, NotFound, NotRunnable
-from ....files.npz import read_npz, write_npz
+from ....files.npz import read_npz
 from ....types import RunResult, Value
+from ...messages.answers import Form, npz_bytes, wrapped
 from ...messages.requests import ExecutionRequest, RunRequest, read_request
 from ...messages.results import ExecutionState, RunResponse, TemporaryValue, json_bytes
 from ...messages.tensors import from_json, summary, to_json
@@ -21,8 +23,6 @@ from ...store.layout import Payload, content_of
 from ..state import OpenController, WorkerState
 
 Action = Literal["next", "fallback"]
-# A summary is JSON without the tensors' values.
-Form = Literal["json", "summary", "npz"]
 
 
 def is_npz(head: bytes) -> bool:
@@ -33,30 +33,48 @@ def run(worker: WorkerState, plan_id: str, body: Payload, max_bytes: int, form: 
     content = content_of(body)
     request = run_request(content)
     compiled = worker.compiled(plan_id, request.fallback)
-    inputs = inputs_of(compiled, request, content, max_bytes)
+    inputs = compiled.with_initial_state(inputs_of(compiled, request, content, max_bytes))
     result = compiled.execute(inputs, outputs=request.outputs, fresh_state=True)
-    return answer(worker, result, request, form)
+    return answer(worker, compiled, result, request, form)
 
 
 def run_request(content: bytes) -> RunRequest:
     return RunRequest() if is_npz(content) else read_request(RunRequest, content)
 
 
-def answer(worker: WorkerState, result: RunResult, request: RunRequest, form: Form) -> bytes:
-    report = result.report
+def answer(
+    worker: WorkerState, compiled: CompiledModel, result: RunResult, request: RunRequest, form: Form
+) -> bytes:
+    report, outputs = result.report, result.outputs
     for step in report.steps:
         worker.note_step(step)
-    if form == "npz":
-        return _npz(result.outputs)
-    return RunResponse(
-        output_summaries=[summary(name, value) for name, value in result.outputs.items()],
-        steps=report.steps,
-        fallbacks=report.fallbacks,
+    if form["encoding"] == "npz":
+        return npz_bytes(outputs)
+    response = RunResponse(
+        **_reported(compiled, report, form),
+        output_summaries=[summary(name, value, form["detail"]) for name, value in outputs.items()],
         wall_us=report.wall_us,
-        estimated_us=report.estimated_us,
         seed=request.seed,
         trace=chrome_trace([report]) if request.trace else None,
-    ).encoded(outputs=to_json(result.outputs) if form == "json" else None)
+    )
+    values = to_json(outputs) if form["values"] else None
+    return wrapped(form, response.encoded(outputs=values), outputs)
+
+
+def _reported(compiled: CompiledModel, report: RunReport, form: Form) -> dict[str, Any]:
+    report = compiled.repriced(report) if form["detail"] else report
+    note = shapes_note(compiled, report)
+    is_priced = note and form["detail"] and report.estimated_shapes == report.input_shapes
+    return {
+        "steps": report.steps,
+        "fallbacks": report.fallbacks,
+        "simulated": report.simulated_devices,
+        "estimated_us": report.estimated_us,
+        "input_shapes": report.input_shapes,
+        "estimated_shapes": report.estimated_shapes,
+        "shapes_note": note,
+        "plan_at_shapes": (report.priced or report.plan) if is_priced else None,
+    }
 
 
 def restore(
@@ -77,15 +95,14 @@ def restore(
         raise NotFound("the execution has been deleted") from None
     request = ExecutionRequest() if is_npz(content) else read_request(ExecutionRequest, content)
     compiled = worker.compiled(plan_id, request.fallback)
-    controller = compiled.controller(
-        inputs_of(compiled, request, content, max_bytes), fresh_state=True
-    )
+    inputs = compiled.with_initial_state(inputs_of(compiled, request, content, max_bytes))
+    controller = compiled.controller(inputs, fresh_state=True)
     variant_bytes = 0
     if controller.plan is not compiled.plan:
         variant_bytes = compiled.graph.constant_bytes + controller.plan.pool.size
     is_random = format_of(compiled.graph).is_random(compiled.graph)
     worker.keep_controller(
-        execution_id, opened := OpenController(controller, is_random, path, variant_bytes)
+        execution_id, opened := OpenController(controller, compiled, is_random, path, variant_bytes)
     )
     for action in history:
         with suppress(HetplanError):
@@ -101,30 +118,40 @@ def act(worker: WorkerState, execution_id: str, action: Action) -> None:
 def state(worker: WorkerState, execution_id: str, plan_id: str, form: Form) -> bytes:
     opened = _held(worker, execution_id)
     controller = opened.controller
-    if form == "npz":
-        return _npz(controller.outputs)
-    report, outputs = controller.report, controller.outputs if controller.done else {}
-    return ExecutionState(
+    if form["encoding"] == "npz":
+        return npz_bytes(controller.outputs)
+    reported = _reported(opened.compiled, controller.report, form)
+    outputs = controller.outputs if controller.done else None
+    response = ExecutionState(
+        **reported,
         id=execution_id,
         plan_id=plan_id,
         state=controller.state,
         done=controller.done,
         next_step=controller.next_step,
-        step=report.steps[-1] if report.steps else None,
-        steps=report.steps,
-        fallbacks=report.fallbacks,
-        temporaries=[summary(n, controller.read(n)) for n in controller.live_temporaries()],
-        error=opened.error,
-        output_summaries=[summary(name, value) for name, value in outputs.items()],
-    ).encoded(outputs=to_json(outputs) if controller.done and form == "json" else None)
+        step=reported["steps"][-1] if reported["steps"] else None,
+        can_fall_back=controller.can_fall_back,
+        why_no_fallback=controller.why_no_fallback,
+        failed_step=controller.failed_step,
+        temporaries=[
+            summary(name, controller.read(name), form["detail"])
+            for name in controller.live_temporaries()
+        ],
+        error=str(controller.error) if controller.error else None,
+        output_summaries=[
+            summary(n, value, form["detail"]) for n, value in (outputs or {}).items()
+        ],
+    )
+    values = to_json(outputs) if form["values"] else None
+    return wrapped(form, response.encoded(outputs=values), outputs)
 
 
 def temporary(worker: WorkerState, execution_id: str, name: str, form: Form) -> bytes:
     value = _held(worker, execution_id).controller.read(name)
-    if form == "npz":
-        return _npz({name: value})
+    if form["encoding"] == "npz":
+        return npz_bytes({name: value})
     described = TemporaryValue(**dict(summary(name, value)))
-    return described.encoded(data=to_json(value) if form == "json" else None)
+    return wrapped(form, described.encoded(data=to_json(value)), {name: value})
 
 
 def trace(worker: WorkerState, execution_id: str) -> bytes:
@@ -140,16 +167,16 @@ def _held(worker: WorkerState, execution_id: str) -> OpenController:
 
 def _act(opened: OpenController, action: Action, worker: WorkerState | None) -> None:
     controller = opened.controller
+    has_work = action == "next" or controller.can_fall_back
     try:
         step = controller.next() if action == "next" else controller.fallback()
     except BadState:
         raise
-    except HetplanError as error:
+    except HetplanError:
         opened.actions += 1
-        opened.error = str(error) if controller.state == "failed" else None
         raise
-    opened.actions, opened.error = opened.actions + 1, None
-    if worker:
+    opened.actions += 1
+    if worker and has_work:
         worker.note_step(step)
 
 
@@ -176,9 +203,3 @@ def _decoded(model: Graph, given: Mapping[str, object]) -> dict[str, Value]:
         name: from_json(model.operands[name], value) if name in model.inputs else value
         for name, value in given.items()
     }
-
-
-def _npz(values: Mapping[str, Value]) -> bytes:
-    archive = io.BytesIO()
-    write_npz(archive, values)
-    return archive.getvalue()

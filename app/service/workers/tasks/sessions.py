@@ -9,12 +9,13 @@ from dataclasses import asdict
 from partitioner.runtime import Generation
 
 from ....errors import BadState, InvalidInput, NotFound, OutOfMemory
+from ...messages.answers import Form
 from ...messages.requests import read_request
 from ...messages.sessions import GenerationRequest, GenerationResponse, SessionInfo
 from ...service_errors import Busy
 from ...store.layout import Payload, content_of
 from ..state import OpenSession, WorkerState
-from .running import Form, answer, inputs_of, run_request
+from .running import answer, inputs_of, run_request
 
 
 def start(worker: WorkerState, session_id: str, plan_id: str) -> bytes:
@@ -52,7 +53,7 @@ def run(worker: WorkerState, session_id: str, body: Payload, max_bytes: int, for
     inputs = inputs_of(held.compiled, request, content, max_bytes, carried)
     with _busy_when_full():
         result = held.session.execute(inputs, outputs=request.outputs)
-    return answer(worker, result, request, form)
+    return answer(worker, held.compiled, result, request, form)
 
 
 def generate(worker: WorkerState, plan_id: str, body: Payload) -> bytes:
@@ -64,7 +65,9 @@ def generate(worker: WorkerState, plan_id: str, body: Payload) -> bytes:
             request.token_ids, max_tokens=request.max_tokens, stop_tokens=request.stop_tokens
         )
     generation = Generation.of(stream, request.token_ids, list(stream))
-    return GenerationResponse(**asdict(generation)).encoded()
+    plan = compiled.plan
+    simulated = sorted(set(plan.placement.values()).intersection(plan.system.simulated))
+    return GenerationResponse(**asdict(generation), simulated=simulated).encoded()
 
 
 @contextmanager
