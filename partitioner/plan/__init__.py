@@ -298,8 +298,8 @@ class Plan(Record):
     assumptions: list[str] = []
     warnings: list[str] | None = Field(
         default=None,
-        description="Likely slips in the system file, such as a `memory_bytes` that the total "
-        "exceeds.",
+        description="Likely slips in the system file or the shapes, such as a `memory_bytes` "
+        "that the total exceeds.",
     )
     runnable: bool = True
     not_runnable_reason: str | None = None

@@ -8,6 +8,7 @@ from typing import Any
 from partitioner.costs.speeds import main_class
 from partitioner.driver import System
 from partitioner.formats.recorded import REVISION
+from partitioner.formats.state import cache_pairs
 from partitioner.graph import Graph
 from partitioner.graph.rewriting import nested_graphs, nested_operations
 from partitioner.plan import (
@@ -63,7 +64,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     memory, warnings = None, []
     if graph is context.graph:
         memory = _memory(context, steps)
-        warnings = memory_warnings(memory) + _warnings(graph, system)
+        warnings = memory_warnings(memory) + _warnings(graph, system) + _empty_inputs(graph)
         assumed += _held_to_float32(graph, system, options.relaxed)
         assumed += state_assumptions(graph, system, steps)
         assumed += copies_assumptions(context, steps)
@@ -137,6 +138,17 @@ def _warnings(graph: Graph, system: System) -> list[str]:
         each.warning
         for each in system.findings
         if each.op_type not in types and each.only_for_format in (None, graph.format)
+    ]
+
+
+def _empty_inputs(graph: Graph) -> list[str]:
+    """State may well start empty, as a decoder's cache does."""
+    state = {link.input for link in graph.state} | cache_pairs(graph).keys()
+    return [
+        f"input {name!r} has a dimension of 0, so these figures are for an empty tensor; give "
+        "each dimension the size that it will have"
+        for name in graph.inputs
+        if name not in state and 0 in (graph.operands[name].shape or ())
     ]
 
 
