@@ -23,6 +23,11 @@ class HetplanError(Exception):
 
     code: ClassVar[str] = "internal"
 
+    def __init__(self, *args: object, **details: object) -> None:
+        """`details` let a program put it right, as `missing_files` does. They must be JSON."""
+        super().__init__(*args)
+        self.details = details
+
 
 class UserError(HetplanError):
     """The caller can put this right by changing what they passed."""

@@ -94,7 +94,7 @@ def _load_file(path: Path, name: str | None, limits: ModelLimits) -> Graph:
     except OSError as cause:
         raise InvalidModel(f"cannot read {path}: {cause.strerror}") from cause
     except InvalidModel as cause:
-        raise InvalidModel(f"{name or path}: {cause}") from cause
+        raise InvalidModel(f"{name or path}: {cause}", **cause.details) from cause
 
 
 def _read(source: ModelFile, limits: ModelLimits) -> Graph:

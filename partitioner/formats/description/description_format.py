@@ -9,6 +9,7 @@ from partitioner.errors import InvalidModel
 from partitioner.formats.description.converter import read_description
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.onnx_format import OnnxFormat
+from partitioner.formats.other_files import what_document_is
 from partitioner.formats.protocol import ModelFile
 from partitioner.graph import Graph
 
@@ -21,4 +22,6 @@ class DescriptionFormat(OnnxFormat):
 
     def read(self, source: ModelFile, limits: ModelLimits) -> Graph:
         document = parse_json(source.content[:], InvalidModel)
+        if what := what_document_is(document):
+            raise InvalidModel(f"the file is {what}")
         return read_description(document, source.name or "model", limits)

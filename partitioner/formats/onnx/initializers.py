@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -16,6 +16,7 @@ from partitioner.errors import InvalidModel, TooLarge
 from partitioner.formats.bit_packing import to_bytes
 from partitioner.formats.limits import ModelLimits
 from partitioner.formats.onnx.passes.kernel_cost import STRING_OVERHEAD_BYTES
+from partitioner.formats.onnx.tensor_walk import tensors_in, tensors_of
 from partitioner.formats.onnx.type_protos import DTYPES, text
 from partitioner.formats.weights import (
     LARGE_BYTES,
@@ -29,6 +30,7 @@ from partitioner.graph.dtypes import Array, dtype_of
 
 _EXPANDED_ANYWAY_BYTES = 256 << 20
 _EXPANDED_FOR_EACH_STORED = 1000
+_MAX_LISTED_FILES = 10_000
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
@@ -54,6 +56,16 @@ class TensorReader:
             return file_digest
         return hashlib.sha256("".join([file_digest, *self._external_digests]).encode()).hexdigest()
 
+    def missing_files(self, model: onnx.ModelProto) -> dict[str, str]:
+        """The external files that are not beside it, each with a constant that it holds."""
+        owners: dict[str, str] = {}
+        for name, tensor in tensors_of(model):
+            if _is_external(tensor):
+                owners.setdefault(_entries(tensor).get("location", ""), name)
+        return {
+            at: name for at, name in owners.items() if not os.path.isfile(self._target(name, at))
+        }
+
     def constant(self, name: str, tensor: onnx.TensorProto) -> Operand:
         if not _is_external(tensor):
             self._declared(name, tensor)
@@ -63,7 +75,7 @@ class TensorReader:
                 raise InvalidModel(f"constant {name!r} holds the wrong data: {cause}") from cause
             self.stored_bytes += values.nbytes
             return self.from_array(name, values)
-        entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+        entries = _entries(tensor)
         file = self._open(name, entries.get("location", ""))
         try:
             offset = int(entries.get("offset") or 0)
@@ -117,18 +129,9 @@ class TensorReader:
 
     def embed(self, attributes: Iterable[onnx.AttributeProto]) -> None:
         """Move external data into these attributes, so that no runtime is ever handed a path."""
-        for attribute in attributes:
-            tensors = [attribute.t, *attribute.tensors]
-            sparse = [attribute.sparse_tensor, *attribute.sparse_tensors]
-            for graph in [*([attribute.g] if attribute.HasField("g") else []), *attribute.graphs]:
-                tensors += graph.initializer
-                sparse += graph.sparse_initializer
-                for node in graph.node:
-                    self.embed(node.attribute)
-            tensors += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
-            for tensor in filter(_is_external, tensors):
-                values = self._array(text(tensor.name or attribute.name), tensor)
-                tensor.raw_data = bytes(to_bytes(values))
+        for name, tensor in tensors_in(attributes):
+            if _is_external(tensor):
+                tensor.raw_data = bytes(to_bytes(self._array(name, tensor)))
                 tensor.ClearField("data_location")
                 tensor.ClearField("external_data")
 
@@ -147,6 +150,20 @@ class TensorReader:
         return dtype, shape
 
     def _open(self, name: str, location: str) -> WeightFile:
+        if location not in self._files:
+            target = self._target(name, location)
+            try:
+                if not target.is_file():
+                    raise lacking_files({location: name})
+                file = target.open("rb", buffering=0)
+            except OSError as cause:
+                raise InvalidModel(
+                    f"cannot read {location!r}, the external data of {name!r}: {cause.strerror}"
+                ) from cause
+            self._files[location] = WeightFile(file, location)
+        return self._files[location]
+
+    def _target(self, name: str, location: str) -> Path:
         if self._path is None:
             raise InvalidModel(
                 f"constant {name!r} keeps its data in the external file {location!r}, which did "
@@ -159,22 +176,28 @@ class TensorReader:
                 f"constant {name!r} names the external file {location!r}, which is not inside the "
                 "model's folder"
             )
-        if location not in self._files:
-            target = Path(os.path.realpath(self._path.parent.joinpath(*path.parts)))
-            if not any(map(target.is_relative_to, _allowed_folders(self._path))):
-                raise InvalidModel(
-                    f"constant {name!r} names the external file {location!r}, which a link leads "
-                    "out of the model's folder; put the file itself there"
-                )
-            try:
-                if not target.is_file():
-                    raise FileNotFoundError(0, "there is no such file beside the model")
-                self._files[location] = WeightFile(target.open("rb", buffering=0), location)
-            except OSError as cause:
-                raise InvalidModel(
-                    f"cannot read {location!r}, the external data of {name!r}: {cause.strerror}"
-                ) from cause
-        return self._files[location]
+        target = Path(os.path.realpath(self._path.parent.joinpath(*path.parts)))
+        if not any(map(target.is_relative_to, _allowed_folders(self._path))):
+            raise InvalidModel(
+                f"constant {name!r} names the external file {location!r}, which a link leads "
+                "out of the model's folder; put the file itself there"
+            )
+        return target
+
+
+def lacking_files(owners: Mapping[str, str]) -> InvalidModel:
+    first, *others = owners
+    more = f" Also missing: {', '.join(f'{each!r:.200}' for each in others[:3])}" * bool(others)
+    more += f" and {len(others) - 3:,} more" * (len(others) > 3)
+    return InvalidModel(
+        f"cannot read {first!r:.200}, the external data of {owners[first]!r:.200}: there is no "
+        f"such file beside the model, whose weight files must come with it{'.' * bool(more)}{more}",
+        missing_files=[each[:1000] for each in list(owners)[:_MAX_LISTED_FILES]],
+    )
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {text(entry.key): text(entry.value) for entry in tensor.external_data}
 
 
 def _is_external(tensor: onnx.TensorProto) -> bool:

@@ -18,6 +18,10 @@ class Malformed(Exception):
     pass
 
 
+class Truncated(Malformed):
+    pass
+
+
 def without_large_initializers(content: Content) -> tuple[bytes, dict[int, Span]]:
     """The model without their raw data, and where that lies, by initializer's position."""
     spans: dict[int, Span] = {}
@@ -66,7 +70,8 @@ def _fields(content: Content, start: int, end: int) -> Iterator[tuple[int, int, 
         else:
             raise Malformed(f"byte {start} does not start a field")
         if payload + length > end:
-            raise Malformed(f"the field at byte {start} needs {payload + length - end} more bytes")
+            fault = Truncated if end == len(content) else Malformed
+            raise fault(f"the field at byte {start} needs {payload + length - end:,} more bytes")
         yield key >> 3 if wire_type == _DELIMITED else 0, start, payload, payload + length
         start = payload + length
 
@@ -77,7 +82,8 @@ def _varint(content: Content, start: int, end: int) -> tuple[int, int]:
         value |= (content[position] & 0x7F) << 7 * (position - start)
         if content[position] < 0x80:
             return value, position + 1
-    raise Malformed(f"the number at byte {start} does not end")
+    fault = Truncated if end == len(content) < start + 10 else Malformed
+    raise fault(f"the number at byte {start} does not end")
 
 
 def _delimited(number: int, payload: bytes) -> bytes:
