@@ -36,12 +36,15 @@ def driver_names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *sorted(_installed())]))
 
 
+def missing_extra(name: str) -> str | None:
+    """The extra that this driver needs, unless it is installed."""
+    return _EXTRAS[name][1] if name in _EXTRAS and find_spec(_EXTRAS[name][0]) is None else None
+
+
 def driver_factory(name: str) -> DriverFactory:
     """Raises InvalidSystem, saying what to install, if the driver cannot be loaded."""
-    if name in _EXTRAS and find_spec(_EXTRAS[name][0]) is None:
-        raise InvalidSystem(
-            f"the {name} driver is not installed; run: {install_hint(_EXTRAS[name][1])}"
-        )
+    if extra := missing_extra(name):
+        raise InvalidSystem(f"the {name} driver is not installed; run: {install_hint(extra)}")
     # No package can take over the name of a built-in driver.
     if name in BUILT_IN:
         entry = EntryPoint(name, BUILT_IN[name], ENTRY_POINT_GROUP)

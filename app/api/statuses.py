@@ -31,15 +31,16 @@ STATUSES = {
 _HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
 
 
-def error_response(error: HetplanError) -> Response:
-    status = STATUSES.get(error.code, 500)
-    return _response(status, str(error), error.code, _HEADERS.get(error.code))
+def error_response(error: HetplanError, detailed: bool = False) -> Response:
+    status, details = STATUSES.get(error.code, 500), error.details if detailed else {}
+    return _response(status, str(error), error.code, _HEADERS.get(error.code), **details)
 
 
 def handle_errors(api: FastAPI) -> None:
     @api.exception_handler(HetplanError)
     async def ours(request: Request, error: HetplanError) -> Response:
-        return error_response(error)
+        # Only when asked, since a client may count on an error having just two fields.
+        return error_response(error, "error-details" in request.headers.get("prefer", ""))
 
     @api.exception_handler(ClientDisconnect)
     async def abandoned(request: Request, error: ClientDisconnect) -> Response:
@@ -58,6 +59,8 @@ def handle_errors(api: FastAPI) -> None:
         return _response(error.status_code, message, code, error.headers)
 
 
-def _response(status: int, message: str, code: str, headers: Mapping[str, str] | None) -> Response:
-    body = json_bytes({"error": message, "code": code})
+def _response(
+    status: int, message: str, code: str, headers: Mapping[str, str] | None, **details: object
+) -> Response:
+    body = json_bytes({"error": message, "code": code, **details})
     return Response(body, status, headers, "application/json")

@@ -34,6 +34,7 @@ class Upload:
     has_model: bool = False
     # From the file's name.
     name: str = "model"
+    filename: str | None = None
     fields: list[tuple[str, bytes]] = field(default_factory=list)
     # The fields that were sent as files.
     attached: set[str] = field(default_factory=set)
@@ -130,10 +131,16 @@ class _Form:
         if name == "weights":
             self._file = _create_weight_file(self._folder, filename)
         elif name == "model" and self.upload.has_model:
-            raise InvalidInput("the form has two models; send weight files as `weights`")
+            both = f", {self.upload.filename} and {filename:.200}" * bool(
+                self.upload.filename and filename
+            )
+            raise InvalidInput(
+                f"the form has two models{both}; send one at a time, and weight files as `weights`"
+            )
         elif name == "model":
             self.upload.has_model = True
             self.upload.name = PureWindowsPath(filename).stem[:200] or "model"
+            self.upload.filename = filename[-200:] or None
             self._file = (self._folder / MODEL_FILE).open("wb")
         elif name in self._large and self._large[name].exists():
             raise InvalidInput(f"the form gives {name!r} twice")

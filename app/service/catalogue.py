@@ -7,21 +7,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
+from pydantic import Field
+
 from devices.systems import (
     DEFAULT_SYSTEM,
     SELF_CONTAINED_DRIVERS,
     SIMULATING_DRIVERS,
     DeviceSpec,
+    SystemKind,
     SystemSpec,
     build_system,
+    built_in_specs,
+    chip_format,
     far_reaching_options,
+    float16_devices,
+    install_command,
     read_system,
+    system_kind,
 )
 from partitioner.documents import digest_of
 from partitioner.errors import suggest
 from partitioner.plan import Record
 
-from .. import built_in_systems
 from ..errors import InvalidSystem
 
 if TYPE_CHECKING:
@@ -54,6 +61,13 @@ class SystemInfo(Record):
     host: str
     devices: list[str]
     simulated: list[str]
+    kind: SystemKind = Field(
+        description="A `chip` is a real one, which its vendor's compiler speaks for. An "
+        "`illustrative` system has speeds that were made up to show the planner at work."
+    )
+    format: str | None = Field(description="All that a chip's NPU takes: `onnx` or `tflite`.")
+    needs_relaxed: list[str] = Field(description="Devices that take float32 only under `relaxed`.")
+    install: str | None = Field(description="The command that adds an extra which it lacks here.")
 
 
 def digest(spec: SystemSpec) -> str:
@@ -120,11 +134,11 @@ class Catalogue:
             self._fixed[spec.name] = ("operator", spec)
         self.default = next(iter(self._fixed), DEFAULT_SYSTEM)
         self.trusted = [digest(spec) for _, spec in self._fixed.values()]
-        for name in built_in_systems():
+        self.configured = self._fixed[self.default][1] if configured else None
+        for spec in built_in_specs():
             with suppress(InvalidSystem):
-                spec = read_system(name)
                 check_harmless(spec)
-                self._fixed.setdefault(name, ("built-in", spec))
+                self._fixed.setdefault(spec.name, ("built-in", spec))
 
     def is_fixed(self, name: str) -> bool:
         return name in self._fixed
@@ -161,4 +175,8 @@ class Catalogue:
             host=spec.host,
             devices=[device.name for device in spec.devices],
             simulated=self._simulated[spec.name] if source == "operator" else stated,
+            kind=system_kind(spec),
+            format=chip_format(spec),
+            needs_relaxed=float16_devices(spec),
+            install=install_command(spec),
         )

@@ -1,4 +1,4 @@
-"""Example models, as descriptions with seeded weights. They compute, but have learnt nothing."""
+"""Example models, with seeded weights. They compute, but have learnt nothing."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from devices.systems import DEFAULT_SYSTEM, SystemSpec, chip_format, install_command, read_system
+
 from ..types import Dim
 
 Description = dict[str, Any]
@@ -18,9 +20,15 @@ Description = dict[str, Any]
 class Example:
     name: str
     description: str
-    describe: Callable[[], Description]
+    # A description, or the bytes of a model file.
+    describe: Callable[[], Description | bytes]
     # Good values for its dynamic dimensions.
     shapes: dict[str, list[int]] = field(default_factory=dict)
+    system: str = DEFAULT_SYSTEM
+
+    @property
+    def install(self) -> str | None:
+        return install_command(read_system(self.system))
 
 
 class _Network:
@@ -138,9 +146,33 @@ def _encoder() -> Description:
     return net.finished(embedding=net.op("pool", "ReduceMean", x, axes, keepdims=0))
 
 
+def _segmenter() -> bytes:
+    """DeepLabV3's shape: MobileNetV2's blocks, then each pixel's class at the image's own size."""
+    from partitioner.formats.tflite.int8_network import Int8Network
+
+    side, blocks = 193, [(24, 2), (24, 1), (32, 2), (32, 1), (64, 1), (64, 1), (96, 1), (96, 1)]
+    net = Int8Network("image", side, channels=3)
+    x = net.conv("stem", net.input, 32, size=3, stride=2)
+    for block, (channels, stride) in enumerate(blocks, 1):
+        name = f"block{block}"
+        y = net.conv(f"{name}/expand", x, 6 * net.channels(x))
+        y = net.depthwise(f"{name}/depthwise", y, stride)
+        y = net.conv(f"{name}/project", y, channels, relu6=False)
+        x = net.add(f"{name}/add", x, y) if stride == 1 and channels == net.channels(x) else y
+    logits = net.conv("logits", net.conv("head", x, 256), 21, relu6=False)
+    return net.finished(net.arg_max("labels", net.resize("upsampled", logits, side)))
+
+
 EXAMPLES = {
     example.name: example
     for example in (
+        Example(
+            "segmenter",
+            "An int8 TFLite network that labels each pixel. It ends in an ARG_MAX, which an "
+            "Ethos-U65 takes and is slow at.",
+            _segmenter,
+            system="ethos-u65",
+        ),
         Example("tiny", "Three operations, of which the NPU lacks the middle one.", _tiny),
         Example("detector", "A convolutional detector with Mish activations.", _detector),
         Example(
@@ -151,3 +183,12 @@ EXAMPLES = {
         ),
     )
 }
+CHIP_EXAMPLE = EXAMPLES["segmenter"]
+
+
+def opening_examples(configured: SystemSpec | None) -> list[tuple[Example, str]]:
+    """What `serve --example` tries in turn, each with a system: the operator's, if one is given."""
+    examples = [EXAMPLES["detector"]]
+    if not CHIP_EXAMPLE.install and (configured is None or chip_format(configured) == "tflite"):
+        examples.insert(0, CHIP_EXAMPLE)
+    return [(each, configured.name if configured else each.system) for each in examples]

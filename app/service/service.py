@@ -13,12 +13,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from devices.systems import float16_devices, read_system
+
 from .. import ModelLimits
-from ..errors import HetplanError, InvalidSystem, NotFound
+from ..errors import HetplanError, InvalidModel, InvalidSystem, NotFound
 from ..types import Progress
 from .catalogue import Catalogue, document_of, read_clients_system
 from .clients import check_wanted
-from .examples import EXAMPLES, Example
+from .examples import CHIP_EXAMPLE, Example, opening_examples
 from .job_queue import Jobs
 from .messages.records import ModelInfo, PlanSummary
 from .messages.requests import JointPlanRequest, PlanChoices
@@ -102,19 +104,23 @@ class Service:
     def model(self, model_id: str) -> ModelInfo:
         return ModelInfo.model_validate_json(self.store.record("models", model_id))
 
-    async def add_model(self, staged: Path, name: str) -> ModelInfo:
-        record = await self.planners.perform(task(planning.inspect, str(staged), name))
+    async def add_model(self, staged: Path, name: str, filename: str | None = None) -> ModelInfo:
+        record = await self.planners.perform(task(planning.inspect, str(staged), name, filename))
         model = ModelInfo.model_validate_json(record)
         await in_thread(self.store.add_model, model, staged)
         return self.model(model.id)
 
     async def add_example(self, example: Example) -> ModelInfo:
+        if command := example.install:
+            raise InvalidModel(f"the example {example.name!r} needs an extra; run: {command}")
         return await self.add_description(await in_thread(example.describe), example.name)
 
-    async def add_description(self, description: Mapping[str, Any], name: str) -> ModelInfo:
+    async def add_description(self, model: Mapping[str, Any] | bytes, name: str) -> ModelInfo:
+        """Bytes are a model file's, in any format."""
+
         def write(path: Path) -> None:
             with writing():
-                path.write_text(json.dumps(description))
+                path.write_bytes(model if isinstance(model, bytes) else json.dumps(model).encode())
 
         async with self.staging() as staged:
             await in_thread(write, staged / MODEL_FILE)
@@ -186,9 +192,19 @@ class Service:
         with suppress(NotFound):
             self.store.plan_id(EXAMPLE_PLAN)
             return
-        model = await self.add_example(EXAMPLES["detector"])
-        choices = PlanChoices(system=await self.system(None), name=EXAMPLE_PLAN)
-        await self.plan(model.id, choices, new_id())
+        for example, system in opening_examples(self.systems.configured):
+            try:
+                model = await self.add_example(example)
+                document = await self.system(system)
+                relaxed = bool(float16_devices(read_system(document)))
+                choices = PlanChoices(system=document, name=EXAMPLE_PLAN, relaxed=relaxed)
+                await self.plan(model.id, choices, new_id())
+                return
+            except HetplanError as error:
+                # A vendor's compiler may be installed and yet not work on this machine.
+                if example is not CHIP_EXAMPLE:
+                    raise
+                _log.warning("the example for %s could not be planned: %s", system, error)
 
     async def _watch_memory(self) -> None:
         for worker in self._workers:

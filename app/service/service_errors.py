@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ..errors import HetplanError, UserError
@@ -45,12 +45,12 @@ class StorageFull(HetplanError):
     code = "storage_full"
 
 
-def error_of(code: str, message: str) -> HetplanError:
+def error_of(code: str, message: str, details: Mapping[str, object] | None = None) -> HetplanError:
     """An error again, from what a worker or a stored job says of it."""
     kinds = [HetplanError]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    return {kind.code: kind for kind in kinds}.get(code, HetplanError)(message)
+    return {kind.code: kind for kind in kinds}.get(code, HetplanError)(message, **details or {})
 
 
 @contextmanager

@@ -55,7 +55,11 @@ async def import_costs(request: Request) -> Response:
         if choices.times is None and not file.exists():
             raise InvalidInput("the request has no `times`; with curl, add -F times=@profile.json")
         resolved = await service.system(choices.system_or_implied if system is None else system)
-        model = await service.add_model(staged, upload.name) if model_id is None else None
+        model = (
+            await service.add_model(staged, upload.name, upload.filename)
+            if model_id is None
+            else None
+        )
         model = model or service.model(model_id)
         given = choices.model_dump() | {"system": resolved}
         work = task(importing.import_times, model.id, model.name, given, str(file))

@@ -29,16 +29,24 @@ class ExampleInfo(BaseModel):
     name: str
     description: str
     shapes: dict[str, list[int]] = Field(description="Good values for its dynamic dimensions.")
+    system: str = Field(description="The one that it was made for.")
+    install: str | None = Field(description="The command that adds an extra which it lacks here.")
 
 
 @router.post("/models", status_code=201, openapi_extra=_BODY)
-async def upload_model(request: Request, response: Response) -> ModelInfo:
+async def upload_model(
+    request: Request,
+    response: Response,
+    name: Annotated[
+        str | None, Query(min_length=1, max_length=200, description="In place of the file's name.")
+    ] = None,
+) -> ModelInfo:
     """Store an ONNX or TFLite file, or a description. The same content always has the same id."""
     service = service_of(request)
     service.planners.check_capacity()
     async with service.staging() as staged:
         upload = await receive_model(request, staged, ())
-        model = await service.add_model(staged, upload.name)
+        model = await service.add_model(staged, name or upload.name, upload.filename)
     response.headers["Location"] = f"/models/{model.id}"
     return model
 

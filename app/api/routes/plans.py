@@ -83,8 +83,9 @@ async def create_plan(request: Request, job: AsJob = False) -> Response:
         resolved = await service.system(choices.system_or_implied if system is None else system)
         choices = choices.model_copy(update={"system": resolved})
         service.store.check_name_free(choices.name)
-        model = await service.add_model(staged, upload.name) if model_id is None else None
-    model_id = (model or service.model(model_id)).id
+        if model_id is None:
+            model_id = (await service.add_model(staged, upload.name, upload.filename)).id
+    model_id = service.model(model_id).id
     if wants_job(request, job):
         stored = {"model_id": model_id, "choices": choices.model_dump()}
         return accepted(await service.jobs.submit("plan", stored))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
 from devices.systems import SystemSpec
 
 from ...errors import BadState, InvalidInput, NotFound
-from ...service.catalogue import SystemInfo
+from ...service.catalogue import SystemInfo, read_clients_system
 from ...service.messages.requests import is_multipart
 from ...service.messages.results import json_bytes
 from ...service.threads import in_thread
@@ -44,17 +44,26 @@ async def list_systems(
 
 
 @router.post("/systems", status_code=201, openapi_extra=body(SystemSpec, _EXAMPLE))
-async def upload_system(request: Request) -> SystemInfo:
+async def upload_system(
+    request: Request,
+    default_name: Annotated[
+        str | None, Query(min_length=1, description="For a system that has no `name`.")
+    ] = None,
+) -> SystemInfo:
     """Store a system, as JSON or YAML, under its `name`: simulated devices and a plain CPU host."""
-    service, content = service_of(request), await document(request)
-    if is_multipart(content):
-        raise InvalidInput("send the system as the body itself; with curl, --data-binary @FILE")
-    system = await service.system(content)
-    spec = SystemSpec.model_validate(system)
-    if service.systems.is_fixed(spec.name):
-        raise BadState(f"the service has its own system named {spec.name!r}; rename yours")
-    await in_thread(service.store.add_system, spec.name, system)
-    return service.systems.info(spec)
+    named = {"name": default_name} if default_name else {}
+    return await _store(request, named | await _read(request), replace=False)
+
+
+@router.put("/systems/{name:path}", openapi_extra=body(SystemSpec, _EXAMPLE))
+async def put_system(
+    request: Request, name: Annotated[str, Path(examples=["board"])]
+) -> SystemInfo:
+    """Store a system under this name, whatever its own, in place of any uploaded one that has it.
+
+    Plans keep their own copy of the one that they were made with.
+    """
+    return await _store(request, await _read(request) | {"name": name}, replace=True)
 
 
 @router.get("/systems/{name:path}", response_model=SystemSpec)
@@ -73,3 +82,21 @@ async def delete_system(request: Request, name: str) -> None:
     if service.systems.is_fixed(name):
         raise BadState(f"{name!r} is the service's own; only uploaded systems can be deleted")
     await service.delete("systems", name)
+
+
+async def _read(request: Request) -> dict[str, Any]:
+    content = await document(request)
+    if is_multipart(content):
+        raise InvalidInput("send the system as the body itself; with curl, --data-binary @FILE")
+    return await service_of(request).system(content)
+
+
+async def _store(request: Request, system: dict[str, Any], replace: bool) -> SystemInfo:
+    service, spec = service_of(request), await in_thread(read_clients_system, system)
+    if service.systems.is_fixed(spec.name):
+        raise BadState(
+            f"the service has its own system named {spec.name!r}; rename yours",
+            name_taken=spec.name,
+        )
+    await in_thread(service.store.add_system, spec.name, system, replace)
+    return service.systems.info(spec)

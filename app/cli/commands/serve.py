@@ -14,11 +14,14 @@ def serve(settings: Settings) -> None:
     require_posix()
     # Imported here, so that no other command waits for the web framework.
     from ...api.server import run_service
+    from ...service.examples import CHIP_EXAMPLE
 
     def announce(address: str) -> None:
         say(f"hetplan is serving at {address} (API documentation: {address}/docs)", "bold")
         if settings.example:
             say(f"An example is planned: {address}/#/plans/example")
+            if command := CHIP_EXAMPLE.install:
+                say(f"For one on a real chip, {CHIP_EXAMPLE.system}, run: {command}")
         if settings.data_dir is None:
             say("Models and plans last until it stops; pass --data-dir to keep them.", "dim")
 

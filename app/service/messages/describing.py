@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
+from partitioner.formats.state import cache_pairs
+
 from ... import Graph, Plan
 from ...types import Operand
 from ..store.layout import RECORD_FILE
@@ -20,6 +22,8 @@ def describe_model(graph: Graph, folder: Path) -> ModelInfo:
         inputs=describe_tensors(operands_of(graph, graph.inputs)),
         outputs=describe_tensors(operands_of(graph, graph.outputs)),
         signatures=list(graph.signatures),
+        format=graph.format,
+        cache=cache_pairs(graph),
     )
 
 
@@ -43,6 +47,12 @@ def describe_plan(plan: Plan, plan_id: str, name: str | None, model_id: str) -> 
         estimate=plan.estimate,
         gap=plan.gap,
         runnable=plan.runnable,
+        shapes=plan.model.shapes,
+        hints=plan.model.hints,
+        signature=plan.model.signature,
+        options=plan.options,
+        system_sha256=plan.system.sha256,
+        costs_sha256=plan.costs.sha256 if plan.costs else None,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from partitioner.plan import Record
+from partitioner.plan import OptionsRecord, Record
 
 from ...types import Dim, Estimate
 
@@ -34,6 +34,14 @@ class ModelInfo(Record):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     signatures: list[str] = Field(default=[], description="A TFLite model's entry points.")
+    format: str | None = Field(
+        default=None,
+        description="`tflite`, or `onnx`, as a description is too. Null if an earlier release "
+        "stored it.",
+    )
+    cache: dict[str, str] = Field(
+        default={}, description="A decoder's cache: the output that feeds each of these inputs."
+    )
 
 
 class PlanSummary(Record):
@@ -51,11 +59,30 @@ class PlanSummary(Record):
     estimate: Estimate
     gap: float
     runnable: bool
+    # These are null for a plan that an earlier release stored.
+    shapes: dict[str, list[Dim] | None] | None = Field(
+        default=None, description="Each input's, as planned."
+    )
+    hints: dict[str, list[int]] | None = None
+    signature: str | None = None
+    options: OptionsRecord | None = None
+    system_sha256: str | None = Field(
+        default=None, description="Tells apart the systems that have had one name."
+    )
+    costs_sha256: str | None = Field(default=None, description="Of the cost file, if it used one.")
 
 
 class ErrorBody(Record):
     error: str = Field(description="What is wrong, where, and what to do.")
     code: str = Field(examples=["invalid_model"])
+    missing_files: list[str] = Field(
+        default=[],
+        description="With `Prefer: error-details`: the weight files that a model lacks.",
+    )
+    name_taken: str | None = Field(
+        default=None,
+        description="With `Prefer: error-details`: the name that a system is refused for.",
+    )
 
 
 class Job(Record):

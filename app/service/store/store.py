@@ -104,12 +104,20 @@ class Store:
             for entry in [winner, *(loser.renamed(None) for loser in losers)]:
                 change.rewrite(entry)
 
-    def add_system(self, name: str, document: dict[str, Any]) -> None:
+    def add_system(self, name: str, document: dict[str, Any], replace: bool = False) -> None:
         with self._change() as change:
             if not change.has("systems", name):
                 change.add(Entry(table="systems", record=document))
-            elif change.entry("systems", name).record != document:
-                raise BadState(f"another system is named {name!r}; rename this, or delete that")
+            elif (entry := change.entry("systems", name)).record == document:
+                return
+            elif replace:
+                change.rewrite(Entry(table="systems", record=document, added=entry.added))
+            else:
+                raise BadState(
+                    f"another system is named {name!r}; rename this, or replace that with "
+                    "PUT /systems/{name}",
+                    name_taken=name,
+                )
 
     def delete(self, table: Table, key: str, cascade: bool = False) -> list[str]:
         """Gives the ids of the plans that went."""

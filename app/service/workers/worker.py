@@ -108,7 +108,7 @@ def _perform(worker: WorkerState, name: str, arguments: Sequence[Any]) -> list[A
     except Exception:
         return ["bug", traceback.format_exc()]
     message = str(error).replace(worker.settings.root, "…")
-    return ["error", error.code, message[:_MAX_MESSAGE_LENGTH]]
+    return ["error", error.code, message[:_MAX_MESSAGE_LENGTH], error.details]
 
 
 if __name__ == "__main__":

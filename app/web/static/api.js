@@ -112,6 +112,7 @@ function send(method, path, headers, body, signal, onUpload) {
     const all = {
       ...headers,
       Accept: "application/json",
+      Prefer: "error-details",
       ...(isJson && { "Content-Type": "application/json" }),
     };
     for (const [name, value] of Object.entries(all)) request.setRequestHeader(name, value);

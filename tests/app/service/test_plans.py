@@ -34,11 +34,15 @@ def test_a_plan_is_the_librarys_and_can_be_read_back_and_deleted(server):
 
 def test_the_examples_split_and_run(server):
     assert EXAMPLES["tiny"].describe() == TINY
-    assert len(ok(server.get("/plans/example"))["steps"]) >= 10
+    opening = ok(server.get("/plans/example"))
+    assert (opening["system"]["name"], devices_of(opening)) == ("ethos-u65", ["npu", "cpu"])
+    assert opening["compiler"]["name"].startswith("Vela")
+    assert opening["baselines"]["priority"]["cost"] > 1.5 * opening["estimate"]["latency_us"]
     for example in ok(server.get("/examples"))["items"]:
         model = ok(server.post(f"/examples/{example['name']}"), 201)
-        plan = server.plan(model["id"], shapes=example["shapes"])
+        plan = server.plan(model["id"], shapes=example["shapes"], system=example["system"])
         assert len(set(devices_of(plan))) > 1
+        assert example["name"] != "detector" or len(plan["steps"]) >= 10
         result = ok(server.post(f"/plans/{plan['id']}/run?values=false", json={"seed": 0}))
         assert result["outputs"] is None
         assert all(s["min"] < s["max"] and not s["not_finite"] for s in result["output_summaries"])
@@ -137,7 +141,7 @@ def test_a_bad_request_names_its_fault(server, request_, status, code, words):
 def test_a_bad_upload_names_its_fault_and_no_server_path(server):
     content = chain(["Relu"]).SerializeToString()
     for files, data, words in [
-        ({"model": ("net.onnx", content[:-9])}, {}, "net: the file is truncated"),
+        ({"model": ("net.onnx", content[:-9])}, {}, "net.onnx: the file is truncated"),
         ({"model": b"version https://git-lfs.github.com/spec/v1"}, {}, "Git LFS"),
         ({"model": content}, {"shapes": "x=1"}, "did you mean 'shape'"),
         ({"model": content}, {"strategy": ["host", "nnapi"]}, "twice"),

@@ -68,6 +68,9 @@ DAMAGE = {
     "another program's": foreign_tables,
     "another service's": another_services,
 }
+# A record that is made again has these, which the first release's lacked.
+LATER_OF_MODELS = ("signatures", "format", "cache")
+LATER_OF_PLANS = ("shapes", "hints", "signature", "options", "system_sha256", "costs_sha256")
 
 
 @pytest.fixture
@@ -97,9 +100,11 @@ def test_the_first_releases_models_and_plans_outlast_their_index(root, tmp_path,
     before, files = opened(released(tmp_path / "whole")), stored_files(root)
     damage(root / INDEX)
     after = opened(root)
-    assert without(after["models"], "created", "signatures") == without(before["models"], "created")
+    models = without(after["models"], "created", *LATER_OF_MODELS)
+    assert models == without(before["models"], "created")
     # Only the index knew a plan's name.
-    assert without(after["plans"], "created", "name") == without(before["plans"], "created", "name")
+    plans = without(after["plans"], "created", "name", *LATER_OF_PLANS)
+    assert plans == without(before["plans"], "created", "name")
     assert after["systems"] == before["systems"]
     assert stored_files(root) == files
     assert opened(root) == after
@@ -203,7 +208,7 @@ def test_a_damaged_record_is_made_again(root, has_index):
     (root / "plans" / TINY_PLAN / ".record").write_text('{"table": ')
     if not has_index:
         (root / INDEX).unlink()
-    lost = () if has_index else ("created", "name")
+    lost = () if has_index else ("created", "name", *LATER_OF_PLANS)
     assert without(opened(root)["plans"], *lost) == without(before["plans"], *lost)
 
 

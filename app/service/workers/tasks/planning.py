@@ -56,9 +56,15 @@ def split_request(worker: WorkerState | None, staged: str, schema: str) -> dict[
     return rest
 
 
-def inspect(worker: WorkerState, staged: str, name: str) -> str:
+def inspect(worker: WorkerState, staged: str, name: str, filename: str | None) -> str:
     folder = Path(staged)
-    return describe_model(worker.load(folder, name), folder).model_dump_json()
+    try:
+        model = worker.load(folder, name)
+    except (InvalidModel, TooLarge) as cause:
+        # The loader knows only the name that the model would go by.
+        fault = str(cause).removeprefix(f"{name}: ")
+        raise type(cause)(f"{filename or name}: {fault}", **cause.details) from cause
+    return describe_model(model, folder).model_dump_json()
 
 
 def plan(
