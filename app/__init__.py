@@ -55,6 +55,7 @@ __all__ = [
     "plan_models",
     "run_batch",
     "tune",
+    "vendor_baseline",
     "verify",
     "with_costs",
 ]
@@ -71,6 +72,7 @@ _HOMES = {
     "ModelTiming": "partitioner.tuning.calibration",
     "System": "partitioner.driver",
     "export_deployable": "partitioner.exporting",
+    "vendor_baseline": "partitioner.exporting",
     "ModelLimits": "partitioner.formats",
     "Graph": "partitioner.graph",
     "Range": "partitioner.graph.ranges",
@@ -112,7 +114,7 @@ if TYPE_CHECKING:
         verify,
     )
     from partitioner.driver import System
-    from partitioner.exporting import export_deployable
+    from partitioner.exporting import export_deployable, vendor_baseline
     from partitioner.formats import ModelLimits
     from partitioner.graph import Graph
     from partitioner.graph.ranges import Range

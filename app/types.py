@@ -10,7 +10,7 @@ from partitioner.analysis.findings import (
     Verdict,
 )
 from partitioner.driver import Value
-from partitioner.exporting import Deployment
+from partitioner.exporting import Deployment, VendorBaseline
 from partitioner.formats import Shapes
 from partitioner.graph import Dim, Operand, StateLink
 from partitioner.graph.ranges import Listed
@@ -96,6 +96,7 @@ __all__ = [
     "Uncertainty",
     "UnusedRow",
     "Value",
+    "VendorBaseline",
     "Verdict",
     "Verification",
 ]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.snapdragon [CORPUS] [--system NAME]
 
-Needs the extra `qnn`. ONNX Runtime is given each model's own file, as it is published and with its
+Needs the extra `qnn`. ONNX Runtime is given each model as it is published and with its
 inputs' shapes fixed, and says which provider has each node. That placement is then priced under the
 same cost model as ours, in the best steps that we can find for it. Every time is an estimate.
 """
@@ -14,44 +14,14 @@ import copy
 import tempfile
 from pathlib import Path
 
-import onnx
-
 from benchmarks.corpus import CORPUS, fetch_model
 from benchmarks.detector import detector
-from hetplan import Graph, Plan, System, export_deployable, load_model, load_system, plan_model
+from hetplan import Plan, System, export_deployable, load_model, load_system, plan_model
 from partitioner.driver import PrepareOptions
-from partitioner.exporting.stock.provider import CPU_PROVIDER, StockProvider
-from partitioner.exporting.stock.sessions import assignment, original_name
+from partitioner.exporting.stock.own_placement import at_inputs_of, own_placement
+from partitioner.exporting.stock.provider import StockProvider
 from partitioner.formats import specialise
 from partitioner.formats.onnx.annotated import annotated_model
-
-
-def with_fixed_inputs(path: Path, shapes, target: Path) -> Path:
-    model = onnx.load(path)
-    for value in (each for each in model.graph.input if each.name in shapes):
-        for dim, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
-            dim.dim_value = size
-    onnx.save(model, target)
-    return target
-
-
-def own_placement(path: Path, graph: Graph, system: System) -> dict[str, str]:
-    """A node that the runtime fuses away or renames goes with the one before it, or else after."""
-    qnn = system.driver("npu").stock_provider(PrepareOptions(relaxed=True))
-    placed = {
-        original_name(node, graph.by_name): "cpu" if provider == CPU_PROVIDER else "npu"
-        for node, provider in assignment(path, [qnn, StockProvider()])
-    }
-    if len(devices := set(placed.values())) == 1:
-        return dict.fromkeys(graph.by_name, devices.pop())
-    for op in graph.operations:
-        before = (graph.producers[name].name for name in op.reads if name in graph.producers)
-        if device := next(filter(None, map(placed.get, before)), None):
-            placed.setdefault(op.name, device)
-    for op in reversed(graph.operations):
-        after = (reader.name for name in op.writes for reader in graph.consumers.get(name, ()))
-        placed.setdefault(op.name, next(filter(None, map(placed.get, after)), "cpu"))
-    return {op.name: placed[op.group.name if op.group else op.name] for op in graph.operations}
 
 
 def taking_anything(system: System) -> System:
@@ -70,12 +40,14 @@ def row(name: str, path: Path, shapes, system: System, scratch: Path) -> str:
     ours, graph = plan_model(model, system, **options), specialise(model, shapes)
     assert export_deployable(model, system, ours, scratch / "out.onnx").checked
     cells = [name, cell(ours)]
-    for file in (with_fixed_inputs(path, shapes, scratch / "fixed.onnx"), path):
+    qnn = system.driver("npu").stock_provider(PrepareOptions(relaxed=True))
+    for given in (at_inputs_of(model, graph), model):
         try:
-            pins = own_placement(file, graph, system)
+            placement = own_placement(given, graph, {"npu": qnn, "cpu": StockProvider()})
         except Exception as error:
             cells += [f"does not open: {str(error)[:80]}", ""]
             continue
+        pins = {name: placement[name] for name in graph.by_name}
         theirs = plan_model(model, taking_anything(system), pins=pins, **options)
         same = all(ours.placement[op] == device for op, device in pins.items())
         cells += [cell(theirs), "the same" if same else f"{ours.cost / theirs.cost:.2f}"]

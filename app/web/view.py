@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
 
-from partitioner.analysis import explain_in
+from partitioner.analysis import explain_with_movable_pins
 from partitioner.collector import collecting_rarely
-from partitioner.formats import DEFAULT_LIMITS
+from partitioner.exporting import (
+    must_ask_vendor,
+    vendor_baseline_in,
+    vendor_name,
+    why_not_deployable,
+)
+from partitioner.formats import DEFAULT_LIMITS, format_of
 from partitioner.graph import format_shape
-from partitioner.plan import Record
-from partitioner.planning import PlanningContext
+from partitioner.plan import Baseline, Record
+from partitioner.planning import Basis, PlanningContext, unpinned_baselines
 
 from .. import Graph, ModelLimits, Plan, System
-from ..types import HostGroup, Operand, OperationReason, PlanStep, Status, Verdict
+from ..types import HostGroup, Operand, OperationReason, Status, VendorBaseline, Verdict
+from .device_views import BasisTable, DeviceView, costed_steps, device_views
 
 # The bodies around a graph, outermost first: an operation's name, and its attribute.
 Path = tuple[tuple[str, str], ...]
-
-
-class DeviceView(Record):
-    name: str
-    simulated: bool
-    operations: int
-    time_us: float = Field(description="Estimated, with its part of nested plans.")
 
 
 class TensorView(Record):
@@ -61,6 +60,7 @@ class OperationView(Record):
     device: str | None = None
     step: int | None = None
     time_us: float | None = None
+    basis: int | None = None
     group: str | None = None
     inputs: list[str] = []
     outputs: list[str] = []
@@ -72,6 +72,12 @@ class View(Record):
 
     plan: Plan
     hops_us: float = Field(description="Launches and transfers, those of nested plans included.")
+    baselines: dict[str, Baseline] = Field(description="The plan's, but without its pins.")
+    vendor_name: str | None = None
+    vendor: VendorBaseline | None = None
+    deploy_suffix: str
+    not_deployable: str | None = None
+    bases: list[Basis] = Field(description="Devices and operations refer to them by position.")
     devices: list[DeviceView]
     graphs: list[GraphView]
     operations: list[OperationView]
@@ -88,25 +94,27 @@ def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFA
 
 
 @collecting_rarely()
-def view_in(context: PlanningContext, plan: Plan) -> View:
-    explanation = explain_in(context, plan)
-    system, graphs = context.system, dict(_graphs(context.graph, ()))
+def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) -> View:
+    """Without `ask_vendor`, its placement is left out where that would take a compilation."""
+    explanation = explain_with_movable_pins(context, plan)
+    graphs, bases = dict(_graphs(context.graph, ())), BasisTable(context)
     numbers = {path: number for number, path in enumerate(graphs)}
-    counts, costed = Counter(plan.placement.values()), list(_costed_steps(plan))
+    devices = device_views(context, plan, bases)
+    operations = [_operation(each, graphs, numbers, bases) for each in explanation.operations]
+    has_vendor = ask_vendor or not must_ask_vendor(context)
     return View(
         plan=plan,
-        hops_us=sum((s.estimate.launch_us + s.estimate.transfer_us) * runs for s, runs in costed),
-        devices=[
-            DeviceView(
-                name=driver.name,
-                simulated=driver.simulated,
-                operations=counts[driver.name],
-                time_us=sum(
-                    s.estimate.time_us * runs for s, runs in costed if s.device == driver.name
-                ),
-            )
-            for driver in system.drivers
-        ],
+        hops_us=sum(
+            (step.estimate.launch_us + step.estimate.transfer_us) * runs
+            for step, runs in costed_steps(plan)
+        ),
+        baselines=unpinned_baselines(context, plan),
+        vendor_name=vendor_name(context),
+        vendor=vendor_baseline_in(context, plan) if has_vendor else None,
+        deploy_suffix=format_of(context.graph).suffix,
+        not_deployable=why_not_deployable(context, plan),
+        bases=list(bases.numbers),
+        devices=devices,
         graphs=[
             GraphView(
                 operation=path[-1][0] if path else None,
@@ -115,7 +123,7 @@ def view_in(context: PlanningContext, plan: Plan) -> View:
             )
             for path, graph in graphs.items()
         ],
-        operations=[_operation(each, graphs, numbers) for each in explanation.operations],
+        operations=operations,
         on_host=explanation.on_host,
     )
 
@@ -140,13 +148,14 @@ def _tensor(operand: Operand) -> TensorView:
 
 
 def _operation(
-    reason: OperationReason, graphs: dict[Path, Graph], numbers: dict[Path, int]
+    reason: OperationReason, graphs: dict[Path, Graph], numbers: dict[Path, int], bases: BasisTable
 ) -> OperationView:
     path = tuple((body.operation, body.attribute) for body in reason.within)
     op = None if reason.device is None else graphs[path].by_name[reason.name]
     return OperationView(
         **reason.model_dump(exclude={"within", "alternatives"}),
         graph=numbers[path],
+        basis=bases.of(op, graphs[path], reason.device) if op and reason.device else None,
         inputs=list(op.reads) if op else [],
         outputs=list(op.writes) if op else [],
         alternatives=[
@@ -158,17 +167,3 @@ def _operation(
             for other in reason.alternatives
         ],
     )
-
-
-def _costed_steps(plan: Plan, runs: float = 1.0) -> Iterator[tuple[PlanStep, float]]:
-    """The steps that make up the estimate, each with how often it runs.
-
-    A step with nested plans costs a multiple of the dearest of them.
-    """
-    for step in plan.steps:
-        dearest = max((step.bodies or {}).values(), key=lambda body: body.cost, default=None)
-        if dearest and dearest.estimate.latency_us:
-            trips = step.estimate.time_us / dearest.estimate.latency_us
-            yield from _costed_steps(dearest, runs * trips)
-        else:
-            yield step, runs

@@ -3,7 +3,7 @@
 from partitioner.analysis.advising import advise, advise_in
 from partitioner.analysis.comparing import FRONTIER_POINTS, compare, compare_in
 from partitioner.analysis.findings import Advice, Comparison, Explanation
-from partitioner.analysis.reasons import explain, explain_in
+from partitioner.analysis.reasons import explain, explain_in, explain_with_movable_pins
 
 __all__ = [
     "FRONTIER_POINTS",
@@ -16,4 +16,5 @@ __all__ = [
     "compare_in",
     "explain",
     "explain_in",
+    "explain_with_movable_pins",
 ]

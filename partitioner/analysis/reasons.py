@@ -26,6 +26,7 @@ from partitioner.planning.context import PlanningContext
 from partitioner.planning.control_flow.scope import Scope
 from partitioner.planning.planner import knowing_step_refusals
 from partitioner.planning.solution import Solution, stored_solution
+from partitioner.planning.unpinned import without_pins
 
 _LONGEST_CAUSE = 80
 _BRIEFLY = {
@@ -52,7 +53,31 @@ def explain(
 def explain_in(
     context: PlanningContext, plan: Plan, operations: Collection[str] | None = None
 ) -> Explanation:
+    return _explained(knowing_step_refusals(context), plan, operations)
+
+
+def explain_with_movable_pins(context: PlanningContext, plan: Plan) -> Explanation:
+    """A pinned operation's alternatives say what would happen if its pin moved."""
     context = knowing_step_refusals(context)
+    explanation = _explained(context, plan, None)
+    if (free := without_pins(context)) is None:
+        return explanation
+    held = [
+        each.name
+        for each in explanation.operations
+        if any(rule.rule in ("pin", "body") for a in each.alternatives for rule in a.refusals)
+    ]
+    freed = {each.name: each.alternatives for each in _explained(free, plan, held).operations}
+    operations = [
+        each.model_copy(update={"alternatives": freed[each.name]}) if each.name in freed else each
+        for each in explanation.operations
+    ]
+    return explanation.model_copy(update={"operations": operations})
+
+
+def _explained(
+    context: PlanningContext, plan: Plan, operations: Collection[str] | None
+) -> Explanation:
     solution = stored_solution(plan, context)
     model, graph, system = context.model, context.graph, context.system
     absent = list(_absent(model, graph))

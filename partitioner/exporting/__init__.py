@@ -14,9 +14,18 @@ if TYPE_CHECKING:
         check_deployable,
         deployment_in,
         export_deployable,
+        why_not_deployable,
         write_deployable,
     )
     from partitioner.exporting.deployment import Deployment, session_file
+    from partitioner.exporting.vendor import (
+        VendorBaseline,
+        must_ask_vendor,
+        no_vendor,
+        vendor_baseline,
+        vendor_baseline_in,
+        vendor_name,
+    )
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
@@ -26,14 +35,18 @@ else:
             ".bundle.preparing": "compile_bundle",
             ".bundle.reading": "Bundle read_bundle",
             ".bundle.writing": "check_destination write_bundle",
-            ".deployable": "check_deployable deployment_in export_deployable write_deployable",
+            ".deployable": "check_deployable deployment_in export_deployable "
+            "why_not_deployable write_deployable",
             ".deployment": "Deployment session_file",
+            ".vendor": "VendorBaseline must_ask_vendor no_vendor vendor_baseline "
+            "vendor_baseline_in vendor_name",
         },
     )
 
 __all__ = [
     "Bundle",
     "Deployment",
+    "VendorBaseline",
     "bundle_folder",
     "check_annotated",
     "check_deployable",
@@ -41,8 +54,14 @@ __all__ = [
     "compile_bundle",
     "deployment_in",
     "export_deployable",
+    "must_ask_vendor",
+    "no_vendor",
     "read_bundle",
     "session_file",
+    "vendor_baseline",
+    "vendor_baseline_in",
+    "vendor_name",
+    "why_not_deployable",
     "write_annotated",
     "write_bundle",
     "write_deployable",

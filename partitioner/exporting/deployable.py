@@ -12,7 +12,7 @@ from pathlib import Path
 from partitioner.costs.compiler import CompiledStep, CompilesWholeModels, compiler_of
 from partitioner.documents import replacing
 from partitioner.driver import System
-from partitioner.errors import BrokenPlan, InvalidInput
+from partitioner.errors import BrokenPlan, InvalidInput, NotRunnable, UserError
 from partitioner.exporting.deployment import Deployment
 from partitioner.formats import format_of
 from partitioner.graph import Graph
@@ -64,25 +64,25 @@ def check_deployable(model: Graph, system: System, path: Path | None = None) -> 
         raise InvalidInput(f"{model.name} is a deployed file already; export the original model")
 
 
+def why_not_deployable(context: PlanningContext, plan: Plan) -> str | None:
+    """As far as can be told without compiling the file."""
+    try:
+        check_deployable(context.model, context.system)
+        _check_plan(context, plan)
+    except UserError as cause:
+        return str(cause)
+    return None
+
+
 def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
     """`path` is in a folder of scratch, since a failure may leave files behind."""
-    check_sizes_stay_free(context.graph, "a deployable file")
-    for step in (step for step in plan.steps if step.sizes):
-        raise InvalidInput(
-            f"{step.device} needs static shapes, and a deployable file holds its steps at one "
-            "size; export once for each listed size, or export a bundle, which keeps them all"
-        )
+    _check_plan(context, plan)
     if _is_for_onnxruntime(context.graph):
         # Not at the top: importing the library imports no format.
         from partitioner.exporting.stock.onnx_file import write_onnx_deployment
 
         return write_onnx_deployment(context, plan, path)
-    compiler, host = _compiler(context.graph, context.system), context.system.host
-    for step in (step for step in plan.steps if step.device not in (host, compiler.name)):
-        raise InvalidInput(
-            f"step {step.index} is on {step.device}, and a deployable file has a place only for "
-            f"{host} and {compiler.name}; plan on a system without it, or export a bundle"
-        )
+    compiler = _compiler(context.graph, context.system)
     steps = [CompiledStep(step.device == compiler.name, step.operations) for step in plan.steps]
     try:
         path.write_bytes(compiler.deployable(context.graph, steps))
@@ -92,6 +92,29 @@ def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deploymen
             f"written: {cause}. If the plan was edited, or made with another version, plan again"
         ) from cause
     return Deployment([path], True, None, sum(step.device == compiler.name for step in plan.steps))
+
+
+def _check_plan(context: PlanningContext, plan: Plan) -> None:
+    graph, system = context.graph, context.system
+    check_sizes_stay_free(graph, "a deployable file")
+    for step in (step for step in plan.steps if step.sizes):
+        raise InvalidInput(
+            f"{step.device} needs static shapes, and a deployable file holds its steps at one "
+            "size; export once for each listed size, or export a bundle, which keeps them all"
+        )
+    if _is_for_onnxruntime(graph):
+        from partitioner.exporting.stock.layout import providers_of
+
+        for operand in (o for o in graph.operands.values() if o.constant and o.data is None):
+            raise NotRunnable(f"the constant {operand.name!r} has a size but no data to deploy")
+        providers_of(system, plan, context.prepare_options)
+        return
+    compiler, host = _compiler(graph, system), system.host
+    for step in (step for step in plan.steps if step.device not in (host, compiler.name)):
+        raise InvalidInput(
+            f"step {step.index} is on {step.device}, and a deployable file has a place only for "
+            f"{host} and {compiler.name}; plan on a system without it, or export a bundle"
+        )
 
 
 def _is_for_onnxruntime(model: Graph) -> bool:

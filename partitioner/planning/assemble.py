@@ -63,7 +63,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     assumed += [solution.compiler.bound_covers] if solution.compiler else []
     memory, warnings = None, []
     if graph is context.graph:
-        memory = _memory(context, steps)
+        memory = memory_of(context, steps)
         warnings = memory_warnings(memory) + _warnings(graph, system) + _empty_inputs(graph)
         assumed += _held_to_float32(graph, system, options.relaxed)
         assumed += state_assumptions(graph, system, steps)
@@ -111,7 +111,7 @@ def assemble(solution: Solution, *, reorder: bool = True) -> Plan:
     return Plan(**fields)
 
 
-def _memory(context: PlanningContext, steps: Sequence[PlanStep]) -> dict[str, DeviceMemory]:
+def memory_of(context: PlanningContext, steps: Sequence[PlanStep]) -> dict[str, DeviceMemory]:
     system = context.system
     copies = {device: context.weight_copies(device) for device in system.device_names}
     held = holdings(steps, context.graph, system.host, copies)

@@ -7,7 +7,7 @@ compiler also orders and cuts the steps itself, so only the placement is ours.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -15,7 +15,7 @@ from itertools import groupby
 from partitioner.costs.compiler import Compilation, CompilesWholeModels, MemoryNeed
 from partitioner.errors import DeviceFailed, NoPlan
 from partitioner.plan import Baseline, CompilerRecord, MemoryRecord
-from partitioner.plan.options import BASELINES
+from partitioner.plan.options import BASELINES, PlanOptions
 from partitioner.planning.baselines import baseline_steps
 from partitioner.planning.control_flow.scope import Scope, build_scope
 from partitioner.planning.feasibility import broken_limit
@@ -43,13 +43,10 @@ class _PricedWhole:
 
 def priced_whole(solution: Solution, compiler: CompilesWholeModels) -> Solution:
     """Raises NoPlan if nothing that was compiled keeps the limits."""
-    options, problem = solution.options, solution.scope.problem
-    pricer = _WholePricer(solution, compiler)
+    options = solution.options
+    pricer = _WholePricer(solution.scope, options, compiler)
     chosen = pricer.price(schedule_of(solution.priced))
-    baselines = dict(solution.baselines)
-    for strategy in (name for name in BASELINES if baselines[name].cost is not None):
-        whole = pricer.price(baseline_steps(problem, strategy, options.objective))
-        baselines[strategy] = _baseline(whole, options.objective)
+    baselines = pricer.baselines(solution.baselines)
     if options.strategy == "search":
         chosen = pricer.best()
     if isinstance(chosen, str) or chosen.broken:
@@ -79,6 +76,12 @@ def priced_whole(solution: Solution, compiler: CompilesWholeModels) -> Solution:
     return Solution(chosen.scope, options, chosen.priced, bound, baselines, compiler=record)
 
 
+def baselines_priced_whole(
+    scope: Scope, by_sums: Mapping[str, Baseline], compiler: CompilesWholeModels
+) -> dict[str, Baseline]:
+    return _WholePricer(scope, scope.context.options, compiler).baselines(by_sums)
+
+
 def _baseline(whole: _PricedWhole | str, objective: str) -> Baseline:
     if isinstance(whole, str):
         return Baseline(feasible=False, reason=whole)
@@ -92,16 +95,23 @@ def _baseline(whole: _PricedWhole | str, objective: str) -> Baseline:
 
 
 class _WholePricer:
-    def __init__(self, solution: Solution, compiler: CompilesWholeModels) -> None:
-        self._scope, self._compiler = solution.scope, compiler
-        self._problem, self._options = solution.scope.problem, solution.options
-        self._device = solution.scope.context.system.device_names.index(compiler.name)
+    def __init__(self, scope: Scope, options: PlanOptions, compiler: CompilesWholeModels) -> None:
+        self._scope, self._compiler = scope, compiler
+        self._problem, self._options = scope.problem, options
+        self._device = scope.context.system.device_names.index(compiler.name)
         # Text says why a placement cannot be compiled.
         self.results: dict[Placement, _PricedWhole | str] = {}
 
     def price(self, schedule: Schedule) -> _PricedWhole | str:
         devices = {unit: step.device for step in schedule for unit in step.units}
         return self._price_placement(tuple(map(devices.__getitem__, range(len(devices)))))
+
+    def baselines(self, by_sums: Mapping[str, Baseline]) -> dict[str, Baseline]:
+        baselines, objective = dict(by_sums), self._options.objective
+        for strategy in (name for name in BASELINES if by_sums[name].cost is not None):
+            whole = self.price(baseline_steps(self._problem, strategy, objective))
+            baselines[strategy] = _baseline(whole, objective)
+        return baselines
 
     def _price_placement(self, placement: Placement) -> _PricedWhole | str:
         if placement not in self.results:

@@ -18,6 +18,7 @@ router = APIRouter(tags=["plans"])
 
 _MEDIA = {"model": "application/octet-stream", "session": JSON, "zip": "application/zip"}
 _CONTENT = {media: {"schema": {} if media == JSON else BINARY} for media in _MEDIA.values()}
+_STEM = "^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -28,12 +29,16 @@ async def get_deployable(
     part: Annotated[
         Part, Query(description="The model, ONNX Runtime's session settings, or all with notes.")
     ] = "model",
+    name: Annotated[
+        str | None, Query(pattern=_STEM, description="For the files. Default: the plan's id.")
+    ] = None,
 ) -> Response:
     """The one model that stock ONNX Runtime, or an Ethos-U, runs as planned."""
     service = service_of(request)
     plan_id = service.store.plan_id(plan)
     async with service.staging() as staged:
-        name, checked = await service.planners.perform(task(deployable, plan_id, part, str(staged)))
+        work = task(deployable, plan_id, part, str(staged / (name or plan_id)))
+        name, checked = await service.planners.perform(work)
         # It stays readable when its folder has gone.
         file = (staged / name).open("rb")
     headers = {

@@ -10,6 +10,7 @@ from ... import Advice, Comparison, Explanation
 from ...service.messages.requests import AdviceRequest, ComparisonRequest, read_request
 from ...service.workers.rpc import task
 from ...service.workers.tasks import analysis
+from ...types import VendorBaseline
 from ..bodies import document
 from ..common import JOB_RESPONSE, AsJob, PlanKey, answer, service_of
 from ..openapi import body
@@ -53,3 +54,10 @@ async def compare(request: Request, plan: PlanKey, job: AsJob = False) -> Respon
     systems = [await service.system(choice) for choice in asked.systems]
     work = task(analysis.compare, plan_id, systems, asked.strategies, asked.frontier)
     return await answer(request, work, job)
+
+
+@router.post("/plans/{plan}/vendor", response_model=VendorBaseline)
+async def vendor(request: Request, plan: PlanKey, job: AsJob = False) -> Response:
+    """What Vela, or ONNX Runtime with the system's providers, would do with the model by itself."""
+    plan_id = service_of(request).store.plan_id(plan)
+    return await answer(request, task(analysis.vendor, plan_id), job)

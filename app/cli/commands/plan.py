@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +18,10 @@ from ..options.addressing import AddressedFlags, flags_by_model, values_by_model
 from ..options.planning_options import JsonFlag, PlanFlags
 from ..reports.joint_report import print_plans
 from ..reports.plan_report import print_plan
-from ..terminal import check_writable, print_json, progress_bar, write_text
+from ..terminal import check_writable, note, print_json, progress_bar, write_text
+
+if TYPE_CHECKING:
+    from ...types import VendorBaseline
 
 
 def _for_several(name: str, text: str) -> Any:
@@ -48,13 +51,20 @@ def plan(
         Path | None,
         typer.Option("--html", metavar="FILE", help="Save a report that opens offline."),
     ] = None,
+    vendor: Annotated[
+        bool,
+        typer.Option(
+            "--vendor", help="Compare with Vela's or ONNX Runtime's own placement. It may compile."
+        ),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Split a model, or several together, into steps on a system's devices."""
     if len(models) == 1 and (weight or rate):
         raise InvalidInput(f"{'--weight' if weight else '--rate'} is for two models or more")
-    if len(models) > 1 and html:
-        raise InvalidInput("--html reports on one model; leave it out to plan several")
+    if len(models) > 1 and (html or vendor):
+        flag = "--html" if html else "--vendor"
+        raise InvalidInput(f"{flag} reports on one model; leave it out to plan several")
     flags = flags_by_model(planning, models)
     factors = [
         {"weight": its_weight, "rate": its_rate}
@@ -67,9 +77,12 @@ def plan(
     check_writable(output, html, sources=[*models, planning.system, *(f.costs for f in flags)])
     graphs = [each.load_model(path) for each, path in zip(flags, models, strict=True)]
     flags = with_names_split(flags, models, graphs)
+    theirs = None
     if len(models) == 1:
-        plans = [_alone(graphs[0], flags[0], output, html)]
-        document = plans[0].to_dict()
+        context, result = _alone(graphs[0], flags[0], output, html)
+        theirs = _vendors(context, result) if vendor else None
+        plans, document = [result], result.to_dict()
+        document |= {"vendor": theirs.to_dict()} if theirs else {}
     else:
         plans = _together(graphs, flags, factors)
         document = {"plans": [each.to_dict() for each in plans]}
@@ -78,12 +91,14 @@ def plan(
     if as_json:
         print_json(document)
     elif len(plans) == 1:
-        print_plan(plans[0])
+        print_plan(plans[0], theirs)
     else:
         print_plans(plans)
 
 
-def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | None) -> Plan:
+def _alone(
+    graph: Graph, planning: PlanFlags, output: Path | None, html: Path | None
+) -> tuple[PlanningContext, Plan]:
     keywords, system = planning.keywords(), planning.load_system()
     with progress_bar("Planning") as keywords["progress"]:
         context, result = settled_plan(
@@ -91,9 +106,18 @@ def _alone(graph: Graph, planning: PlanFlags, output: Path | None, html: Path | 
         )
     if output:
         write_text(output, result.to_json(indent=2) + "\n")
+    context = context.holding(result)
     if html:
-        write_text(html, _report(context.holding(result), result))
-    return result
+        write_text(html, _report(context, result))
+    return context, result
+
+
+def _vendors(context: PlanningContext, result: Plan) -> VendorBaseline | None:
+    from partitioner.exporting import no_vendor, vendor_baseline_in
+
+    if (theirs := vendor_baseline_in(context, result)) is None:
+        note(f"Nothing to compare with: {no_vendor(result)}.")
+    return theirs
 
 
 def _report(context: PlanningContext, result: Plan) -> str:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from partitioner.plan import CompilerRecord, DeviceMemory, PlanStep, StateRecord, Uncertainty
 from partitioner.plan.options import figure_of
 
 from ... import Plan
 from ..terminal import counted, format_bytes, format_cost, format_us, print_table, say
+
+if TYPE_CHECKING:
+    from ...types import VendorBaseline
 
 _MAX_STEPS_SHOWN = 24
 _MAX_ASSUMPTIONS_SHOWN = 5
@@ -17,13 +21,15 @@ _MAX_UNLIKE_SHOWN = 5
 _MAX_WARNINGS_SHOWN = 5
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: Plan, vendor: VendorBaseline | None = None) -> None:
     figure = figure_of(plan.objective)
     say(
         f"{plan.model.name} on {plan.system.name}: {counted(len(plan.steps), 'step')}, "
         f"estimated {figure} {format_cost(plan.cost, plan.objective)} ({plan.strategy})",
         "bold",
     )
+    if vendor:
+        _print_vendor(plan, vendor)
     if plan.compiler:
         priced = counted(plan.compiler.plans_priced, "plan")
         best = "This is the best" if plan.strategy == "search" else "This is one"
@@ -58,6 +64,18 @@ def print_plan(plan: Plan) -> None:
         print_table(["baseline", ">steps", f">{figure}", ""], _baseline_rows(plan))
     say()
     _print_notes(plan)
+
+
+def _print_vendor(plan: Plan, vendor: VendorBaseline) -> None:
+    if vendor.cost is None:
+        say(f"{vendor.name} is not known: {vendor.reason}.")
+        return
+    ratio = f", {vendor.cost / plan.cost:.2f}× this plan" if plan.cost else ""
+    say(f"{vendor.name}: estimated {format_cost(vendor.cost, plan.objective)}{ratio}.")
+    if not vendor.feasible:
+        say(f"It breaks a limit: {vendor.reason}.")
+    if vendor.float16:
+        say("It computes float32 as float16, which --relaxed allows this plan too.")
 
 
 def print_compiled(compiled: CompilerRecord) -> None:

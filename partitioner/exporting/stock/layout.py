@@ -78,7 +78,7 @@ def label(provider: StockProvider) -> str:
 
 def layouts(graph: Graph, system: System, plan: Plan, options: PrepareOptions) -> Iterator[Layout]:
     """To be tried in turn, until ONNX Runtime opens one."""
-    providers = _providers(system, plan, options)
+    providers = providers_of(system, plan, options)
     contexts: dict[int, Context] = {}
     for device, provider in providers.items():
         if provider.name != CPU_PROVIDER:
@@ -116,7 +116,8 @@ def _layout(
     return Layout(graph, providers, contexts, placement, disabled, copied)
 
 
-def _providers(system: System, plan: Plan, options: PrepareOptions) -> dict[str, StockProvider]:
+def providers_of(system: System, plan: Plan, options: PrepareOptions) -> dict[str, StockProvider]:
+    """By device in use. Raises UserError unless one session can stand for them all."""
     used = set(plan.placement.values())
     providers: dict[str, StockProvider] = {}
     for driver in (each for each in system.drivers if each.name in used):
@@ -136,6 +137,8 @@ def _providers(system: System, plan: Plan, options: PrepareOptions) -> dict[str,
                     f"{other} and {driver.name} are both {own.name}, and a session takes each "
                     "provider once. Plan with one of them, or export a bundle"
                 )
+        if provider.absent and provider.needs_context:
+            raise NotRunnable(f"the steps of {driver.name} must be compiled, and {provider.absent}")
         providers[driver.name] = provider
     return providers
 
@@ -151,8 +154,6 @@ def _compiled(
     """All of the device's steps, or none: a provider that finds a context takes nothing else."""
     steps = [step for step in plan.steps if step.device == device]
     count = sum(step.device == device for each in plan.with_nested() for step in each.steps)
-    if provider.absent and provider.needs_context:
-        raise NotRunnable(f"the steps of {device} must be compiled, and {provider.absent}")
     # No provider loads a context that is within a body.
     if provider.absent or len(steps) < count:
         return {}

@@ -29,9 +29,6 @@ _NOTABLE_BYTES = 1 << 16
 
 def write_onnx_deployment(context: PlanningContext, plan: Plan, path: Path) -> Deployment:
     """Into a folder of scratch, since what fails its check is left there."""
-    for operand in context.graph.operands.values():
-        if operand.constant and operand.data is None:
-            raise NotRunnable(f"the constant {operand.name!r} has a size but no data to deploy")
     graph = with_declared_ranks(context.graph, context.model)
     candidates = layouts(graph, context.system, plan, context.prepare_options)
     for layout, detail in ((each, d) for each in candidates for d in details_to_try(each.graph)):

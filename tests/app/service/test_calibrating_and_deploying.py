@@ -38,6 +38,14 @@ def test_the_model_its_session_settings_and_both(server):
     archive = zipfile.ZipFile(io.BytesIO(server.get(place, params={"part": "zip"}).content))
     model, settings = map(archive.read, archive.namelist())
     assert (model, json.loads(settings)) == (response.content, session)
+    named = server.get(place, params={"part": "zip", "name": "mine-1.0"}).content
+    assert zipfile.ZipFile(io.BytesIO(named)).namelist() == [
+        "mine-1.0.onnx",
+        "mine-1.0.session.json",
+    ]
+    assert "name" in refused(server.get(place, params={"name": "a/b"}), 400, "invalid_input")
+    no_vendor = server.post(place.replace("deploy", "vendor"))
+    assert "no vendor's tool" in refused(no_vendor, 400, "invalid_input")
     assert not list(server.data.rglob("*.session.json"))
     simulated = server.plan(system=board(), strategy="priority")
     assert "simulated" in refused(

@@ -8,10 +8,12 @@ from __future__ import annotations
 from typing import Any
 
 from partitioner.analysis import FRONTIER_POINTS
+from partitioner.exporting import no_vendor
 
 from .... import advise as advise_on
 from .... import compare as compare_plans
 from .... import explain as explain_plan
+from .... import vendor_baseline
 from ....errors import InvalidInput
 from ..state import WorkerState
 
@@ -59,3 +61,11 @@ def compare(
         limits=worker.limits,
     )
     return comparison.model_dump_json().encode()
+
+
+def vendor(worker: WorkerState, plan_id: str) -> bytes:
+    stored = worker.stored(plan_id)
+    found = vendor_baseline(stored.model, stored.system, stored.plan, limits=worker.limits)
+    if found is None:
+        raise InvalidInput(no_vendor(stored.plan))
+    return found.model_dump_json(exclude_none=True).encode()

@@ -17,11 +17,11 @@ from ..state import WorkerState
 Part = Literal["model", "session", "zip"]
 
 
-def deployable(worker: WorkerState, plan_id: str, part: Part, folder: str) -> tuple[str, bool]:
-    """Gives the name of a file in the folder, and whether its placement was checked."""
+def deployable(worker: WorkerState, plan_id: str, part: Part, stem: str) -> tuple[str, bool]:
+    """`stem` is a path but for its suffix. Gives a file beside it, and whether it was checked."""
     stored = worker.stored(plan_id)
     context = PlanningContext.reopen(stored.plan, stored.model, stored.system, worker.limits)
-    path = Path(folder, plan_id + format_of(context.graph).suffix)
+    path = Path(stem + format_of(context.graph).suffix)
     with writing():
         made = deployment_in(context, stored.plan, path)
         return _chosen(made, part).name, made.checked

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from devices.systems import read_system
+from partitioner.planning import PlanningContext
 
 from .... import System
 from ....errors import InvalidSystem
-from ....web.view import view_of
+from ....web.view import view_in
 from ...catalogue import check_harmless, document_of
 from ...messages.results import json_bytes
+from ...store.layout import CONTEXT_FILE
 from ..state import WorkerState
 
 
 def view(worker: WorkerState, plan_id: str) -> bytes:
-    """With the `model` and `system` of a request that would plan it again."""
+    """With what a request that would plan it again needs, and the plan does not hold."""
     stored = worker.stored(plan_id)
-    shown = view_of(stored.model, stored.system, stored.plan, worker.limits)
+    context = PlanningContext.reopen(stored.plan, stored.model, stored.system, worker.limits)
+    shown = view_in(context, stored.plan, ask_vendor=False)
     origin = {"model": stored.model_id, "system": _as_a_client_gives(stored.system)}
     if stored.plan.model.signature:
         origin["signature"] = stored.plan.model.signature
+    if stored.plan.costs:
+        stored_with = json.loads((worker.layout.plans / plan_id / CONTEXT_FILE).read_bytes())
+        origin["costs"] = stored_with["costs"]
     return json_bytes({"id": plan_id, "origin": origin, **shown.to_dict()})
 
 
