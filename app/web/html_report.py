@@ -12,7 +12,7 @@ from .. import Advice, Comparison
 from .assets import LOCKED_DOWN, assets
 from .view import View
 
-_STYLES = ("base.css", "plan.css", "charts.css")
+_STYLES = ("base.css", "plan.css", "inspector.css", "charts.css")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async function|function|const|class) (\w+))", re.MULTILINE)
 

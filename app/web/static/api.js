@@ -12,12 +12,16 @@ const PASSING_STATUSES = [0, 429, 502, 503, 504];
 /**
  * `body` is a FormData, a file, or anything else as JSON. Throws an Error with the `status`, and the
  * service's `code` and other fields. The code is `file_changed` if a file must be chosen again.
+ * With `asFile`, it gives the answer's `content` as a Blob, and its `header(name)`.
  */
-export async function call(method, path, { body, signal, onUpload } = {}) {
+export async function call(method, path, { body, signal, onUpload, asFile } = {}) {
   for (;;) {
     const [headers, sentAt] = [authorization(), performance.now()];
-    const { status, response } = await send(method, path, headers, body, signal, onUpload);
-    if (status >= 200 && status < 300) return response;
+    const request = await send(method, path, headers, body, signal, onUpload, asFile);
+    const { status, response: content } = request;
+    if (status >= 200 && status < 300)
+      return asFile ? { content, header: (name) => request.getResponseHeader(name) } : content;
+    const response = asFile ? await new Response(content).json().catch(() => null) : content;
     if (status === 0) {
       // A browser reports a file that it cannot read as a failure of the network.
       await Promise.all(filesIn(body).map(checkUnchanged));
@@ -100,14 +104,14 @@ async function getPatiently(path, signal, onProgress) {
 }
 
 // XMLHttpRequest, since fetch does not tell how much of an upload has gone.
-function send(method, path, headers, body, signal, onUpload) {
+function send(method, path, headers, body, signal, onUpload, asFile) {
   signal?.throwIfAborted();
   const request = new XMLHttpRequest();
   const abort = () => request.abort();
   signal?.addEventListener("abort", abort);
   return new Promise((resolve, reject) => {
     request.open(method, path);
-    request.responseType = "json";
+    request.responseType = asFile ? "blob" : "json";
     const isJson = body !== undefined && !(body instanceof FormData || body instanceof Blob);
     const all = {
       ...headers,
