@@ -14,9 +14,10 @@ const PASSING_STATUSES = [0, 429, 502, 503, 504];
  * service's `code` and other fields. The code is `file_changed` if a file must be chosen again.
  * With `asFile`, it gives the answer's `content` as a Blob, and its `header(name)`.
  */
-export async function call(method, path, { body, signal, onUpload, asFile } = {}) {
+export async function call(method, path, { body, signal, onUpload, asFile, accept } = {}) {
   for (;;) {
-    const [headers, sentAt] = [authorization(), performance.now()];
+    const headers = { ...authorization(), Accept: accept ?? "application/json" };
+    const sentAt = performance.now();
     const request = await send(method, path, headers, body, signal, onUpload, asFile);
     const { status, response: content } = request;
     if (status >= 200 && status < 300)
@@ -115,7 +116,6 @@ function send(method, path, headers, body, signal, onUpload, asFile) {
     const isJson = body !== undefined && !(body instanceof FormData || body instanceof Blob);
     const all = {
       ...headers,
-      Accept: "application/json",
       Prefer: "error-details",
       ...(isJson && { "Content-Type": "application/json" }),
     };
