@@ -1,211 +1,169 @@
-// Runs the plan, whole or a step at a time, and shows the temporaries that are live.
+// Runs the plan, whole or a step at a time.
 
 import { Activity } from "./activity.js";
 import { call, discard } from "./api.js";
-import { button, fill, h } from "./dom.js";
-import { count, counted, shape, time } from "./format.js";
-import { deviceChip, empty, firstFew, link, name, panel, source, table } from "./parts.js";
+import { button, fill } from "./dom.js";
+import { empty, panel } from "./parts.js";
+import { RunInputs, withInputs } from "./run-inputs.js";
+import { RunResult } from "./run-result.js";
+import { stepThatRan } from "./timeline.js";
+
+// Longer than a double click, whose second half would otherwise land on something else.
+const SHOW_PROGRESS_AFTER_MS = 500;
+// Where the details of a selected step would rise over this panel.
+const NARROW = "(max-width: 900px)";
 
 export class Stepper {
   #model;
   #planId;
   #activity;
+  #result;
+  // The open execution: its latest state, and the file that it started on.
   #execution = null;
-  #file = h("input", { type: "file", accept: ".npz", hidden: true, "aria-label": "Inputs file" });
-  #inputs = h("span.hint.beside");
-  #result = h("div.run-result");
+  #inputs = new RunInputs(() => {
+    if (!this.#activity.isBusy) this.#activity.cancel();
+    this.#result.nameInputs(this.#inputs.file);
+  });
   #buttons = {
-    start: button("Start an execution", () => this.#start()),
     next: button("Next", () => this.#act("next"), { class: "primary" }),
-    fallback: button("Fall back", () => this.#act("fallback"), {
-      title: "Redo the last step on the host",
-    }),
-    run: button("Run whole", () => this.#run()),
+    fallback: button("Fall back", () => this.#act("fallback")),
+    start: button("", () => this.#start()),
+    run: button("Run whole", () => this.#begin("run", "Running")),
   };
 
   constructor(model, planId, leaving) {
     [this.#model, this.#planId, this.#activity] = [model, planId, new Activity(leaving)];
     if (!model.plan.runnable) {
-      this.element = panel(
-        "Run",
-        {},
-        empty(`This plan cannot be run: ${model.plan.not_runnable_reason}.`),
-      );
+      const reason = `This plan cannot be run here: ${model.plan.not_runnable_reason}.`;
+      this.element = panel("Run", {}, empty(reason));
       return;
     }
     leaving.addEventListener("abort", () => this.#close());
-    this.#file.addEventListener("change", () => this.#showInputs());
+    this.#result = new RunResult(model);
     this.element = panel(
       "Run",
-      { tags: [this.#inputs, this.#file], tools: Object.values(this.#buttons) },
-      this.#result,
+      { tags: this.#inputs.element, tools: Object.values(this.#buttons) },
       this.#activity.element,
+      this.#result.element,
     );
-    this.#showInputs();
+    this.element.classList.add("run");
     this.#enable();
-    fill(
-      this.#result,
-      h(
-        "p.caption",
-        "Run it whole for a measured timeline, or start an execution and watch each step’s temporaries.",
-      ),
-    );
-  }
-
-  #showInputs() {
-    const [file] = this.#file.files;
-    const forget = () => {
-      this.#file.value = "";
-      this.#showInputs();
-    };
-    fill(
-      this.#inputs,
-      file
-        ? ["on ", name(file.name), link("use random inputs", forget)]
-        : ["on random inputs", link("choose an .npz", () => this.#file.click())],
-    );
   }
 
   // Not `disabled`, which would take the keyboard's focus away between two steps.
   #enable() {
-    const state = this.#execution;
-    this.#buttons.next.setAttribute("aria-disabled", !state || state.next_step === null);
-    this.#buttons.fallback.setAttribute("aria-disabled", !state?.step && !state?.error);
-    this.#buttons.next.hidden = this.#buttons.fallback.hidden = !state;
-    fill(this.#buttons.start, state ? "Start again" : "Start an execution");
+    const state = this.#execution?.state;
+    const { next, fallback, start, run } = this.#buttons;
+    const hadFocus = [next, fallback].includes(document.activeElement);
+    next.setAttribute("aria-disabled", !state || state.next_step === null);
+    fallback.setAttribute("aria-disabled", !state?.can_fall_back);
+    fallback.title = state?.can_fall_back
+      ? "Redo the last step on the host"
+      : `Not now: ${state?.step || state?.error ? state.why_no_fallback : "no step has run"}`;
+    next.hidden = fallback.hidden = !state;
+    run.classList.toggle("primary", !state);
+    fill(start, state ? "Start again" : "Start an execution");
+    if (hadFocus && !state) start.focus({ preventScroll: true });
   }
 
   #close() {
-    if (this.#execution) discard(`executions/${this.#execution.id}`);
+    if (this.#execution) discard(`executions/${this.#execution.state.id}`);
     this.#execution = null;
   }
 
-  async #perform(label, work) {
-    if (this.#activity.isBusy) return;
-    await this.#activity.run(label, work, { cancellable: false });
+  async #perform(label, work, cancellable) {
+    if (this.#activity.isBusy) return false;
+    const timer = setTimeout(() => this.#reveal(this.#result.status), SHOW_PROGRESS_AFTER_MS);
+    const before = this.#execution;
+    let code = null;
+    const noted = (progress) =>
+      work(progress).catch((error) => {
+        ({ code } = error);
+        throw error;
+      });
+    const isDone = await this.#activity.run(label, noted, { cancellable });
+    clearTimeout(timer);
+    if (code === "file_changed") {
+      const again = button("Choose it again", () => this.#inputs.choose());
+      this.#activity.element.querySelector(".problem")?.append(again);
+    }
     this.#enable();
+    // Between steps, Next should stay under the pointer. The start left room for their results.
+    const isMidway = isDone && before && before === this.#execution && !before.state.done;
+    this.#reveal(isMidway || !isDone ? this.#result.status : this.element);
+    return isDone;
   }
 
-  #begin(route, signal) {
-    this.#close();
-    fill(this.#result);
-    return call("POST", `plans/${this.#planId}/${route}?values=false`, {
-      body: this.#file.files[0] ?? { seed: 0 },
-      signal,
-    });
-  }
-
-  #run() {
-    return this.#perform("Running", async ({ signal }) => {
-      const run = await this.#begin("run", signal);
-      this.#model.measure(run);
-      const status = [
-        h("b", `Ran ${counted(run.steps.length, "step")} in ${time(run.wall_us)}`),
-        this.#basis(run.steps),
-        h("span.soft", `estimated ${time(run.estimated_us)}`),
-      ];
-      const caution =
-        "This is one run, and a first one is slow. hetplan bench gives figures to rely on.";
-      this.#show(status, run, [], caution);
-    });
+  /** What is shown stays until something takes its place, so that a bad file costs nothing. */
+  #begin(route, label) {
+    const { file } = this.#inputs;
+    const work = async ({ signal }) => {
+      const path = `plans/${this.#planId}/${route}`;
+      const answer = await withInputs(file, (body) => ask("POST", path, { body, signal }));
+      this.#close();
+      if (route === "executions") this.#execution = { file };
+      this.#adopt(answer, file);
+    };
+    return this.#perform(label, work, true);
   }
 
   async #start() {
-    await this.#perform("Preparing", async ({ signal }) =>
-      this.#adopt(await this.#begin("executions", signal)),
-    );
-    if (this.#execution) this.#buttons.next.focus({ preventScroll: true });
+    if (await this.#begin("executions", "Preparing"))
+      this.#buttons.next.focus({ preventScroll: true });
   }
 
   #act(action) {
     if (this.#buttons[action].getAttribute("aria-disabled") === "true") return;
-    const path = `executions/${this.#execution.id}`;
-    this.#perform("Running a step", async ({ signal }) => {
+    const { state, file } = this.#execution;
+    const path = `executions/${state.id}`;
+    const work = async ({ signal }) => {
       try {
-        this.#adopt(await call("POST", `${path}/${action}?values=false`, { signal }));
+        this.#adopt(await ask("POST", `${path}/${action}`, { signal }), file);
       } catch (error) {
         if (error.code === "not_found") this.#execution = null;
-        // A step that fails changes the state too.
-        else if (error.code) this.#adopt(await call("GET", `${path}?values=false`, { signal }));
+        else {
+          // A step that fails changes the state too, and so may one whose answer was lost.
+          const answer = await ask("GET", path, { signal }).catch(() => null);
+          if (answer) this.#adopt(answer, file);
+        }
         throw error;
       }
-    });
-  }
-
-  #adopt(state) {
-    const { step } = (this.#execution = state);
-    const before = this.element.getBoundingClientRect().top;
-    this.#model.measure({ ...state, stepped: true });
-    if (step) this.#model.select({ step: this.#model.top.steps[step.index] });
-    const ahead = state.done
-      ? "Done."
-      : state.error
-        ? "The next step failed."
-        : `Next is step ${state.next_step}.`;
-    const status = step
-      ? [
-          h("b", `Step ${step.index} ran on`),
-          deviceChip(this.#model.devices.get(step.device)),
-          h("span", `in ${time(step.wall_us)}`),
-          this.#basis([step]),
-          h("span.soft", ahead),
-        ]
-      : [h("b", "Nothing has run yet."), h("span.soft", ahead)];
-    this.#show(
-      status,
-      state,
-      state.temporaries,
-      step && !state.done && !state.temporaries.length && "No temporary is live.",
-    );
-    // The measured timeline grows above; the buttons should stay under the pointer.
-    scrollBy(0, this.element.getBoundingClientRect().top - before);
-  }
-
-  #basis(steps) {
-    return [source("measured"), steps.some((step) => step.simulated) && source("simulated")];
-  }
-
-  #show(status, { fallbacks, output_summaries: outputs }, temporaries, caption) {
-    fill(
-      this.#result,
-      h("p.status", { role: "status" }, status),
-      firstFew(fallbacks, 4, (some) => some.map((event) => h("p.note", fallbackInWords(event)))),
-      this.#tensors("Live temporary", temporaries),
-      this.#tensors("Output", outputs),
-      h("p.caption", caption),
-    );
-  }
-
-  #tensors(label, summaries) {
-    const row = (summary) => {
-      const tensor = this.#model.top.graph.tensors.get(summary.name);
-      return [
-        link(name(summary.name), () => this.#model.select({ tensor })),
-        h("code", summary.dtype ? `${summary.dtype} ${shape(summary.shape)}` : "not a tensor"),
-        value(summary.min),
-        value(summary.max),
-        summary.not_finite ? h("b.alarm", count(summary.not_finite)) : "0",
-      ];
     };
-    return (
-      summaries.length > 0 &&
-      firstFew(summaries, 12, (some) =>
-        table([label, "Shape", ">Least", ">Greatest", ">NaN or ∞"], some.map(row)),
-      )
-    );
+    this.#perform("Running a step", work, false);
+  }
+
+  #adopt({ report, outputs }, file) {
+    const { top } = this.element.getBoundingClientRect();
+    const wasInView = this.#isInView();
+    if (this.#execution) this.#execution.state = report;
+    this.#model.measure({ ...report, stepped: Boolean(this.#execution) });
+    const step = report.step && stepThatRan(this.#model, report.step.index);
+    if (matchMedia(NARROW).matches) this.#model.select({ scope: this.#model.top });
+    else this.#model.select(step ? { step } : { scope: this.#model.top });
+    this.#result.show({ report, outputs, file });
+    this.#result.nameInputs(this.#inputs.file);
+    // The measured timeline grows above.
+    if (wasInView) scrollBy(0, this.element.getBoundingClientRect().top - top);
+  }
+
+  #isInView() {
+    const { top, bottom } = this.element.getBoundingClientRect();
+    return top < innerHeight && bottom > 0;
+  }
+
+  /** Unless the reader has scrolled away meanwhile. */
+  #reveal(part) {
+    if (!this.#isInView()) return;
+    part.scrollIntoView({ block: "nearest" });
+    if (this.element.getBoundingClientRect().top < 0) this.element.scrollIntoView();
   }
 }
 
-function value(number) {
-  if (number === null) return "–";
-  const size = Math.abs(number);
-  if (size >= 1e9 || (size && size < 1e-3)) return number.toExponential(2);
-  return Number.isInteger(number) ? String(number) : number.toPrecision(4);
-}
-
-function fallbackInWords({ scope, device, step, within, cause }) {
-  const which = `Step ${step}${within ? ` inside ${within}` : ""}`;
-  return scope === "step"
-    ? `${which} fell back from ${device} to the host: ${cause}`
-    : `${which} failed, so the host ran the whole model: ${cause}`;
+/** The outputs come with the report, so that what is saved is what is shown. */
+async function ask(method, path, options) {
+  const asked = { ...options, asFile: true, accept: "multipart/form-data" };
+  const { content, header } = await call(method, `${path}?values=false&detail=true`, asked);
+  const headers = { "Content-Type": header("Content-Type") };
+  const parts = await new Response(content, { headers }).formData();
+  return { report: JSON.parse(parts.get("report")), outputs: parts.get("outputs") };
 }

@@ -12,7 +12,8 @@ const AXIS = 22;
 export function timeline(model) {
   const estimated = new Chart(model, "Estimated timeline", (width) => {
     const { scope } = model.selection;
-    return draw(scope.lanes, estimatedBars(scope), width);
+    const bars = estimatedBars(model, scope.plan, (index) => scope.steps[index]);
+    return draw(scope.lanes, bars, width);
   });
   const key = ["launch", "transfer", "compute"].map((part) =>
     h("span.key", h("i", { class: part }), part),
@@ -25,8 +26,21 @@ export function timeline(model) {
     { tags: source("estimated"), tools: controls },
     estimated.element,
     caption,
+    reshapedPart(model),
     measuredPart(model),
   );
+}
+
+/** The plan's step of that number, unless the last run's shapes needed a plan of their own. */
+export function stepThatRan(model, index) {
+  const ran = (model.measured.plan_at_shapes ?? model.plan).steps[index];
+  const step = model.top.steps[index];
+  const names = new Set(ran.operations);
+  const isSame =
+    step?.device.name === ran.device &&
+    step.operations.length === names.size &&
+    step.operations.every((op) => names.has(op.name));
+  return isSame ? step : undefined;
 }
 
 function captionOf({ objective, estimate }) {
@@ -36,64 +50,76 @@ function captionOf({ objective, estimate }) {
   return `One request is shown. With many in flight, the busiest device sets the period: ${time(estimate.period_us)}.`;
 }
 
-function estimatedBars(scope) {
+function estimatedBars(model, plan, stepAt) {
   let clock = 0;
-  return scope.steps.map((step) => {
-    const { estimate } = step;
-    const start = scope.plan.objective === "makespan" ? estimate.start_us : clock;
+  return plan.steps.map((record) => {
+    const { estimate, index } = record;
+    const device = model.devices.get(record.device);
+    const start = plan.objective === "makespan" ? estimate.start_us : clock;
     clock += estimate.time_us;
     const parts = ["launch", "transfer", "compute"].map((part) => [part, estimate[`${part}_us`]]);
     const detail = parts.map(([part, us]) => `${part} ${time(us)}`).join(", ");
     return {
-      step,
-      device: step.device,
+      index,
+      step: stepAt(index),
+      device,
       start,
       length: estimate.time_us,
       parts,
-      title: `${stepTitle(step)} (${detail})`,
+      title: `${stepTitle({ ...record, device })} (${detail})`,
     };
   });
 }
 
+function reshapedPart(model) {
+  const bars = () => {
+    const plan = model.measured?.plan_at_shapes;
+    return plan ? estimatedBars(model, plan, (index) => stepThatRan(model, index)) : [];
+  };
+  const describe = () => ({ total: time(model.measured.estimated_us) });
+  const names = { title: "At the last run’s shapes", chart: "Timeline at the last run’s shapes" };
+  return runPart(model, names, "estimated", bars, describe);
+}
+
 function measuredPart(model) {
-  const chart = new Chart(model, "Measured timeline", (width) => {
-    const bars = measuredBars(model);
+  const describe = (bars) => {
+    const { simulated, stepped, wall_us: wall } = model.measured;
+    return {
+      total: [
+        simulated.length > 0 && [source("simulated"), " "],
+        stepped ? `${time(endOf(bars))}, without the pauses between steps` : time(wall),
+      ],
+      caption:
+        simulated.length > 0 &&
+        `Hollow bars are simulated: the service’s processor did the work of ${listed(simulated)}, ` +
+          "so their times say nothing about real hardware.",
+    };
+  };
+  const names = { title: "Last run", chart: "Measured timeline" };
+  return runPart(model, names, "measured", () => measuredBars(model), describe);
+}
+
+/** A chart that is there only while the last run gives it bars. */
+function runPart(model, names, basis, barsOf, describe) {
+  const chart = new Chart(model, names.chart, (width) => {
+    const bars = barsOf();
     const lanes = [...model.devices.values()].filter(
       (d) => model.top.lanes.includes(d) || bars.some((bar) => bar.device === d),
     );
     return draw(lanes, bars, width);
   });
-  const total = h("span.hint");
-  const caption = h("p.caption");
-  const header = h(
-    "header",
-    h("h3", "Last run"),
-    source("measured"),
-    total,
-    h("div.tools", chart.zoomButtons("the measured timeline")),
-  );
+  const [total, caption] = [h("span.hint"), h("p.caption")];
+  const zoom = h("div.tools", chart.zoomButtons(`the ${names.chart.toLowerCase()}`));
+  const header = h("header", h("h3", names.title), source(basis), total, zoom);
   const part = h("div.measured-part", header, chart.element, caption);
   model.watch((what) => {
     if (what === "selection") return;
-    const bars = measuredBars(model);
+    const bars = barsOf();
     part.hidden = !bars.length || model.selection.scope !== model.top;
     if (part.hidden) return;
-    const simulated = [...new Set(bars.map((bar) => bar.device))].filter(
-      (device) => device.simulated,
-    );
-    fill(
-      total,
-      simulated.length > 0 && [source("simulated"), " "],
-      model.measured.stepped
-        ? `${time(endOf(bars))}, without the pauses between steps`
-        : time(model.measured.wall_us),
-    );
-    fill(
-      caption,
-      simulated.length > 0 &&
-        `Hollow bars are simulated: the service’s processor did the work of ${listed(simulated.map((d) => d.name))}, ` +
-          "so their times say nothing about real hardware.",
-    );
+    const words = describe(bars);
+    fill(total, words.total);
+    fill(caption, words.caption);
     chart.redraw();
   });
   return part;
@@ -102,17 +128,22 @@ function measuredPart(model) {
 function measuredBars(model) {
   let clock = 0;
   return (model.measured?.steps ?? []).map((report) => {
-    const device = model.devices.get(report.device);
+    const { index, simulated, wall_us: length } = report;
     const start = model.measured.stepped ? clock : report.started_us;
-    clock += report.wall_us;
-    const how = `${report.fell_back ? ", after falling back" : ""}${device.simulated ? ", simulated" : ""}`;
+    clock += length;
+    const how = [
+      `Step ${index} on ${report.device}`,
+      report.fell_back && "after falling back",
+      simulated && `with ${listed(report.simulated_devices)} simulated`,
+    ];
     return {
-      step: model.top.steps[report.index],
-      device,
+      index,
+      step: stepThatRan(model, index),
+      device: model.devices.get(report.device),
       start,
-      length: report.wall_us,
-      parts: [[device.simulated ? "hollow" : "compute", report.wall_us]],
-      title: `Step ${report.index} on ${device.name}${how}: measured ${time(report.wall_us)}`,
+      length,
+      parts: [[simulated ? "hollow" : "compute", length]],
+      title: `${how.filter(Boolean).join(", ")}: measured ${time(length)}`,
     };
   });
 }
@@ -125,7 +156,7 @@ function draw(lanes, bars, width) {
   const end = endOf(bars) || 1;
   const scale = (width - 4) / end;
   const floor = lanes.length * LANE;
-  const items = bars.map(({ step, device, start, length, parts, title }) => {
+  const items = bars.map(({ index, step, device, start, length, parts, title }) => {
     const [x, y] = [2 + start * scale, lanes.indexOf(device) * LANE + (LANE - BAR) / 2];
     // A hair short, so that two steps in a row stay two.
     const wide = Math.max(length * scale - (length * scale > 4 ? 1 : 0), 1);
@@ -142,13 +173,13 @@ function draw(lanes, bars, width) {
           height: BAR,
         });
       });
-    const hasRoom = parts.at(-1)[1] * scale > 8 + 7 * String(step.index).length;
+    const hasRoom = parts.at(-1)[1] * scale > 8 + 7 * String(index).length;
     const element = svg(
       "g.span",
       { class: device.colour },
       svg("title", title),
       pieces,
-      hasRoom && svg("text", { x: x + wide - 4, y: y + BAR / 2, "text-anchor": "end" }, step.index),
+      hasRoom && svg("text", { x: x + wide - 4, y: y + BAR / 2, "text-anchor": "end" }, index),
       svg("rect.ring", { x: x - 1, y: y - 2, width: wide + 2, height: BAR + 4, rx: 2 }),
     );
     return { element, x: x + wide / 2, choice: { step } };

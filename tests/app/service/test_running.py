@@ -1,3 +1,4 @@
+import email
 import io
 import json
 
@@ -14,6 +15,7 @@ from tests.app.service.serving import (
     ok,
     refused,
 )
+from tests.app.web.cases import branching
 from tests.support import assert_same, chain, device, noise, parse_onnx, unsplit
 
 NPZ = {"accept": "application/x-npz"}
@@ -181,3 +183,45 @@ def test_an_initializer_is_fed_if_the_plan_names_its_shape(server):
     assert np.allclose(alone["outputs"]["y"], noise(2))
     refusal = server.post(f"/plans/{fixed['id']}/run", json=request)
     assert "give its shape when planning" in refusal.json()["error"]
+
+
+def test_a_report_comes_with_its_own_outputs_and_their_previews(server):
+    plan = server.plan(identity("float32", ("n", 3)), system="cpu")
+    x, place = np.array([[1, 5, np.nan], [5, 0.1, 2]], np.float32), f"/plans/{plan['id']}/run"
+    plain = ok(server.post(f"{place}?values=false", content=npz(x=x)))
+    assert plain["estimated_shapes"] != plain["input_shapes"] == {"x": [2, 3]}
+    assert "not for those given" in plain["shapes_note"]
+    headers = {"accept": "multipart/form-data"}
+    response = server.post(f"{place}?detail=true", content=npz(x=x), headers=headers)
+    head = f"Content-Type: {response.headers['content-type']}\r\n\r\n".encode()
+    parts = email.message_from_bytes(head + response.content).get_payload()
+    report, outputs = (part.get_payload(decode=True) for part in parts)
+    np.testing.assert_array_equal(np.load(io.BytesIO(outputs))["y"], x)
+    report = json.loads(report)
+    assert report["estimated_shapes"] == {"x": [2, 3]}
+    assert report["estimated_us"] == report["plan_at_shapes"]["estimate"]["latency_us"]
+    preview = report["output_summaries"][0]["preview"]
+    assert preview["rows"][1] == {"index": [1, None], "values": ["5.0", "0.1", "2.0"]}
+    assert [entry["index"] for entry in preview["largest"][:3]] == [[0, 1], [1, 0], [1, 2]]
+
+
+def test_an_execution_says_whether_it_can_fall_back_and_keeps_its_error(server, tiny):
+    place = start(server, tiny)
+    actions = ("next", "fallback", "fallback", "next", "fallback")
+    states = [ok(server.post(f"{place}/{action}")) for action in actions]
+    assert [state["can_fall_back"] for state in states] == [True, False, False, False, False]
+    assert [event["device"] for event in states[-1]["fallbacks"]] == ["npu"]
+    model = parse_onnx("g (float[2] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }")
+    place = start(server, server.plan(model), inputs={"x": [1, 2], "at": [9]})
+    error = refused(server.post(f"{place}/next"), 400, "invalid_input")
+    assert error in refused(server.post(f"{place}/fallback"), 409, "bad_state")
+    state = ok(server.get(place))
+    assert (state["error"], state["failed_step"], state["can_fall_back"]) == (error, 0, False)
+
+
+def test_nested_steps_on_a_simulated_device_are_reported(server):
+    model, system = branching()
+    place = f"/plans/{server.plan(model, system=system)['id']}/run?values=false"
+    result = ok(server.post(place, json={"seed": 0}))
+    assert [(s["device"], s["simulated"]) for s in result["steps"]] == [("cpu", True)]
+    assert result["simulated"] == result["steps"][0]["simulated_devices"] == ["npu"]
