@@ -23,7 +23,7 @@ def sample():
     chosen = [
         case for index, case in enumerate(cases) if index % 16 == 0 or case.name.startswith(ALWAYS)
     ]
-    # A cut rounds to float16 what the unsplit runtime carries in float32; see docs/running.md.
+    # A cut rounds to float16 what the unsplit runtime carries in float32.
     chosen = [
         case
         for case in chosen

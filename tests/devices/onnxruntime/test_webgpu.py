@@ -1,4 +1,4 @@
-"""The WebGPU plug-in. docs/providers.md says how to give it an adapter without a GPU."""
+"""The WebGPU plug-in. docs/reference/drivers.md says how to run it without a GPU."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Runs a bundle by docs/bundles.md alone, with nothing of hetplan's."""
+"""Runs a bundle by docs/reference/formats.md alone, with nothing of hetplan's."""
 
 import hashlib
 import json
