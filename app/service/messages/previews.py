@@ -11,7 +11,7 @@ from pydantic import Field
 from partitioner.graph.dtypes import Array
 from partitioner.plan import Record
 
-_MAX_ROWS, _MAX_VALUES, _MIN_COLUMNS = 8, 64, 8
+_MAX_ROWS, _MAX_COLUMNS, _MAX_IN_A_LONE_ROW = 8, 8, 64
 _MAX_LARGEST = 8
 _MAX_CHARACTERS = 200
 
@@ -50,8 +50,8 @@ def _first_rows(array: Array) -> list[PreviewRow]:
         return [PreviewRow(index=[0] * array.ndim, values=[_text(one)]) for one in array.flat]
     axis = max(at for at, size in enumerate(array.shape) if size > 1)
     before, after = array.shape[:axis], [0] * (array.ndim - axis - 1)
-    count = min(math.prod(before), _MAX_ROWS)
-    rows = array.reshape(-1, array.shape[axis])[:count, : max(_MAX_VALUES // count, _MIN_COLUMNS)]
+    columns = _MAX_COLUMNS if math.prod(before) > 1 else _MAX_IN_A_LONE_ROW
+    rows = array.reshape(-1, array.shape[axis])[:_MAX_ROWS, :columns]
     return [
         PreviewRow(index=[*_index(at, before), None, *after], values=list(map(_text, row)))
         for at, row in enumerate(rows)

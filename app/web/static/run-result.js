@@ -50,11 +50,11 @@ export class RunResult {
       isUnderWay &&
         report.step && [
           h("div.subject", h("h3", temporaries.length ? "Live temporaries" : "No temporary is live")),
-          tensorList("Live temporaries", temporaries, this.#opened, 0),
+          tensorList(this.#model, "Live temporaries", temporaries, this.#opened, 0),
         ],
       !isUnderWay && [
         h("div.subject", h("h3", "Outputs"), saveButton(this.#model.plan, outputs, file)),
-        tensorList("Outputs", summaries, this.#opened, OUTPUTS_OPEN),
+        tensorList(this.#model, "Outputs", summaries, this.#opened, OUTPUTS_OPEN),
       ],
       remarks.some(Boolean) && h("p.note", remarks.filter(Boolean).join(" ")),
     );
@@ -123,7 +123,7 @@ function expectedInputs({ plan, top }) {
     wanted.length > 0 &&
     h(
       "div.caption.expected",
-      h("p", "An .npz holds an array for each input, under its name:"),
+      h("p", "Random integers are only 0 or 1. An .npz holds an array under each input’s name:"),
       firstFew(wanted, 4, (some) => some.map(line)),
     )
   );

@@ -34,8 +34,8 @@ export class Stepper {
   constructor(model, planId, leaving) {
     [this.#model, this.#planId, this.#activity] = [model, planId, new Activity(leaving)];
     if (!model.plan.runnable) {
-      const reason = `This plan cannot be run here: ${model.plan.not_runnable_reason}.`;
-      this.element = panel("Run", {}, empty(reason));
+      const reason = model.plan.not_runnable_reason.replace(/\.$/, "");
+      this.element = panel("Run", {}, empty(`This plan cannot be run here: ${reason}.`));
       return;
     }
     leaving.addEventListener("abort", () => this.#close());
@@ -139,7 +139,7 @@ export class Stepper {
     this.#model.measure({ ...report, stepped: Boolean(this.#execution) });
     const step = report.step && stepThatRan(this.#model, report.step.index);
     if (matchMedia(NARROW).matches) this.#model.select({ scope: this.#model.top });
-    else this.#model.select(step ? { step } : { scope: this.#model.top });
+    else if (step) this.#model.select({ step });
     this.#result.show({ report, outputs, file });
     this.#result.nameInputs(this.#inputs.file);
     // The measured timeline grows above.

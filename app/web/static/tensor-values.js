@@ -2,17 +2,19 @@
 
 import { h } from "./dom.js";
 import { count, counted, shape } from "./format.js";
-import { firstFew, meter, name } from "./parts.js";
+import { firstFew, link, meter, name } from "./parts.js";
 
 const DIGITS = 5;
 
 /** `opened` holds, by name, what the reader has opened or closed. Otherwise `unasked` are open. */
-export function tensorList(label, summaries, opened, unasked) {
+export function tensorList(model, label, summaries, opened, unasked) {
   const item = (summary, i) => {
     const toggle = (event) => opened.set(summary.name, !event.currentTarget.parentNode.open);
     const open = opened.get(summary.name) ?? i < unasked;
     const line = h("summary", { onclick: toggle }, headline(summary));
-    return h("details.tensor", { open, "aria-label": summary.name }, line, contents(summary));
+    const tensor = model.top.graph.tensors.get(summary.name);
+    const find = tensor && h("p.find", link("Show in the plan", () => model.select({ tensor })));
+    return h("details.tensor", { open, "aria-label": summary.name }, line, contents(summary), find);
   };
   return h(
     "div.tensor-list",
@@ -31,7 +33,11 @@ function headline({ name: text, dtype, shape: dims, preview, not_finite: odd, it
       "span.range",
       odd > 0 && h("b.alarm", `${count(odd)} NaN or ∞`),
       hasRange &&
-        h("code", figure(least, dtype), least !== greatest && [" to ", figure(greatest, dtype)]),
+        h(
+          "code",
+          least === greatest ? (odd ? "otherwise " : "all ") : [figure(least, dtype), " to "],
+          figure(greatest, dtype),
+        ),
     ),
   ];
 }
@@ -51,7 +57,7 @@ function contents(summary) {
   );
 }
 
-function values({ dtype, shape: dims, preview: { rows, largest, range } }) {
+function values({ dtype, shape: dims, not_finite: odd, preview: { rows, largest, range } }) {
   const size = sizeOf(dims);
   if (!size) return h("div.values", h("p.hint", "It has no values."));
   const columns = rows[0].values.length;
@@ -60,6 +66,7 @@ function values({ dtype, shape: dims, preview: { rows, largest, range } }) {
   const isCut = columns < dims[rows[0].index.indexOf(null)];
   const cells = (row) =>
     row.values.map((text) => figure(text, dtype)).concat(isCut ? h("span.soft", "…") : []);
+  const isEven = !odd && range?.[0] === range?.[1];
   const grid =
     rows.length === 1
       ? wrapping(cells(rows[0]), dtype)
@@ -76,7 +83,7 @@ function values({ dtype, shape: dims, preview: { rows, largest, range } }) {
   return h(
     "div.values",
     h("div", h("h4", size === 1 ? "Value" : title), grid),
-    largest.length > 0 && h("div", h("h4", "Largest"), ranking(largest, range, dtype)),
+    !isEven && largest.length > 0 && h("div", h("h4", "Largest"), ranking(largest, range, dtype)),
   );
 }
 
@@ -95,7 +102,7 @@ function ranking(largest, range, dtype) {
     h(
       "li",
       h("span.index", place(index)),
-      meter(Math.max((Number(value) - floor) / (greatest - floor) || 0, 0), "d0"),
+      meter(Math.max((Number(value) - floor) / (greatest - floor) || 0, 0)),
       figure(value, dtype),
     );
   return h("ol.largest", { "aria-label": "Largest" }, largest.map(entry));

@@ -65,7 +65,7 @@ def test_the_stepper_shows_values_and_falls_back_only_where_it_can(page, server,
     expect(fall_back).to_have_attribute("title", "Not now: step 1 has run on the host already")
     press(page, "Next")
     expect(tensor(page, "y").locator("summary")).to_have_text("yfloat32 [4, 64]-0.99505 to 0")
-    expect(tensor(page, "y")).to_contain_text("64 of 256 values")
+    expect(tensor(page, "y")).to_contain_text("32 of 256 values")
     expect(page.get_by_role("button", name="Next")).to_be_disabled()
     name, outputs = saved(page)
     assert name == "sandwich-in-outputs.npz"
