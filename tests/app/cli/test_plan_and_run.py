@@ -124,3 +124,15 @@ def test_bad_input_gets_one_message_and_status_2(arguments, message):
 def test_a_bad_time_out_is_refused_before_the_model_is_read(command):
     result = hetplan(command, "never-read.onnx", "--step-timeout", "0")
     assert (result.status, "time-out must be above 0" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("rows", ["500", "1..999"])
+def test_a_run_at_other_shapes_says_so_and_gives_their_estimate(rows):
+    exact = json.loads(hetplan("plan", "model.onnx", *SPLIT, "--shape", "x=3,8", "--json").out)
+    hetplan("plan", "model.onnx", *SPLIT, "--shape", f"x={rows},8", "-o", "plan.json")
+    stored = ("--system", "board.json", "--plan", "plan.json")
+    _, out, err = hetplan("run", "model.onnx", *stored, "--inputs", "in.npz", "--json")
+    report = json.loads(out)
+    assert "Input 'x' is [3, 8], not the" in err
+    assert report["estimated_us"] == exact["estimate"]["latency_us"]
+    assert (report["estimated_shapes"], report["simulated"]) == ({"x": [3, 8]}, ["npu"])
