@@ -64,4 +64,4 @@ def shapes_note(compiled: CompiledModel, report: RunReport) -> str | None:
         outcome = "The plan's steps were kept, though another split may suit this better."
     given = report.estimated_shapes == report.input_shapes
     basis = "the shapes given" if given else "the assumed shapes, not for those given"
-    return f"Input {'; '.join(differences)}. {outcome} The estimates are for {basis}."
+    return f"Input {'; '.join(differences)}. {outcome} This run's estimates are for {basis}."
