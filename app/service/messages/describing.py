@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
+from partitioner.formats import format_of
 from partitioner.formats.state import cache_pairs
 
 from ... import Graph, Plan
@@ -23,6 +24,7 @@ def describe_model(graph: Graph, folder: Path) -> ModelInfo:
         outputs=describe_tensors(operands_of(graph, graph.outputs)),
         signatures=list(graph.signatures),
         format=graph.format,
+        quantised=format_of(graph).is_quantised(graph),
         cache=cache_pairs(graph),
     )
 

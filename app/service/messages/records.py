@@ -39,6 +39,7 @@ class ModelInfo(Record):
         description="`tflite`, or `onnx`, as a description is too. Null if an earlier release "
         "stored it.",
     )
+    quantised: bool | None = Field(default=None, description="Whether any of it is. Null likewise.")
     cache: dict[str, str] = Field(
         default={}, description="A decoder's cache: the output that feeds each of these inputs."
     )

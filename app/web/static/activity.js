@@ -7,10 +7,13 @@ export class Activity {
   #leaving;
   #running = null;
   #key = null;
+  #onChange;
+  // What had the focus when the work began.
+  #starter = null;
 
-  /** Work is cancelled when `leaving` aborts. */
-  constructor(leaving) {
-    this.#leaving = leaving;
+  /** Work is cancelled when `leaving` aborts. `onChange` follows `isBusy`. */
+  constructor(leaving, onChange) {
+    [this.#leaving, this.#onChange] = [leaving, onChange];
     this.element = h("div.activity");
     leaving.addEventListener("abort", () => this.cancel());
   }
@@ -21,8 +24,16 @@ export class Activity {
 
   cancel() {
     this.#running?.abort();
+    this.#end(null);
+  }
+
+  #end(notice) {
+    // Cancel and "Try again" go with the work, so they hand the focus back.
+    const hadFocus = this.element.contains(document.activeElement);
     this.#running = null;
-    fill(this.element);
+    fill(this.element, notice);
+    this.#onChange?.();
+    if (hadFocus) this.#starter?.focus({ preventScroll: true });
   }
 
   /**
@@ -35,8 +46,9 @@ export class Activity {
   async run(label, work, { retry, cancellable = true, key = label } = {}) {
     if (this.#leaving.aborted || (this.isBusy && key === this.#key)) return false;
     this.cancel();
-    this.#key = key;
+    [this.#key, this.#starter] = [key, document.activeElement];
     const { signal } = (this.#running = new AbortController());
+    this.#onChange?.();
     const [text, bar] = [
       h("span", { role: "status" }, `${label}…`),
       h("progress", { "aria-label": label }),
@@ -59,8 +71,7 @@ export class Activity {
       failure = error;
     }
     if (signal.aborted) return false;
-    this.#running = null;
-    fill(this.element, failure && problem(failure, retry));
+    this.#end(failure && problem(failure, retry));
     return !failure;
   }
 }

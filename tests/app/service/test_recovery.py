@@ -69,7 +69,7 @@ DAMAGE = {
     "another service's": another_services,
 }
 # A record that is made again has these, which the first release's lacked.
-LATER_OF_MODELS = ("signatures", "format", "cache")
+LATER_OF_MODELS = ("signatures", "format", "quantised", "cache")
 LATER_OF_PLANS = ("shapes", "hints", "signature", "options", "system_sha256", "costs_sha256")
 
 

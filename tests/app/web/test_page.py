@@ -6,10 +6,12 @@ import re
 import httpx
 from playwright.sync_api import expect
 
+from tests.app.service.serving import ok
 from tests.app.web.cases import (
     BOARD,
     TOKEN,
     drop,
+    overflows,
     press,
     region,
     sandwich,
@@ -21,7 +23,7 @@ from tests.partitioner.formats.tflite.models import with_float_island
 def test_a_tflite_model_is_chosen_and_planned_for_an_ethos_u(page, server, visit):
     visit()
     file = {"name": "net.tflite", "mimeType": "", "buffer": with_float_island(32).content()}
-    page.locator("input[type=file]").first.set_input_files(file)
+    page.get_by_label("Model file").set_input_files(file)
     page.get_by_label("System", exact=True).select_option("ethos-u55")
     press(page, "Plan")
     assert shown_plan(page, server)["compiler"]["device"] == "npu"
@@ -135,3 +137,71 @@ def test_a_job_shows_its_progress_and_can_be_cancelled(page, visit):
     with page.expect_request(lambda sent: sent.method == "DELETE" and sent.url.endswith("/slow")):
         press(page, "Cancel")
     expect(page.get_by_role("progressbar")).to_have_count(0)
+
+
+def test_ranges_and_state_are_planned_and_the_form_keeps_them(page, server, visit):
+    page.set_viewport_size({"width": 360, "height": 640})
+    visit()
+    drop(page, "model.json", json.dumps(sandwich(shape=("rows", "width"))))
+    page.get_by_label("System", exact=True).select_option("laptop")
+    page.get_by_text("State", exact=True).click()
+    page.get_by_text("More options").click()
+    entered = {"x: rows": "640..160", "x: width": "8/16", "one input=output": "x=y", "effort": "2"}
+    for label, value in entered.items():
+        page.get_by_label(label).fill(value)
+    press(page, "Plan")
+    expect(page.get_by_role("alert")).to_contain_text("as in 160..640")
+    entered["x: rows"] = "160..640"
+    page.get_by_label("x: rows").fill(entered["x: rows"])
+    page.get_by_role("radio", name="Energy").check()
+    expect(page.get_by_role("button", name="Plan", exact=True)).to_be_in_viewport()
+    assert not overflows(page)
+    press(page, "Plan")
+    plan = shown_plan(page, server)
+    assert plan["model"]["shapes"] == {"x": ["160..640", "8/16"]}
+    assert (plan["options"]["state"], plan["options"]["effort"]) == ({"x": "y"}, 2)
+
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        for label, value in entered.items():
+            expect(page.get_by_label(label)).to_have_value(value)
+        expect(page.get_by_label("System", exact=True)).to_have_value("laptop")
+        expect(page.get_by_role("radio", name="Energy")).to_be_checked()
+
+
+def test_plans_that_are_alike_are_told_apart(page, server, visit):
+    name = "a-name-that-is-long-" * 6
+    models = [sandwich(shape=("n", size)) | {"name": name} for size in (64, 32)]
+    first = ok(server.post("/models", json=models[0]), 201)["id"]
+    for rows in range(1, 19):
+        server.plan(first, system=BOARD, shape=f"x={rows},64")
+    server.plan(first, system=BOARD, pins={"first": "cpu"})
+    server.plan(first, system=BOARD, relaxed=True, deadline_us=50_000)
+    server.plan(models[1], system=BOARD)
+    page.set_viewport_size({"width": 360, "height": 640})
+    visit()
+    rows = region(page, "Earlier plans").get_by_role("listitem")
+    expect(rows).to_have_count(20)
+    expect(rows.nth(1)).to_contain_text(re.compile("float16.*least energy within 50.00 ms"))
+    expect(rows.nth(2)).to_contain_text(re.compile(f"{name} #{first[:6]}.*first pinned to cpu"))
+    expect(rows.nth(3)).to_contain_text("x [18, 64]")
+    expect(page.get_by_label("Earlier models").locator(f"[value='{first}']")).to_contain_text(
+        re.compile(rf"{name} · #{first[:6]} · .*:\d\d · \[\?, 64\]")
+    )
+    press(page, "Show older plans")
+    expect(rows.nth(20).get_by_role("link")).to_be_focused()
+    assert not overflows(page)
+
+
+def test_the_page_opens_on_the_example_with_its_chip(page, server, visit):
+    model = ok(server.post("/examples/segmenter"), 201)
+    plan = server.plan(model["id"], system="ethos-u65", name="example")
+    visit()
+    expect(page.get_by_label("System", exact=True)).to_have_value("ethos-u65")
+    expect(page.get_by_role("button", name="segmenter")).to_have_attribute("aria-pressed", "true")
+    expect(page.get_by_role("button", name="Plan", exact=True)).to_be_enabled()
+    theirs = plan["baselines"]["priority"]["cost"] / 1000
+    expect(page.get_by_label("Example", exact=True)).to_contain_text(f"{theirs:.2f} ms as Vela")
+    page.get_by_role("link", name="Open the example").click()
+    assert shown_plan(page, server)["id"] == plan["id"]
+    server.delete("/plans/example")
