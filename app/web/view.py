@@ -13,6 +13,7 @@ from partitioner.exporting import (
     must_ask_vendor,
     vendor_baseline_in,
     vendor_name,
+    what_loads,
     why_not_deployable,
 )
 from partitioner.formats import DEFAULT_LIMITS, format_of
@@ -20,7 +21,7 @@ from partitioner.graph import format_shape
 from partitioner.plan import Baseline, Record
 from partitioner.planning import Basis, PlanningContext, unpinned_baselines
 
-from .. import Graph, ModelLimits, Plan, System
+from .. import Graph, ModelLimits, Plan, System, built_in_systems
 from ..types import HostGroup, Operand, OperationReason, Status, VendorBaseline, Verdict
 from .device_views import BasisTable, DeviceView, costed_steps, device_views
 
@@ -75,7 +76,9 @@ class View(Record):
     baselines: dict[str, Baseline] = Field(description="The plan's, but without its pins.")
     vendor_name: str | None = None
     vendor: VendorBaseline | None = None
+    built_in_system: bool
     deploy_suffix: str
+    loader: str | None = Field(default=None, description="What loads the deployable file.")
     not_deployable: str | None = None
     bases: list[Basis] = Field(description="Devices and operations refer to them by position.")
     devices: list[DeviceView]
@@ -102,6 +105,7 @@ def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) ->
     devices = device_views(context, plan, bases)
     operations = [_operation(each, graphs, numbers, bases) for each in explanation.operations]
     has_vendor = ask_vendor or not must_ask_vendor(context)
+    obstacle = why_not_deployable(context, plan)
     return View(
         plan=plan,
         hops_us=sum(
@@ -111,8 +115,10 @@ def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) ->
         baselines=unpinned_baselines(context, plan),
         vendor_name=vendor_name(context),
         vendor=vendor_baseline_in(context, plan) if has_vendor else None,
+        built_in_system=context.system.name in built_in_systems(),
         deploy_suffix=format_of(context.graph).suffix,
-        not_deployable=why_not_deployable(context, plan),
+        loader=None if obstacle else what_loads(context, plan),
+        not_deployable=obstacle,
         bases=list(bases.numbers),
         devices=devices,
         graphs=[

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         check_deployable,
         deployment_in,
         export_deployable,
+        what_loads,
         why_not_deployable,
         write_deployable,
     )
@@ -36,7 +37,7 @@ else:
             ".bundle.reading": "Bundle read_bundle",
             ".bundle.writing": "check_destination write_bundle",
             ".deployable": "check_deployable deployment_in export_deployable "
-            "why_not_deployable write_deployable",
+            "what_loads why_not_deployable write_deployable",
             ".deployment": "Deployment session_file",
             ".vendor": "VendorBaseline must_ask_vendor no_vendor vendor_baseline "
             "vendor_baseline_in vendor_name",
@@ -61,6 +62,7 @@ __all__ = [
     "vendor_baseline",
     "vendor_baseline_in",
     "vendor_name",
+    "what_loads",
     "why_not_deployable",
     "write_annotated",
     "write_bundle",

@@ -14,6 +14,7 @@ from partitioner.documents import replacing
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput, NotRunnable, UserError
 from partitioner.exporting.deployment import Deployment
+from partitioner.exporting.stock.provider import CPU_PROVIDER
 from partitioner.formats import format_of
 from partitioner.graph import Graph
 from partitioner.plan import Plan
@@ -72,6 +73,17 @@ def why_not_deployable(context: PlanningContext, plan: Plan) -> str | None:
     except UserError as cause:
         return str(cause)
     return None
+
+
+def what_loads(context: PlanningContext, plan: Plan) -> str:
+    """The stock runtime, in words, for a plan that can be deployed."""
+    if not _is_for_onnxruntime(context.graph):
+        return "stock TFLite Micro, or in LiteRT with Arm's Ethos-U delegate"
+    from partitioner.exporting.stock.layout import providers_of
+
+    providers = providers_of(context.system, plan, context.prepare_options).values()
+    names = " and ".join(each.name for each in providers if each.name != CPU_PROVIDER)
+    return f"stock ONNX Runtime{f' with {names}' * bool(names)}, given the .session.json beside it"
 
 
 def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deployment:

@@ -114,6 +114,10 @@ def _taker_of_all(context: PlanningContext) -> str | None:
 
 
 def _onnxruntimes(name: str, context: PlanningContext, plan: Plan) -> VendorBaseline:
+    if context.static_devices and not context.system.measurements:
+        # Any tool can be given a file for each listed size, so that alone is no gain.
+        operands = context.graph.operands
+        context = context.at_shapes({n: operands[n].estimated_shape for n in context.graph.inputs})
     context = context.with_state_untied() or context
     system, graph = context.system, context.graph
     # Such a device narrows float32 whether or not the caller has allowed it.
@@ -134,7 +138,8 @@ def _onnxruntimes(name: str, context: PlanningContext, plan: Plan) -> VendorBase
         and each.operands[op.leading_operand].dtype == "float32"
         for op, each in placed
     )
-    if plan.strategy == "search" and plan.placement.items() <= placement.items():
+    is_same = all(placement.get(op, own) == own for op, own in plan.placement.items())
+    if plan.strategy == "search" and is_same:
         cost, steps, estimate = plan.cost, len(plan.steps), plan.estimate
     else:
         found = solve(build_scope(theirs), theirs.options, with_baselines=False)

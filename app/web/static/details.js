@@ -1,7 +1,8 @@
 // What the inspector says of a step, an operation, a tensor or an edge.
 
+import { basesOf, basisTags } from "./basis.js";
 import { button, h } from "./dom.js";
-import { bytes, count, counted, energy, percent, time } from "./format.js";
+import { bytes, count, counted, energy, inPageTerms, percent, time } from "./format.js";
 import { operationList } from "./operation-list.js";
 import { deviceChip, facts, firstFew, link, name, source } from "./parts.js";
 
@@ -61,6 +62,7 @@ export function stepDetails(model, step) {
         ),
       ),
       facts([
+        ["Rests on", h("span.tags", basisTags(basesOf([step])))],
         report && [
           "Last run",
           time(report.wall_us),
@@ -72,6 +74,7 @@ export function stepDetails(model, step) {
         report?.fell_back && ["Fell back", `to ${report.device}: ${report.cause}`],
         ["Estimated energy", energy(estimate.energy)],
         ["Peak activations", bytes(step.peakBytes)],
+        step.sizes && ["Prepared", `for each of ${step.sizes} sizes`],
       ]),
     ),
     step.bodies.length > 0 && section("Nested plans", h("div.choices", step.bodies.map(open))),
@@ -96,7 +99,7 @@ export function operationDetails(model, op, pinButton) {
         h("span.verdict-word", { class: verdict }, VERDICTS[verdict]),
         canPin && verdict !== "refused" && pinButton(op, device),
       ),
-      reasons.map((reason) => h("p", reason)),
+      reasons.map((reason) => h("p", inPageTerms(reason))),
     );
   return [
     title(
@@ -121,7 +124,7 @@ export function operationDetails(model, op, pinButton) {
           op.group ? "Its group’s compute" : "Compute",
           time(op.time_us),
           " ",
-          source("estimated"),
+          basisTags(op.status === "split" ? basesOf([op.step]) : [op.basis]),
         ],
       ]),
     ),
@@ -143,13 +146,10 @@ export function operationDetails(model, op, pinButton) {
 export function tensorDetails(model, tensor) {
   const { slot, writer, readers } = tensor;
   const steps = tensor.graph.scope?.steps ?? [];
-  const kind = tensor.constant
-    ? "Constant"
-    : !writer
-      ? "Input"
-      : writer.step.results.includes(tensor)
-        ? "Output"
-        : "Temporary";
+  const isIt = ({ input, output }) => [input, output].includes(tensor.name);
+  const state = tensor.graph.scope === model.top && model.plan.state?.find(isIt);
+  const role = !writer ? "Input" : writer.step.results.includes(tensor) ? "Output" : "Temporary";
+  const kind = tensor.constant ? "Constant" : state ? "State" : role;
   return [
     title(kind, h("span.soft", slot ? "in the pool" : "")),
     h(
@@ -158,6 +158,7 @@ export function tensorDetails(model, tensor) {
       facts([
         ["Type", h("code", `${tensor.dtype} ${tensor.shape}`)],
         ["Size", `${count(tensor.bytes)} bytes${tensor.assumed ? ", assumed" : ""}`],
+        state && ["Kept", `on ${state.device}: ${state.output} is the next run’s ${state.input}`],
         slot && ["Offset", count(slot.offset)],
         slot && [
           "Lives",

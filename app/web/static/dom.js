@@ -50,6 +50,13 @@ export function button(label, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, label);
 }
 
+/** On its first control, or else on itself. */
+export function focusWithin(element) {
+  const control = element.querySelector("input, button, a[href]");
+  if (!control) element.tabIndex = -1;
+  (control ?? element).focus();
+}
+
 let lastId = 0;
 
 export function newId() {

@@ -68,3 +68,35 @@ export function tail(name, length) {
 export function listed(names) {
   return new Intl.ListFormat("en-GB").format(names);
 }
+
+// The planner's two ways to say that a deadline is too short, and what would do. Both are in µs.
+const RAISE_DEADLINE = /the deadline from ([\d.e+]+) to ([\d.e+]+) µs/;
+const OVER_DEADLINE = /([\d,.]+) µs, over the deadline of ([\d,.e+]*\d)/;
+const POOL_NEEDED = /the pool limit from \d+ to (\d+)|its pool takes (\d+) bytes/;
+
+function ms(us) {
+  return Number((String(us).replaceAll(",", "") / 1000).toPrecision(12));
+}
+
+/** Whole microseconds, upwards, and past any rounding down to a tenth. */
+function enoughMs(us) {
+  return ms(Math.ceil(ms(us) * 1000 + 0.05));
+}
+
+/** The service speaks in the units and flags of the command line. */
+export function inPageTerms(message) {
+  return message
+    .replace(RAISE_DEADLINE, (_, from, to) => `the deadline from ${ms(from)} to ${enoughMs(to)} ms`)
+    .replace(OVER_DEADLINE, (_, us, limit) => `${ms(us)} ms, over the deadline of ${ms(limit)} ms`)
+    .replace("--relaxed allows that", "allow float16 to use it");
+}
+
+/** The limits that would give a plan, as far as the planner's message tells. */
+export function neededLimits(message) {
+  const us = message.match(RAISE_DEADLINE)?.[2] ?? message.match(OVER_DEADLINE)?.[1];
+  const pool = message.match(POOL_NEEDED);
+  return {
+    deadlineMs: us && enoughMs(us),
+    poolBytes: pool ? Number(pool[1] ?? pool[2]) : undefined,
+  };
+}

@@ -11,14 +11,17 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [58, 20, 22, 36];
 const FARTHEST = 1.6;
 
 /** `replan(point)` is given only where the plan can be changed. */
-export function frontier(comparison, plan, replan) {
+export function frontier(comparison, { plan, baselines, vendor, vendorLabel }, replan) {
   const points = comparison.frontier;
   if (!points.length || !plan.steps.length)
     return empty("There is nothing to trade between latency and energy.");
   const own = { ...plan.estimate, label: "This plan", isOwn: true };
-  const rules = ["nnapi", "host"]
-    .filter((key) => key !== plan.strategy && plan.baselines[key]?.estimate)
-    .map((key) => ({ ...plan.baselines[key].estimate, label: STRATEGIES[key] }));
+  const rules = [
+    vendor ? [vendorLabel, vendor] : [STRATEGIES.nnapi, baselines.nnapi],
+    [STRATEGIES.host, baselines.host],
+  ]
+    .filter(([, rule]) => rule?.estimate)
+    .map(([label, rule]) => ({ ...rule.estimate, label }));
   const reach = (key) => FARTHEST * Math.max(...[own, ...points].map((point) => point[key]));
   const isNear = (rule) => rule.latency_us <= reach("latency_us") && rule.energy <= reach("energy");
   const marks = [own, ...rules.filter((rule) => isNear(rule) && !isSame(rule, own))];

@@ -1,5 +1,6 @@
 // The steps, coloured by device, with the bytes that pass between them.
 
+import { basesOf, basisTags } from "./basis.js";
 import { Chart, laneLabel, stepTitle } from "./chart.js";
 import { fill, h, svg } from "./dom.js";
 import { bytes, count, counted, shortTime } from "./format.js";
@@ -18,7 +19,8 @@ export function stepGraph(model) {
     nothing.hidden = !chart.element.hidden;
   });
   const hint = h("span.hint", "Edges show bytes; ~ marks an assumed size");
-  return panel("Steps", { tags: source("estimated"), tools: hint }, trail, chart.element, nothing);
+  const tags = [source("estimated"), basisTags(basesOf(model.top.steps))];
+  return panel("Steps", { tags, tools: hint }, trail, chart.element, nothing);
 }
 
 /** `step` is the one in `scope` that leads on to the plan that is shown. */

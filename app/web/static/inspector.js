@@ -1,15 +1,18 @@
 // The column beside the charts: search, and the details of whatever is selected.
 
 import { edgeDetails, operationDetails, section, stepDetails, tensorDetails } from "./details.js";
-import { fill, h } from "./dom.js";
-import { count, counted, time } from "./format.js";
-import { operationList } from "./operation-list.js";
-import { empty, firstFew, link, source } from "./parts.js";
+import { isDocked } from "./dock.js";
+import { button, fill, h } from "./dom.js";
+import { counted, listed } from "./format.js";
+import { choiceOf, operationList } from "./operation-list.js";
+import { overview } from "./overview.js";
+import { empty, link, source } from "./parts.js";
+import { search } from "./search.js";
 
-const DEAREST_SHOWN = 8;
+const CONTROLS = "button, .operations";
 
-export function inspector(model, pinButton) {
-  const label = "Search operations by name or type";
+export function inspector(model, pinButton, signal) {
+  const label = "Search operations and tensors";
   const box = h("input", {
     type: "search",
     placeholder: label,
@@ -18,62 +21,77 @@ export function inspector(model, pinButton) {
     spellcheck: "false",
   });
   const body = h("div.body", { tabindex: -1 });
+  const close = button("Close", () => show({ selection: { scope: model.selection.scope } }, []), {
+    class: "quiet close",
+  });
   const element = h(
     "aside.panel.inspector",
     { "aria-label": "Details" },
-    h("div.search", box, h("kbd", "/")),
+    h("div.search", box, h("kbd", "/"), close),
     body,
   );
-  // A search's results, or another list that the reader has opened.
-  let found = null;
+  // A level is a `selection`, and perhaps what was `found`: a search's results, or another list.
+  let level = { selection: model.selection };
+  // The levels that led here from within the inspector, each with the reader's place in it.
+  let trail = [];
+  // The level that `show` is on its way to.
+  let next = null;
+  // Where the focus last was among the charts.
+  let opener = null;
 
-  const back = () => {
-    const { operation, step, tensor, edge } = model.selection;
-    if (!found && operation?.step) return model.select({ step });
-    if (!(operation ?? step ?? tensor ?? edge)) [found, box.value] = [null, ""];
-    model.select();
+  const show = (wanted, before) => {
+    [next, trail] = [wanted, before];
+    model.select(wanted.selection);
   };
-  const list = (operations, title) => {
-    found = { operations, title };
-    model.select();
-  };
+  const place = () => ({ ...level, control: labelOf(document.activeElement), top: body.scrollTop });
+  const onward = () => (body.contains(document.activeElement) ? [...trail, place()] : []);
+  const previous = () => trail.at(-1) ?? above(level);
+  const back = () => previous() && show(previous(), trail.slice(0, -1));
+  const list = (items, title) =>
+    show({ selection: { scope: model.selection.scope }, found: { items, title } }, onward());
+
   const content = () => {
-    const { operation, step, tensor, edge, scope } = model.selection;
-    const backTo = found ? "Results" : operation?.step ? `Step ${step.index}` : "Overview";
-    const details = operation
-      ? operationDetails(model, operation, pinButton)
-      : step
-        ? stepDetails(model, step)
-        : tensor
-          ? tensorDetails(model, tensor)
-          : edge && edgeDetails(model, edge);
-    if (details) return [h("p.back", link(`‹ ${backTo}`, back)), details];
-    return found
-      ? [h("p.back", link("‹ Overview", back)), results(model, found)]
-      : overview(model, scope, list);
+    const { operation, step, tensor, edge, scope } = level.selection;
+    if (operation) return operationDetails(model, operation, pinButton);
+    if (step) return stepDetails(model, step);
+    if (tensor) return tensorDetails(model, tensor);
+    if (edge) return edgeDetails(model, edge);
+    return level.found ? results(model, level.found) : overview(model, scope, list);
   };
   model.watch((what) => {
-    const hadFocus = body.contains(document.activeElement);
-    fill(body, content());
-    const { operation, step, tensor, edge } = model.selection;
-    element.classList.toggle("open", Boolean(operation ?? step ?? tensor ?? edge ?? found));
-    if (what !== "measured") body.scrollTop = 0;
-    if (hadFocus)
-      (body.querySelector(operation ? ".back button" : ".operations") ?? body).focus({
-        preventScroll: true,
-      });
+    const focused = document.activeElement;
+    const [hadFocus, wasDocked] = [body.contains(focused), isDocked(element)];
+    if (what === "measured") next = place();
+    else if (!next) trail = onward();
+    const { found, control, top = 0 } = next ?? { found: level.found };
+    [level, next] = [{ selection: model.selection, found }, null];
+    if (box.value.trim() !== (found?.query ?? "")) box.value = found?.query ?? "";
+
+    fill(body, previous() && h("p.back", link(`‹ ${nameOf(previous())}`, back)), content());
+    element.classList.toggle("open", isDetail(level) || Boolean(found));
+    body.scrollTop = top;
+    if (!hadFocus && focused !== close) return;
+    // A sheet that closes goes back to its place far down the page.
+    if (wasDocked && !isDocked(element)) return (opener?.checkVisibility() ? opener : box).focus();
+    const first = level.selection.operation ? ".back button" : ".operations";
+    const again = [...body.querySelectorAll(CONTROLS)].find((each) => labelOf(each) === control);
+    (again ?? body.querySelector(first) ?? body).focus({ preventScroll: true });
   });
 
+  const noteOpener = ({ target }) => target.closest(".charts") && (opener = target);
+  document.addEventListener("focusin", noteOpener, { signal });
   box.addEventListener("input", () => {
-    const operations = box.value.trim() && model.search(box.value);
-    found = operations
-      ? { operations, title: `${counted(operations.length, "operation")} found` }
-      : null;
-    model.select();
+    const query = box.value.trim();
+    const items = query && search(model, query);
+    const found = query ? { items, query, title: foundInWords(items) } : null;
+    show({ selection: { scope: model.selection.scope }, found }, []);
   });
   box.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && found?.operations.length)
-      model.select({ operation: found.operations[0] });
+    const { found } = level;
+    if (event.key === "Enter" && found?.items.length) {
+      const results = isDetail(level) ? trail.slice(0, 1) : [...trail, level];
+      show({ selection: choiceOf(found.items[0]), found }, results);
+    }
     if (event.key !== "ArrowDown") return;
     event.preventDefault();
     body.querySelector(".operations")?.focus();
@@ -81,52 +99,40 @@ export function inspector(model, pinButton) {
   return { element, back, list, focus: () => box.focus() };
 }
 
-function results(model, { operations, title }) {
-  if (!operations.length) return empty("No operation has that in its name or type.");
-  return section(
-    [h("span", { role: "status" }, title), source("estimated")],
-    operationList(model, operations, "Results"),
-  );
+function isDetail({ selection: { operation, step, tensor, edge } }) {
+  return Boolean(operation ?? step ?? tensor ?? edge);
 }
 
-function overview(model, scope, list) {
-  const isCounted = (op) =>
-    op.time_us !== undefined && (op.group ?? op.name) === op.name && !op.inside.length;
-  const dearest = [...model.operations.values()]
-    .filter((op) => op.step?.scope === scope && isCounted(op))
-    .sort((a, b) => b.time_us - a.time_us)
-    .slice(0, DEAREST_SHOWN);
-  const group = ({ type, count: size, time_us: us, reasons, operations }) => {
-    const open = () =>
-      list(
-        operations.map((name) => model.operations.get(name)),
-        `${count(size)} ${type} on the host`,
-      );
-    const why = Object.entries(reasons).map(([device, reason]) => `${device}: ${reason}`);
-    return h(
-      "li",
-      link(`${type} × ${count(size)}`, open),
-      h("span.number", time(us)),
-      h("span.soft", why.join(" · ")),
-    );
-  };
-  const groups = model.devices.size > 1 ? model.onHost : [];
-  return [
-    h(
-      "p.section.soft",
-      scope.steps.length
-        ? "Select a step, an edge or a block of the pool to see what it holds, and why it is there."
-        : "Search finds the operations that were folded or dropped.",
-    ),
-    dearest.length > 0 &&
-      section(
-        ["Dearest operations ", source("estimated")],
-        operationList(model, dearest, "Dearest operations"),
-      ),
-    groups.length > 0 &&
-      section(
-        ["Left on the host ", source("estimated")],
-        firstFew(groups, 5, (some) => h("ul.tensors", some.map(group))),
-      ),
-  ];
+/** The level that holds this one, for a reader who came from a chart. */
+function above(level) {
+  const { selection, found } = level;
+  const { operation, step, scope } = selection;
+  if (operation && step && !found) return { selection: { step } };
+  if (isDetail(level)) return { selection: { scope }, found };
+  if (found) return { selection: { scope } };
+  return scope.outerStep && { selection: { step: scope.outerStep } };
+}
+
+function nameOf({ selection: { operation, step, tensor, edge, scope }, found }) {
+  if (operation) return operation.type || "Operation";
+  if (step) return `Step ${step.index}`;
+  if (tensor ?? edge) return tensor ? "Tensor" : "Edge";
+  return found ? "Results" : (scope.graph.attribute ?? "Overview");
+}
+
+function labelOf(control) {
+  return control.matches(CONTROLS) ? (control.ariaLabel ?? control.textContent) : undefined;
+}
+
+function foundInWords(items) {
+  const kinds = Map.groupBy(items, (item) => (item.isTensor ? "tensor" : "operation"));
+  return `${listed([...kinds].map(([kind, some]) => counted(some.length, kind)))} found`;
+}
+
+function results(model, { items, title }) {
+  if (!items.length) return empty("No operation or tensor has that in its name or type.");
+  return section(
+    [h("span", { role: "status" }, title), source("estimated")],
+    operationList(model, items, "Results"),
+  );
 }

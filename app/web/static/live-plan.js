@@ -5,11 +5,13 @@ import { adviceTable } from "./advice.js";
 import { call, job } from "./api.js";
 import { difference } from "./difference.js";
 import { button, fill, h } from "./dom.js";
+import { fileGetter } from "./file-getter.js";
 import { frontier } from "./frontier.js";
 import { PlanModel } from "./model.js";
-import { empty } from "./parts.js";
+import { empty, link } from "./parts.js";
 import { Pins } from "./pins.js";
 import { planView } from "./plan-view.js";
+import { remedies } from "./remedies.js";
 import { planAddress } from "./routes.js";
 import { Stepper } from "./stepper.js";
 
@@ -27,9 +29,9 @@ export async function livePlan({ id, since }, leaving) {
   ]);
   const model = new PlanModel(view);
   const { plan } = model;
-  const [planning, advising, tracing] = [0, 1, 2].map(() => new Activity(leaving));
+  const [planning, advising, tracing, asking] = [0, 1, 2, 3].map(() => new Activity(leaving));
 
-  const replan = (changes) => {
+  const replan = async (changes = {}) => {
     // Jobs take turns, and this is the one that the reader waits for.
     for (const each of [advising, tracing]) each.cancel();
     const { shapes, hints } = plan.model;
@@ -40,13 +42,34 @@ export async function livePlan({ id, since }, leaving) {
       hints,
       objective: plan.objective,
       strategy: plan.strategy,
+      pins: pins.chosen,
       ...changes,
     };
-    planning.run(
-      "Planning",
-      async (progress) =>
-        (location.hash = planAddress((await job("plans", request, progress)).id, view.id)),
-    );
+    const work = async (progress) => {
+      pins.offer(null);
+      try {
+        location.hash = planAddress((await job("plans", request, progress)).id, view.id);
+      } catch (error) {
+        const retry = (more) => replan({ ...changes, ...more });
+        if (error.code === "no_plan") pins.offer(remedies(request, error.message, retry));
+        throw error;
+      }
+    };
+    if (!(await planning.run("Planning", work, { key: JSON.stringify(request) })))
+      pins.focusRemedy();
+  };
+  const askVendor = (show) => {
+    const path = `plans/${view.id}/vendor`;
+    const work = async (progress) => {
+      if (!analyses.has(path)) analyses.set(path, await job(path, undefined, progress));
+    };
+    const ask = async () => {
+      const options = { retry: ask, cancellable: false };
+      if (await asking.run(`Asking for ${model.vendorName}`, work, options))
+        show(analyses.get(path));
+    };
+    ask();
+    return asking.element;
   };
   const analysis = (activity, route, body, labels, draw) =>
     onDemand(
@@ -63,12 +86,18 @@ export async function livePlan({ id, since }, leaving) {
       objective: point.objective,
       deadline_us: point.deadline_us ?? null,
     });
-  const pins = new Pins(model, planning, (chosen) => replan({ pins: chosen }));
+  const pins = new Pins(model, planning, replan);
 
   document.title = `${plan.model.name} on ${plan.system.name} · hetplan`;
-  const content = planView(model, {
+  return planView(model, {
     signal: leaving,
     tools: [pins.clearButton(), button("Delete", () => remove(view.id, planning))],
+    summary: {
+      askVendor,
+      allowFloat16: link("Allow it, and re-plan", () => replan({ relaxed: true })),
+      getFile: fileGetter(model, view.id, leaving),
+    },
+    tray: pins.tray,
     difference:
       before?.model.sha256 === plan.model.sha256 ? (list) => difference(model, before, list) : null,
     pinButton: (op, device) => pins.button(op, device),
@@ -85,10 +114,9 @@ export async function livePlan({ id, since }, leaving) {
       "compare",
       { strategies: ["search"] },
       ["Trace the frontier", "Planning under deadlines"],
-      (comparison) => frontier(comparison, plan, planPoint),
+      (comparison) => frontier(comparison, model, planPoint),
     ),
   });
-  return [content, pins.tray];
 }
 
 function remove(id, activity) {
@@ -101,12 +129,14 @@ function remove(id, activity) {
 
 /** If `isCheap`, it starts once it is scrolled into sight. */
 function onDemand(activity, path, body, [invitation, label], draw, isCheap) {
-  const holder = h("div.on-demand");
+  const holder = h("div.on-demand", { tabindex: -1 });
   const sight = new IntersectionObserver(
     (entries) => entries.some((entry) => entry.isIntersecting) && start(),
   );
   const start = async () => {
     sight.disconnect();
+    // The button that was pressed is about to go.
+    if (holder.contains(document.activeElement)) holder.focus({ preventScroll: true });
     if (
       await activity.run(
         label,

@@ -9,11 +9,29 @@ export class PlanModel {
     this.plan = view.plan;
     this.hopsUs = view.hops_us;
     this.onHost = view.on_host;
-    this.devices = coloured(view.devices, view.plan.system.host);
+    // Without the plan's pins. The vendor's is absent if it is still to be asked for.
+    this.baselines = view.baselines;
+    this.vendor = view.vendor;
+    this.vendorName = view.vendor_name?.replace("'", "’");
+    this.vendorLabel = this.vendorName?.replace(/ placement.*/, "");
+    this.deploy = {
+      suffix: view.deploy_suffix,
+      loader: view.loader,
+      obstacle: view.not_deployable,
+      isBuiltIn: view.built_in_system,
+    };
+    this.bases = view.bases;
+    const devices = view.devices.map((device) => ({
+      ...device,
+      bases: device.bases.map((number) => view.bases[number]),
+      launchBasis: view.bases[device.launch_basis],
+      transferBasis: view.bases[device.transfer_basis],
+    }));
+    this.devices = coloured(devices, view.plan.system.host);
     this.graphs = view.graphs.map(({ operation, attribute, tensors }) => {
       const graph = { operation, attribute };
       graph.tensors = new Map(
-        tensors.map((tensor) => [tensor.name, { ...tensor, graph, readers: [] }]),
+        tensors.map((tensor) => [tensor.name, { ...tensor, graph, readers: [], isTensor: true }]),
       );
       return graph;
     });
@@ -53,15 +71,6 @@ export class PlanModel {
     return new Set(tensor ? [tensor.writer, ...tensor.readers].map((op) => op?.step) : []);
   }
 
-  search(query) {
-    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = [...this.operations.values()].filter((op) =>
-      words.every((word) => op.words.includes(word)),
-    );
-    const rank = (op) => (op.step ? 0 : 2) + (words.includes(op.type.toLowerCase()) ? 0 : 1);
-    return found.sort((a, b) => rank(a) - rank(b));
-  }
-
   #tell(what) {
     for (const listener of this.#listeners) listener(what);
   }
@@ -77,7 +86,7 @@ export class PlanModel {
       device: this.devices.get(record.device),
       inputs: tensors(record.inputs),
       outputs: tensors(record.outputs),
-      words: `${record.name} ${record.type}`.toLowerCase(),
+      basis: this.bases[record.basis],
       inside: [],
     };
     for (const tensor of op.inputs) tensor.readers.push(op);
@@ -103,6 +112,7 @@ export class PlanModel {
         index: record.index,
         estimate: record.estimate,
         peakBytes: record.peak_bytes,
+        sizes: record.sizes,
         device: this.devices.get(record.device),
         operations: record.operations.map((name) => this.operations.get(name)),
         inputs: tensors(record.model_inputs, record.temps_as_inputs, record.outputs_as_inputs),

@@ -1,7 +1,7 @@
-// A list of operations that draws only the rows in sight, so that its length does not matter.
+// A list of operations, or of tensors too. It draws only the rows in sight, so it may be any length.
 
 import { fill, h, newId } from "./dom.js";
-import { time } from "./format.js";
+import { bytes, time } from "./format.js";
 import { name } from "./parts.js";
 
 const ROW = 28;
@@ -33,7 +33,7 @@ export function operationList(model, operations, label) {
 
   const open = (index) => {
     places.set(operations, index);
-    model.select({ operation: operations[index] });
+    model.select(choiceOf(operations[index]));
   };
   const row = (op, index) =>
     h(
@@ -49,7 +49,7 @@ export function operationList(model, operations, label) {
         onclick: () => open(index),
       },
       h("i", { title: op.device?.name }),
-      h("span.type", { title: op.type }, op.type),
+      h("span.type", { title: op.type }, op.isTensor ? "tensor" : op.type),
       name(op.name),
       h(
         "span.cost",
@@ -87,7 +87,12 @@ export function operationList(model, operations, label) {
   return list;
 }
 
+export function choiceOf(item) {
+  return item.isTensor ? { tensor: item } : { operation: item };
+}
+
 function costOf(op) {
+  if (op.isTensor) return bytes(op.bytes);
   if (!op.device) return op.status;
   // A quantised group's time is shown once, at the operation that names it.
   if (op.group && op.group !== op.name) return "grouped";

@@ -1,11 +1,12 @@
 // The small pieces that every view is made of.
 
-import { button, fill, h, newId, svg } from "./dom.js";
-import { tail } from "./format.js";
+import { button, fill, focusWithin, h, newId, svg } from "./dom.js";
+import { inPageTerms, tail } from "./format.js";
 
 const SOURCES = {
   estimated: "From the cost model. Nothing was run.",
-  simulated: "Not real hardware: a simulated device’s speed comes from the system file or its compiler.",
+  simulated:
+    "Not real hardware: a simulated device’s speed comes from the system file or its compiler.",
   measured: "Timed in a real run.",
 };
 
@@ -69,12 +70,28 @@ export function empty(...content) {
   return h("div.empty", content);
 }
 
-export function problem(error, retry) {
-  const again = retry ? button("Try again", retry) : null;
-  return h("div.problem", { role: "alert" }, h("p", error.message), again);
+// A command that installs what is missing, or a key of a file in backquotes.
+const CODE = /(pip install (?:"[^"]+"(?: "[^"]+")*|[\w=.-]*\w))\.?|`(\w+)`/;
+
+/** One of the service's messages, with any command in it set apart for copying. */
+function message(text) {
+  const kinds = [(words) => words, (line) => h("code.command", line), (key) => h("code", key)];
+  return inPageTerms(text)
+    .split(CODE)
+    .map((part, i) => part && kinds[i % 3](part));
 }
 
-/** Shows the first few, and the rest when asked. */
+/** The same, with a full stop unless it ends in a command. */
+export function sentence(text) {
+  return message(`${text}.`);
+}
+
+export function problem(error, retry) {
+  const again = retry ? button("Try again", retry) : null;
+  return h("div.problem", { role: "alert" }, h("p", message(error.message)), again);
+}
+
+/** Shows the first few, and the rest when asked. The focus then goes to the first that is new. */
 export function firstFew(items, most, draw) {
   const holder = h("div");
   const show = (limit) => {
@@ -86,7 +103,10 @@ export function firstFew(items, most, draw) {
       left > 0 &&
         h(
           "p.more",
-          link(label, () => show(limit + 200)),
+          link(label, () => {
+            show(limit + 200);
+            focusWithin(holder.querySelectorAll("li, tbody tr, p.note")[limit] ?? holder);
+          }),
         ),
     );
   };

@@ -8,8 +8,6 @@ import { masthead } from "./parts.js";
 import { planView } from "./plan-view.js";
 
 const { view, advice, comparison } = JSON.parse(document.getElementById("report-data").textContent);
-const panels = { advice: adviceTable(advice), frontier: frontier(comparison, view.plan) };
-document.body.append(
-  masthead(null, h("span.soft", "Report")),
-  h("main", planView(new PlanModel(view), panels)),
-);
+const model = new PlanModel(view);
+const panels = { advice: adviceTable(advice), frontier: frontier(comparison, model) };
+document.body.append(masthead(null, h("span.soft", "Report")), h("main", planView(model, panels)));

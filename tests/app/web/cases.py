@@ -95,6 +95,11 @@ def details(page):
     return page.get_by_role("complementary", name="Details")
 
 
+def device_row(page, name):
+    rows = page.get_by_role("table", name="Devices").get_by_role("row")
+    return rows.filter(has=page.get_by_title(name, exact=True))
+
+
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
@@ -112,6 +117,14 @@ def drop(page, name, content):
 def shown_plan(page, server):
     expect(region(page, "Summary")).to_be_visible()
     return ok(server.get("/plans/" + re.search("#/plans/(\\w+)", page.url)[1]))
+
+
+def replanned(page, server, action="Re-plan"):
+    before = shown_plan(page, server)["id"]
+    page.get_by_role("button", name=action, exact=True).last.click()
+    earlier = page.get_by_role("link", name="Open the earlier plan")
+    expect(earlier).to_have_attribute("href", f"#/plans/{before}")
+    return shown_plan(page, server)
 
 
 def open_operation(page, words):

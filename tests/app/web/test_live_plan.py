@@ -17,6 +17,7 @@ from tests.app.web.cases import (
     overflows,
     press,
     region,
+    replanned,
     sandwich,
     shown_plan,
 )
@@ -61,6 +62,47 @@ def test_advice_and_the_frontier_load_when_seen_and_a_point_can_be_planned(page,
     assert [step["device"] for step in shown_plan(page, server)["steps"]] == ["dsp", "cpu", "dsp"]
 
 
+def test_a_pin_moves_in_one_go_and_goes_with_a_point_of_the_frontier(page, server, visit):
+    frugal = NPU | {"name": "dsp", "performance": {"float32": {"time": 0.5, "energy": 0.01}}}
+    system = BOARD | {"devices": [HOST, NPU, frugal]}
+    visit(server.plan(sandwich(), system=system, pins={"first": "cpu"})["id"])
+    open_operation(page, "first")
+    expect(details(page)).to_contain_text("It is pinned to cpu")
+    expect(details(page).locator(".alternatives li").first).to_contain_text("would save 8,400 µs")
+    press(page, "Pin to npu")
+    region(page, "Advice").scroll_into_view_if_needed()
+    plan = replanned(page, server, "Plan it")
+    assert (plan["options"]["pins"], plan["objective"]) == ({"first": "npu"}, "energy")
+    assert [step["device"] for step in plan["steps"]] == ["npu", "cpu", "dsp"]
+    assert not plan["baselines"]["host"]["feasible"]
+    expect(page.get_by_role("row", name="Host only")).to_contain_text("30,060 units")
+    expect(page.locator(".headline")).to_contain_text("less than the host alone")
+
+
+def test_a_pin_that_leaves_no_plan_gets_a_remedy(page, server, visit):
+    tray = region(page, "Re-planning")
+    visit(server.plan(sandwich(), system=BOARD, deadline_us=5000)["id"])
+    open_operation(page, "first")
+    press(page, "Pin to cpu")
+    press(page, "Re-plan")
+    expect(tray.get_by_role("alert")).to_contain_text("raise the deadline from 5 to 12.661 ms")
+    expect(tray.get_by_label("New deadline, in ms")).to_have_value("12.661")
+    expect(tray.get_by_label("New deadline, in ms")).to_be_focused()
+    chosen = replanned(page, server, "Raise the deadline")["options"]
+    assert (chosen["deadline_us"], chosen["pins"]) == (12661, {"first": "cpu"})
+
+    visit(server.plan(sandwich(), system=BOARD, strategy="host", pool_limit=0)["id"])
+    expect(page.get_by_text("pool at most 0 B")).to_be_visible()
+    open_operation(page, "first")
+    press(page, "Pin to npu")
+    press(page, "Re-plan")
+    press(page, "Use the search")
+    expect(tray.get_by_label("New pool limit, in bytes")).to_have_value("1024")
+    plan = replanned(page, server, "Drop the pool limit")
+    assert (plan["strategy"], plan["options"]["pins"]) == ("search", {"first": "npu"})
+    assert "pool_limit" not in plan["options"]
+
+
 def test_names_stay_text_in_the_form_the_list_the_pins_and_the_stepper(page, server, visit):
     page.set_viewport_size({"width": 380, "height": 800})
     model, system = hostile()
@@ -74,7 +116,7 @@ def test_names_stay_text_in_the_form_the_list_the_pins_and_the_stepper(page, ser
     visit(plan["id"])
     press(page, "Start an execution")
     press(page, "Next")
-    expect(region(page, "Run").get_by_role("row").nth(1)).to_contain_text("__proto__")
+    expect(page.get_by_role("group", name="Live temporaries")).to_contain_text("__proto__")
     open_operation(page, "__proto__")
     press(page, "Pin to cpu")
     assert not overflows(page)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from tests.app.web.cases import (
     branching,
     chain,
     details,
+    device_row,
     hostile,
     options,
     overflows,
@@ -74,14 +76,19 @@ def test_the_answer_comes_first_and_nothing_is_fetched(page, report):
     page.on("request", lambda request: fetched.append(request.url))
     plan = report(sandwich())
     summary = region(page, "Summary")
-    expect(summary.locator(".headline")).to_have_text(
-        re.compile(
-            "Estimated latency simulated4.26 ms7.06× faster than the host aloneLevel with NN"
-        )
+    expect(summary.locator(".headline > *")).to_have_text(
+        [
+            "Estimated latency",
+            "4.26 ms",
+            "statedsimulated",
+            "7.06× faster than the host alone stated",
+            "Level with NNAPI’s rule",
+        ]
     )
     expect(summary.get_by_role("row", name="Host only")).to_contain_text("30.06 ms")
-    expect(summary.get_by_role("row", name="npu")).to_have_text("npusimulated98.6%2 ops")
-    expect(summary.get_by_role("row", name="cpu")).to_have_text("cpu1.4%1 op")
+    expect(device_row(page, "npu")).to_contain_text("npusimulated98.6% · 2 opsstateda ratio to")
+    expect(device_row(page, "cpu")).to_contain_text("cpu1.4% · 1 opstatedthe model's cost_us")
+    expect(summary).to_contain_text("no file for a stock runtimeThe plan uses npu, which is simul")
     expect(summary.locator("dd b")).to_contain_text(["Optimal", "3", "1.21 ms", "2 KiB"])
     expect(page.locator(".bytes")).to_have_text(["1 KiB"] * 4)
     expect(region(page, "Advice").get_by_role("row").nth(1)).to_contain_text("Support Neg on npu")
@@ -127,7 +134,7 @@ def test_the_keyboard_reaches_steps_operations_and_search(page, report):
     page.keyboard.press("Escape")
     expect(page.get_by_role("listbox", name="Results")).to_be_focused()
     page.get_by_role("searchbox").fill("nothing of the kind")
-    expect(details(page)).to_contain_text("No operation has that")
+    expect(details(page)).to_contain_text("No operation or tensor has that")
 
 
 def test_steps_overlap_in_time_only_under_makespan(page, report):
@@ -177,6 +184,17 @@ def test_an_infeasible_baseline_gives_its_reason(page, report):
     )
     expect(summary).to_contain_text("This plan cannot be run")
     expect(summary).not_to_contain_text("host alone")
+
+
+@pytest.mark.skipif(bool(find_spec("onnxruntime_ep_webgpu")), reason="needs WebGPU to be absent")
+def test_a_provider_that_is_not_installed_says_what_to_install(page, report):
+    gpu = device("gpu", ["Relu"], driver="onnxruntime", options={"provider": "WebGpu"})
+    report(sandwich(), BOARD | {"devices": [HOST, gpu]})
+    summary = region(page, "Summary")
+    expect(summary).to_contain_text("ONNX Runtime’s own placement with WebGpu is not known")
+    install = "pip install onnxruntime-ep-webgpu"
+    export = "hetplan export MODEL --plan plan.json --system FILE --deploy sandwich-board.onnx"
+    expect(summary.locator(".command")).to_have_text([install, export, install])
 
 
 @pytest.mark.parametrize("width", [1360, 360])
@@ -253,5 +271,6 @@ def test_measured_costs_are_marked_as_such(page, report, tmp_path):
     report(description, plain, "--costs", costs)
     summary = region(page, "Summary")
     expect(summary).to_contain_text("costs that hetplan tune measured for cpu. Timed whole")
-    expect(summary.locator(".source.measured")).to_have_count(1)
+    expect(summary.locator(".headline .source")).to_have_text(["measured"])
+    expect(device_row(page, "cpu")).to_contain_text("measuredtimed by hetplan tune")
     expect(page.locator(".source.simulated")).to_have_count(0)

@@ -53,6 +53,10 @@ def test_onnx_runtime_narrows_float32_unasked_and_is_given_the_planned_shapes(tm
     assert (same.cost, same.float16) == (relaxed.cost, False)
     assert (faster.cost, faster.float16) == (pytest.approx(relaxed.cost), True)
     assert faster.cost < exact.cost
+    listed, level = beside(
+        loaded(source), SNAPDRAGON, shapes={"x": ("512/1024", 512)}, relaxed=True
+    )
+    assert (listed.steps[0].sizes, level.cost) == (2, listed.cost)
 
     onnx.save(source, path := tmp_path / "product.onnx")
     flags = "plan", path, "--system", SNAPDRAGON, "--shape", "x=512,512", "--vendor"
