@@ -88,7 +88,9 @@ class ErrorBody(Record):
 
 class Job(Record):
     id: str
-    kind: str = Field(description="`plan`, `plans`, `explain`, `advise`, `compare` or `calibrate`.")
+    kind: str = Field(
+        description="`plan`, `plans`, `explain`, `advise`, `compare`, `vendor` or `calibrate`."
+    )
     created: datetime = Field(default_factory=now)
     state: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
     progress: float = Field(default=0.0, description="The share done, from 0 to 1.")

@@ -1,5 +1,6 @@
 // A lane per device against time: as estimated and, after a run, as measured.
 
+import { basesOf, basisTags } from "./basis.js";
 import { Chart, laneLabel, stepTitle, ticks, timeLabels } from "./chart.js";
 import { fill, h, svg } from "./dom.js";
 import { listed, time } from "./format.js";
@@ -23,7 +24,7 @@ export function timeline(model) {
   const controls = [h("span.legend", key), estimated.zoomButtons("the estimated timeline")];
   return panel(
     "Timeline",
-    { tags: source("estimated"), tools: controls },
+    { tags: [source("estimated"), basisTags(basesOf(model.top.steps))], tools: controls },
     estimated.element,
     caption,
     reshapedPart(model),
