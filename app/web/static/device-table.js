@@ -53,13 +53,15 @@ function restsOn(model, device) {
     ["launch", "transfer"].filter((part) => own.some((step) => step.estimate[`${part}_us`] > 0)),
     (part) => device[`${part}Basis`],
   );
+  const causes = new Set(model.onHost.map((group) => group.reasons[device.name]));
+  const why = causes.size === 1 && [...causes][0];
   const line = (basis, words) => h("p.rests", basisTags([basis]), h("span", words));
   return [
     compute.map((basis) => line(basis, basisInWords(basis))),
     [...overheads]
       .filter(([basis]) => !compute.includes(basis))
       .map(([basis, parts]) => line(basis, listed(parts))),
-    !compute.length && h("p.rests", "It takes none of the operations."),
+    !compute.length && h("p.rests", `It takes none of the operations${why ? `: ${why}` : ""}.`),
   ];
 }
 

@@ -75,7 +75,7 @@ const OVER_DEADLINE = /([\d,.]+) µs, over the deadline of ([\d,.e+]*\d)/;
 const POOL_NEEDED = /the pool limit from \d+ to (\d+)|its pool takes (\d+) bytes/;
 
 function ms(us) {
-  return Number((String(us).replaceAll(",", "") / 1000).toPrecision(12));
+  return Number((String(us).replaceAll(",", "") / 1000).toFixed(5));
 }
 
 /** Whole microseconds, upwards, and past any rounding down to a tenth. */

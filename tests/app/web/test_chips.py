@@ -57,6 +57,9 @@ def test_an_ethos_u_plan_leads_with_the_gain_over_vela_and_gives_the_file(page, 
     expect(headline).to_contain_text(f"{max(host / velas, velas / host):.2f}×")
     expect(headline).to_contain_text("than the host alone")
 
+    visit(server.plan(chain(["Relu"]), system="ethos-u65")["id"])
+    expect(device_row(page, "npu")).to_contain_text("operations: Vela takes only TFLite models")
+
 
 @needs_qnn
 def test_a_snapdragon_plan_stands_beside_onnx_runtimes_own(page, server, visit, tmp_path):
