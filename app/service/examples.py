@@ -186,9 +186,8 @@ EXAMPLES = {
 CHIP_EXAMPLE = EXAMPLES["segmenter"]
 
 
-def opening_examples(configured: SystemSpec | None) -> list[tuple[Example, str]]:
-    """What `serve --example` tries in turn, each with a system: the operator's, if one is given."""
-    examples = [EXAMPLES["detector"]]
-    if not CHIP_EXAMPLE.install and (configured is None or chip_format(configured) == "tflite"):
-        examples.insert(0, CHIP_EXAMPLE)
-    return [(each, configured.name if configured else each.system) for each in examples]
+def system_for_chip_example(configured: SystemSpec | None) -> str | None:
+    """The operator's, if one is given. None if that is no such chip, or the extra is missing."""
+    if CHIP_EXAMPLE.install or (configured and chip_format(configured) != "tflite"):
+        return None
+    return configured.name if configured else CHIP_EXAMPLE.system

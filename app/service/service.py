@@ -13,14 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from devices.systems import float16_devices, read_system
-
 from .. import ModelLimits
 from ..errors import HetplanError, InvalidModel, InvalidSystem, NotFound
 from ..types import Progress
 from .catalogue import Catalogue, document_of, read_clients_system
 from .clients import check_wanted
-from .examples import CHIP_EXAMPLE, Example, opening_examples
+from .examples import CHIP_EXAMPLE, EXAMPLES, Example, system_for_chip_example
 from .job_queue import Jobs
 from .messages.records import ModelInfo, PlanSummary
 from .messages.requests import JointPlanRequest, PlanChoices
@@ -42,7 +40,7 @@ from .workers.tasks import planning
 
 R = TypeVar("R")
 _log = logging.getLogger("hetplan")
-EXAMPLE_PLAN = "example"
+EXAMPLE_PLAN, CHIP_EXAMPLE_PLAN = "example", "chip-example"
 
 
 class Service:
@@ -81,7 +79,7 @@ class Service:
         try:
             self.jobs.resume()
             if self.settings.example:
-                await self._plan_example()
+                await self._plan_examples()
             yield
         finally:
             for chore in upkeep:
@@ -188,23 +186,22 @@ class Service:
             await self.plan(request["model_id"], choices, plan_id, progress)
         return plan_id.encode()
 
-    async def _plan_example(self) -> None:
-        with suppress(NotFound):
-            self.store.plan_id(EXAMPLE_PLAN)
-            return
-        for example, system in opening_examples(self.systems.configured):
+    async def _plan_examples(self) -> None:
+        await self._plan_once(EXAMPLE_PLAN, EXAMPLES["detector"], None)
+        if system := system_for_chip_example(self.systems.configured):
             try:
-                model = await self.add_example(example)
-                document = await self.system(system)
-                relaxed = bool(float16_devices(read_system(document)))
-                choices = PlanChoices(system=document, name=EXAMPLE_PLAN, relaxed=relaxed)
-                await self.plan(model.id, choices, new_id())
-                return
+                await self._plan_once(CHIP_EXAMPLE_PLAN, CHIP_EXAMPLE, system)
             except HetplanError as error:
                 # A vendor's compiler may be installed and yet not work on this machine.
-                if example is not CHIP_EXAMPLE:
-                    raise
                 _log.warning("the example for %s could not be planned: %s", system, error)
+
+    async def _plan_once(self, name: str, example: Example, system: str | None) -> None:
+        with suppress(NotFound):
+            self.store.plan_id(name)
+            return
+        model = await self.add_example(example)
+        choices = PlanChoices(system=await self.system(system), name=name)
+        await self.plan(model.id, choices, new_id())
 
     async def _watch_memory(self) -> None:
         for worker in self._workers:

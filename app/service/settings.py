@@ -44,7 +44,7 @@ class Settings:
         ),
     ] = None
     example: Annotated[
-        bool, _setting("Service", "example", "Start with a plan named `example`.")
+        bool, _setting("Service", "example", "Start with the plans `example` and `chip-example`.")
     ] = False
     log_level: Annotated[
         str, _setting("Service", "log-level", "debug, info, warning or error.", metavar="LEVEL")

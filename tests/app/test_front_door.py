@@ -20,7 +20,7 @@ NAMES = """
     LanguageModel ModelLimits ModelTiming Observer Plan PreparedCache Range RunReport Runtime
     System Tenant Tracer advise benchmark built_in_systems calibrate compare compile_model explain
     export_bundle export_deployable import_costs load_bundle load_costs load_model load_plan
-    load_plans load_system plan_model plan_models run_batch tune verify with_costs
+    load_plans load_system plan_model plan_models run_batch tune vendor_baseline verify with_costs
 """
 MODULES = (hetplan, hetplan.errors, hetplan.types, hetplan.drivers, hetplan.memory)
 

@@ -19,7 +19,7 @@ def serve(settings: Settings) -> None:
     def announce(address: str) -> None:
         say(f"hetplan is serving at {address} (API documentation: {address}/docs)", "bold")
         if settings.example:
-            say(f"An example is planned: {address}/#/plans/example")
+            say("The page there opens on an example.")
             if command := CHIP_EXAMPLE.install:
                 say(f"For one on a real chip, {CHIP_EXAMPLE.system}, run: {command}")
         if settings.data_dir is None:

@@ -14,12 +14,13 @@ export function freshDimensions(model, shapes = {}) {
   const entered = model.inputs.flatMap(({ name }) =>
     Object.hasOwn(shapes, name) ? shapes[name].map((size, axis) => [keyOf(name, axis), size]) : [],
   );
-  return { dimensions: Object.fromEntries(entered), state: "", context: "" };
+  return { dimensions: Object.fromEntries(entered), state: "", context: "", signature: "" };
 }
 
 export class Dimensions {
   #model;
   #rows;
+  #signature;
   #fault = h("p.hint.alarm", { role: "alert", hidden: true });
   #state = kept(
     "state",
@@ -32,7 +33,7 @@ export class Dimensions {
     this.#rows = rowsOf(model.inputs).map((inputs) => this.#row(inputs));
     const cached = Object.keys(model.cache).length;
     const emptied = model.inputs.find(({ shape }) => shape?.includes(0));
-    this.element = h(
+    const sizes = h(
       "div.stack",
       // Only marked: words that appeared as the focus left would move the button being pressed.
       { onchange: () => this.#check(!this.#fault.hidden) },
@@ -66,6 +67,18 @@ export class Dimensions {
           h("p.hint", `Left blank, its cache of ${counted(cached, "tensor")} is the state.`),
       ),
     );
+    const entry = (value, label = value) => h("option", { value }, label);
+    const choices = [entry("", "The first subgraph"), model.signatures.map((key) => entry(key))];
+    this.#signature = kept("signature", h("select", choices));
+    // The inputs that are listed are the first subgraph's. Another's have the file's own sizes.
+    const follow = () => (sizes.hidden = Boolean(this.#signature.value));
+    this.#signature.addEventListener("change", follow);
+    follow();
+    this.element = h(
+      "div.stack",
+      model.signatures.length > 1 && h("label.field", "Signature", this.#signature),
+      sizes,
+    );
   }
 
   /** Whether some dimension is left blank, or is a range. A decoder's are worked out for it. */
@@ -76,6 +89,7 @@ export class Dimensions {
 
   /** Its part of a request, or null with the focus on what is wrong. */
   read() {
+    if (this.#signature.value) return { signature: this.#signature.value };
     const wrong = this.#check();
     wrong?.focus();
     if (wrong) return null;

@@ -10,15 +10,13 @@ import { earlierPlans } from "./history.js";
 import { planAddress } from "./routes.js";
 import { installing } from "./suitability.js";
 
-// The name that `serve --example` gives its plan.
-const EXAMPLE = "example";
-
 export async function startPage(signal) {
   const items = async (path) => (await call("GET", path, { signal })).items;
   const ifThere = (path) => call("GET", path, { signal }).catch(() => null);
   const [examples, models, systems, opening] = await Promise.all([
     ...["examples", "models?limit=200", "systems?limit=1000"].map(items),
-    ifThere(`plans/${EXAMPLE}`),
+    // The plans of `serve --example`.
+    ifThere("plans/chip-example").then((plan) => plan ?? ifThere("plans/example")),
   ]);
   const wanted = draft.model ?? opening?.model.sha256;
   const model =

@@ -34,7 +34,8 @@ def test_a_plan_is_the_librarys_and_can_be_read_back_and_deleted(server):
 
 def test_the_examples_split_and_run(server):
     assert EXAMPLES["tiny"].describe() == TINY
-    opening = ok(server.get("/plans/example"))
+    assert len(ok(server.get("/plans/example"))["steps"]) >= 10
+    opening = ok(server.get("/plans/chip-example"))
     assert (opening["system"]["name"], devices_of(opening)) == ("ethos-u65", ["npu", "cpu"])
     assert opening["compiler"]["name"].startswith("Vela")
     assert opening["baselines"]["priority"]["cost"] > 1.5 * opening["estimate"]["latency_us"]
@@ -42,7 +43,6 @@ def test_the_examples_split_and_run(server):
         model = ok(server.post(f"/examples/{example['name']}"), 201)
         plan = server.plan(model["id"], shapes=example["shapes"], system=example["system"])
         assert len(set(devices_of(plan))) > 1
-        assert example["name"] != "detector" or len(plan["steps"]) >= 10
         result = ok(server.post(f"/plans/{plan['id']}/run?values=false", json={"seed": 0}))
         assert result["outputs"] is None
         assert all(s["min"] < s["max"] and not s["not_finite"] for s in result["output_summaries"])

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from partitioner.errors import install_hint
 from tests.app.service.serving import ok
-from tests.app.web.cases import BOARD, NPU, press, region, sandwich, shown_plan
-from tests.partitioner.formats.tflite.models import float16_weights
+from tests.app.web.cases import BOARD, NPU, open_operation, press, region, sandwich, shown_plan
+from tests.partitioner.formats.tflite.models import float16_weights, two_signatures
 from tests.support import HOST, noise, parse_onnx
 
 
@@ -180,3 +180,17 @@ def test_the_form_leads_to_a_chip_that_takes_the_model(page, model, system, tmp_
     page.reload()
     expect(system.locator(":checked")).to_contain_text("not installed")
     expect(notices).to_contain_text(install_hint("qnn"))
+
+
+def test_a_signature_is_chosen_and_outlasts_a_pin(page, server, visit, tmp_path):
+    visit()
+    drag_in(page, written(tmp_path / "two.tflite", two_signatures().content()))
+    page.get_by_label("Signature").select_option("decode")
+    page.get_by_label("System", exact=True).select_option("phone")
+    press(page, "Plan")
+    assert shown_plan(page, server)["model"]["shapes"] == {"decode_x": [1, 64]}
+    open_operation(page, "FULLY_CONNECTED_0")
+    press(page, "Pin to gpu")
+    press(page, "Re-plan")
+    expect(region(page, "Difference from the earlier plan")).to_be_visible()
+    assert shown_plan(page, server)["model"]["signature"] == "decode"

@@ -195,7 +195,7 @@ def test_plans_that_are_alike_are_told_apart(page, server, visit):
 
 def test_the_page_opens_on_the_example_with_its_chip(page, server, visit):
     model = ok(server.post("/examples/segmenter"), 201)
-    plan = server.plan(model["id"], system="ethos-u65", name="example")
+    plan = server.plan(model["id"], system="ethos-u65", name="chip-example")
     visit()
     expect(page.get_by_label("System", exact=True)).to_have_value("ethos-u65")
     expect(page.get_by_role("button", name="segmenter")).to_have_attribute("aria-pressed", "true")
@@ -204,4 +204,4 @@ def test_the_page_opens_on_the_example_with_its_chip(page, server, visit):
     expect(page.get_by_label("Example", exact=True)).to_contain_text(f"{theirs:.2f} ms as Vela")
     page.get_by_role("link", name="Open the example").click()
     assert shown_plan(page, server)["id"] == plan["id"]
-    server.delete("/plans/example")
+    server.delete("/plans/chip-example")
