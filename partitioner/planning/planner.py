@@ -26,6 +26,7 @@ from partitioner.planning.generation import with_generation
 from partitioner.planning.pricing import price
 from partitioner.planning.problem import DeviceTerms
 from partitioner.planning.search.bounds import lower_bound
+from partitioner.planning.search.diagnosis import deadline_raised
 from partitioner.planning.search.dispatch import search
 from partitioner.planning.solution import Solution
 from partitioner.planning.state_ties import with_best_ties
@@ -85,11 +86,28 @@ def knowing_step_refusals(context: PlanningContext) -> PlanningContext:
 @collecting_rarely()
 def _settled(context: PlanningContext) -> tuple[PlanningContext, Plan]:
     while True:
-        solution = as_compiled(as_timed(solve(build_scope(context), context.options)))
-        plan = verified_plan(solution)
+        plan = verified_plan(_solved(build_scope(context), context.options))
         if (stricter := with_step_refusals(context, plan)) is None:
             return context, with_generation(context, plan)
         context = stricter
+
+
+def _solved(scope: Scope, options: PlanOptions) -> Solution:
+    try:
+        return as_compiled(as_timed(solve(scope, options)))
+    except NoPlan:
+        compiler = compiler_of(scope.context.system, scope.graph)
+        if not compiler or options.deadline_us is None or options.strategy != "search":
+            raise
+    # Sums of cycles err either way, so the fastest plan, compiled whole, decides a deadline.
+    free = replace(options, deadline_us=None)
+    fastest = priced_whole(solve(scope, replace(free, objective="latency")), compiler).priced
+    if fastest.latency_us > options.deadline_us:
+        raise NoPlan(
+            f"no plan that {compiler.compiler} compiled meets the deadline. To get one, raise "
+            + deadline_raised(options.deadline_us, fastest.latency_us)
+        )
+    return priced_whole(replace(solve(scope, free), options=options, priced=fastest), compiler)
 
 
 def as_compiled(solution: Solution) -> Solution:

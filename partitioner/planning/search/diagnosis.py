@@ -38,6 +38,10 @@ def why_no_plan(problem: Problem, options: PlanOptions, proved: bool, solve: Sol
     return ". ".join([*parts, f"To get one, {remedy}"] if remedy else parts)
 
 
+def deadline_raised(given_us: float, needed_us: float) -> str:
+    return f"the deadline from {given_us:.12g} to {math.ceil(needed_us * 100) / 100:.12g} µs"
+
+
 def _plain_cause(problem: Problem) -> str:
     for unit, row in enumerate(problem.time):
         if min(row) == math.inf:
@@ -163,7 +167,7 @@ class _Trials:
     def _raising(self, limit: _Limit, value: float) -> str:
         given = self._given[limit]
         if limit == _DEADLINE:
-            return f"the deadline from {given:.12g} to {math.ceil(value * 100) / 100:.12g} µs"
+            return deadline_raised(given, value)
         if limit.device is None:
             return f"the pool limit from {given:.0f} to {value:.0f} bytes"
         name = self._problem.devices[limit.device].name

@@ -327,3 +327,23 @@ def test_an_onnx_model_stays_on_the_cpu_and_is_told_why():
         in explain(model, system, compiled.plan).operations[0].reason
     )
     np.testing.assert_array_equal(compiled.run({"x": noise(2, 8)})["y"], noise(2, 8).clip(min=0))
+
+
+def test_the_deadline_that_is_offered_gives_a_plan(monkeypatch):
+    model, system = load_model(models.segmenter().content()), board("ethos-u65")
+    fastest = plan_model(model, system)
+    # The first is below the sums of cycles; the second only below what is compiled whole.
+    for deadline_us in (1, (fastest.lower_bound + fastest.cost) / 2):
+        with pytest.raises(NoPlan, match="raise the deadline") as refusal:
+            plan_model(model, system, deadline_us=deadline_us)
+        offered = float(str(refusal.value).split()[-2])
+        assert offered == pytest.approx(fastest.cost, abs=0.01)
+    assert plan_model(model, system, deadline_us=offered).placement == fastest.placement
+
+    def too_slow_by_sums(solution):
+        raise NoPlan("no plan exists within the limits")
+
+    monkeypatch.setattr("partitioner.planning.planner.as_timed", too_slow_by_sums)
+    plan = plan_model(model, system, deadline_us=offered)
+    assert (plan.objective, plan.options.deadline_us) == ("energy", offered)
+    assert plan.estimate.latency_us == fastest.cost
