@@ -125,11 +125,13 @@ class Service:
             return await self.add_model(staged, name)
 
     async def system(self, choice: str | bytes | Mapping[str, Any] | None) -> dict[str, Any]:
-        """The document of a system on offer, or of a client's own. Text is a name, never a path."""
+        """The document of a system on offer, or of a client's own. Text is never a path."""
         if choice is not None and not isinstance(choice, str):
             return await in_thread(lambda: document_of(read_clients_system(choice)))
         name = self.systems.default if choice is None else choice
         document = self.systems.find(name)
+        if document is None and name.startswith("{"):
+            return await self.system(name.encode(errors="replace"))
         if document is None:
             raise InvalidSystem(self.systems.unknown(name))
         return document

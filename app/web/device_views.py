@@ -52,11 +52,13 @@ def device_views(context: PlanningContext, plan: Plan, table: BasisTable) -> lis
     # The first release's plans have no such record.
     memory = plan.memory or memory_of(context, plan.steps)
     views = []
-    for driver, refused in zip(system.drivers, context.refusals(graph), strict=True):
+    for number, driver in enumerate(system.drivers):
         name, bases = driver.name, table.within[id(graph), driver.name]
         taken = (
-            op
-            for op in graph.operations
+            table.of(op, body, name)
+            for body in nested_graphs(graph)
+            for refused in [context.refusals(body)[number]]
+            for op in body.operations
             if all(each.rule == "pin" for each in refused.get(op.name, ()))
         )
         views.append(
@@ -66,7 +68,7 @@ def device_views(context: PlanningContext, plan: Plan, table: BasisTable) -> lis
                 operations=counts[name],
                 time_us=sum(s.estimate.time_us * runs for s, runs in costed if s.device == name),
                 memory=memory.get(name) or Holding().record(system.performance(name)),
-                bases=[table.number(each) for each in dict.fromkeys(map(bases.of, taken))],
+                bases=list(dict.fromkeys(taken)),
                 launch_basis=table.number(bases.of_launch()),
                 transfer_basis=table.number(bases.of_transfer()),
             )

@@ -7,10 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
+from devices.systems import read_system, system_kind
 from partitioner.analysis import explain_with_movable_pins
 from partitioner.collector import collecting_rarely
 from partitioner.exporting import (
     must_ask_vendor,
+    overlap_note,
     vendor_baseline_in,
     vendor_name,
     what_loads,
@@ -77,6 +79,10 @@ class View(Record):
     vendor_name: str | None = None
     vendor: VendorBaseline | None = None
     built_in_system: bool
+    illustrative: bool
+    guessed_shapes: dict[str, str] = Field(description="Of inputs that have unbound dimensions.")
+    npu_cache_bytes: int | None = None
+    overlap_note: str | None = None
     deploy_suffix: str
     loader: str | None = Field(default=None, description="What loads the deployable file.")
     not_deployable: str | None = None
@@ -99,12 +105,14 @@ def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFA
 @collecting_rarely()
 def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) -> View:
     """Without `ask_vendor`, its placement is left out where that would take a compilation."""
-    explanation = explain_with_movable_pins(context, plan)
+    system, explanation = context.system, explain_with_movable_pins(context, plan)
     graphs, bases = dict(_graphs(context.graph, ())), BasisTable(context)
     numbers = {path: number for number, path in enumerate(graphs)}
     devices = device_views(context, plan, bases)
     operations = [_operation(each, graphs, numbers, bases) for each in explanation.operations]
     has_vendor = ask_vendor or not must_ask_vendor(context)
+    caches = (getattr(driver, "cache_bytes", None) for driver in system.drivers)
+    spec = read_system(system.document) if system.document else None
     obstacle = why_not_deployable(context, plan)
     return View(
         plan=plan,
@@ -115,7 +123,11 @@ def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) ->
         baselines=unpinned_baselines(context, plan),
         vendor_name=vendor_name(context),
         vendor=vendor_baseline_in(context, plan) if has_vendor else None,
-        built_in_system=context.system.name in built_in_systems(),
+        built_in_system=system.name in built_in_systems(),
+        illustrative=spec is not None and system_kind(spec) == "illustrative",
+        guessed_shapes=_guessed_shapes(context.graph),
+        npu_cache_bytes=next(filter(None, caches), None),
+        overlap_note=overlap_note(plan),
         deploy_suffix=format_of(context.graph).suffix,
         loader=None if obstacle else what_loads(context, plan),
         not_deployable=obstacle,
@@ -132,6 +144,15 @@ def view_in(context: PlanningContext, plan: Plan, *, ask_vendor: bool = True) ->
         operations=operations,
         on_host=explanation.on_host,
     )
+
+
+def _guessed_shapes(graph: Graph) -> dict[str, str]:
+    inputs = (graph.operands[name] for name in graph.inputs if name not in graph.ranges)
+    return {
+        each.name: format_shape(each.estimated_shape)
+        for each in inputs
+        if each.kind == "tensor" and each.static_shape is None
+    }
 
 
 def _graphs(graph: Graph, path: Path) -> Iterator[tuple[Path, Graph]]:

@@ -69,6 +69,8 @@ class Chip:
         limit = options.arena_cache_size
         if limit is None and "arena_cache_size" in mode:
             limit = int(mode["arena_cache_size"])
+        # The size of its own SRAM, if the arena is elsewhere.
+        self.cache_bytes = limit if self.cache != self.arena else None
         limits = (limit, options.sram_bytes, 2 ** (32 if family == "u55" else 40))
         self.tactic = Tactic(options.optimise, min(each for each in limits if each is not None))
 

@@ -34,7 +34,7 @@ class EthosUDriver(BaseDriver):
             self._chip = Chip(options)
         except ValueError as cause:
             raise InvalidSystem(f"options of device {self.name!r}: {cause}") from cause
-        self.clock_hz = self._chip.clock_hz
+        self.clock_hz, self.cache_bytes = self._chip.clock_hz, self._chip.cache_bytes
         self._engines = Engines(spec.name, options.threads)
         # By the graph's identity. Holding the graph keeps that from being used again.
         self._answers: LruCache[tuple[Graph, Support]] = LruCache(4)

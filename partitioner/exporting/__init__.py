@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         why_not_deployable,
         write_deployable,
     )
-    from partitioner.exporting.deployment import Deployment, session_file
+    from partitioner.exporting.deployment import Deployment, overlap_note, session_file
     from partitioner.exporting.vendor import (
         VendorBaseline,
         must_ask_vendor,
@@ -38,7 +38,7 @@ else:
             ".bundle.writing": "check_destination write_bundle",
             ".deployable": "check_deployable deployment_in export_deployable "
             "what_loads why_not_deployable write_deployable",
-            ".deployment": "Deployment session_file",
+            ".deployment": "Deployment overlap_note session_file",
             ".vendor": "VendorBaseline must_ask_vendor no_vendor vendor_baseline "
             "vendor_baseline_in vendor_name",
         },
@@ -57,6 +57,7 @@ __all__ = [
     "export_deployable",
     "must_ask_vendor",
     "no_vendor",
+    "overlap_note",
     "read_bundle",
     "session_file",
     "vendor_baseline",

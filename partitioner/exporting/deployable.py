@@ -13,7 +13,7 @@ from partitioner.costs.compiler import CompiledStep, CompilesWholeModels, compil
 from partitioner.documents import replacing
 from partitioner.driver import System
 from partitioner.errors import BrokenPlan, InvalidInput, NotRunnable, UserError
-from partitioner.exporting.deployment import Deployment
+from partitioner.exporting.deployment import Deployment, overlap_note
 from partitioner.exporting.stock.provider import CPU_PROVIDER
 from partitioner.formats import format_of
 from partitioner.graph import Graph
@@ -78,7 +78,7 @@ def why_not_deployable(context: PlanningContext, plan: Plan) -> str | None:
 def what_loads(context: PlanningContext, plan: Plan) -> str:
     """The stock runtime, in words, for a plan that can be deployed."""
     if not _is_for_onnxruntime(context.graph):
-        return "stock TFLite Micro, or in LiteRT with Arm's Ethos-U delegate"
+        return "stock TFLite Micro, or LiteRT with Arm's Ethos-U delegate"
     from partitioner.exporting.stock.layout import providers_of
 
     providers = providers_of(context.system, plan, context.prepare_options).values()
@@ -103,7 +103,8 @@ def deployment_in(context: PlanningContext, plan: Plan, path: Path) -> Deploymen
             f"the file that {compiler.compiler} compiled does not follow the plan, so it was not "
             f"written: {cause}. If the plan was edited, or made with another version, plan again"
         ) from cause
-    return Deployment([path], True, None, sum(step.device == compiler.name for step in plan.steps))
+    notes = [note] if (note := overlap_note(plan)) else []
+    return Deployment([path], True, None, sum(step.on_device for step in steps), notes)
 
 
 def _check_plan(context: PlanningContext, plan: Plan) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from partitioner.plan import Plan
+
 
 @dataclass(frozen=True)
 class Deployment:
@@ -19,6 +21,13 @@ class Deployment:
     compiled_steps: int
     # What could not be forced or checked.
     notes: Sequence[str] = ()
+
+
+def overlap_note(plan: Plan) -> str | None:
+    """For a plan whose cost counts on devices that work at the same time."""
+    if plan.objective not in ("makespan", "throughput") or len(set(plan.placement.values())) < 2:
+        return None
+    return "One run takes the steps in turn: the file keeps the placement, not the overlap"
 
 
 def session_file(model: Path) -> Path:

@@ -32,7 +32,7 @@ class VendorBaseline(Baseline):
     float16: bool = Field(
         default=False, description="It computes float32 as float16, which the plan may not."
     )
-    bases: list[Basis] = Field(default=[], description="What its operations' times rest on.")
+    bases: list[Basis] = Field(default=[], description="What its times rest on.")
 
     def to_dict(self) -> dict[str, object]:
         return self.model_dump(mode="json", exclude_none=True)
@@ -196,4 +196,8 @@ def _bases(context: PlanningContext, placement: Mapping[str, str]) -> list[Basis
     for graph in nested_graphs(context.graph):
         bases = {device: Bases(context, graph, device) for device in context.system.device_names}
         found += (bases[placement[op.name]].of(op) for op in graph.operations)
+        for device in dict.fromkeys(placement[op.name] for op in graph.operations):
+            performance = context.system.performance(device)
+            found += [bases[device].of_launch()] * bool(performance.launch_us)
+            found += [bases[device].of_transfer()] * bool(performance.transfer_gb_s)
     return list(dict.fromkeys(found))

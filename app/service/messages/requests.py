@@ -54,7 +54,8 @@ Effort = Annotated[float, Field(gt=0, le=MAX_EFFORT, description="A multiple of 
 Strategy = Annotated[str, Field(json_schema_extra={"enum": [*STRATEGIES]})]
 Objective = Annotated[str, Field(json_schema_extra={"enum": [*OBJECTIVES, *PREFERENCES]})]
 SystemChoice = Annotated[
-    str | dict[str, Any], Field(description="The name of a system on offer, or a system.")
+    str | dict[str, Any],
+    Field(description="The name of a system on offer, or a system: an object, or its JSON."),
 ]
 ModelSource = Annotated[
     str | dict[str, Any], Field(description="A stored model's id, or a description.")

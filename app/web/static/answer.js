@@ -26,7 +26,7 @@ export function answer(model, { askVendor, allowFloat16, getFile }) {
     h("div.verdict", lead, rules, deployment(model, getFile)),
     deviceTable(model),
     figures(model),
-    notes(model.plan),
+    notes(model),
   );
 }
 

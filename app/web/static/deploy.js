@@ -1,6 +1,7 @@
 // The file that a stock runtime loads, or why this plan has none.
 
 import { h } from "./dom.js";
+import { time } from "./format.js";
 import { sentence } from "./parts.js";
 
 /** For the name of a file: `model-system`, in letters that every file system and shell takes. */
@@ -39,7 +40,9 @@ export function deployment(model, getter) {
       h("p", "Save plan.json, and run:"),
       command(`--deploy ${fileStem(plan)}${deploy.suffix}`),
     ],
-    h("p", `It loads in ${deploy.loader}.`),
+    h("p", `It is for ${deploy.loader}.`),
+    deploy.overlap &&
+      h("p.aside", `${deploy.overlap}. It takes an estimated ${time(plan.estimate.latency_us)}.`),
     isOnChip && h("p.hint", "No file from hetplan has yet run on a board: test it on yours."),
   );
 }

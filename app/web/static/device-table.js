@@ -29,7 +29,7 @@ export function deviceTable(model) {
         ),
       ),
       h("td", restsOn(model, device)),
-      h("td", memory(model.plan, device)),
+      h("td", memory(model, device)),
     );
   const headers = ["Device", "Share of the time", "Its times rest on", "Memory"];
   return h(
@@ -65,7 +65,7 @@ function restsOn(model, device) {
   ];
 }
 
-function gauge(device, what, used, limit, without = ", no limit stated") {
+function gauge(device, what, used, limit) {
   const has = limit !== undefined;
   return h(
     "div.gauge",
@@ -74,12 +74,12 @@ function gauge(device, what, used, limit, without = ", no limit stated") {
       "span",
       bytes(used),
       has && ` of ${bytes(limit)}`,
-      h("span.soft", ` ${what}${has ? "" : without}`),
+      h("span.soft", ` ${what}${has ? "" : ", no limit stated"}`),
     ),
   );
 }
 
-function memory({ compiler, together }, device) {
+function memory({ plan: { compiler, together }, npuCacheBytes }, device) {
   const held = device.memory;
   const isCompiled = compiler?.device === device.name;
   const joint = together?.memory[device.name];
@@ -93,14 +93,14 @@ function memory({ compiler, together }, device) {
   return [
     isCompiled && [
       Object.entries(compiler.memory).map(([name, { needed_bytes, limit_bytes }]) =>
-        gauge(device, name === "flash" ? name : name.toUpperCase(), needed_bytes, limit_bytes, ""),
+        gauge(
+          device,
+          name === "flash" ? name : name.toUpperCase(),
+          needed_bytes,
+          limit_bytes ?? (name === "sram" ? npuCacheBytes : undefined),
+        ),
       ),
-      h(
-        "p.hint",
-        `For the whole file, as ${compiler.name} lays it out.`,
-        Object.values(compiler.memory).every((each) => each.limit_bytes === undefined) &&
-          " The system states no limit.",
-      ),
+      h("p.hint", `For the whole file, as ${compiler.name} lays it out.`),
     ],
     (hasLimit || !isCompiled) && [
       (hasCapacity || !hasLimit) && gauge(device, "in all", held.total_bytes, held.capacity_bytes),

@@ -8,13 +8,18 @@ const SIZE = /^\d{1,15}$/;
 const VARYING = /^\d{1,15}(\.\.\d{1,15}|(\/\d{1,15})+)$/;
 // More inputs of one named shape than this, as in a decoder's cache, share a row.
 const MOST_ALIKE = 4;
+const FIRST_CONTEXT = "512";
 
 /** The draft's part for another model. `shapes` are values to start from. */
 export function freshDimensions(model, shapes = {}) {
   const entered = model.inputs.flatMap(({ name }) =>
     Object.hasOwn(shapes, name) ? shapes[name].map((size, axis) => [keyOf(name, axis), size]) : [],
   );
-  return { dimensions: Object.fromEntries(entered), state: "", context: "", signature: "" };
+  // Without a context, the shape of a decoder's cache would be guessed.
+  const isDecoder =
+    Object.keys(model.cache).length > 0 && model.inputs.some(({ name }) => name === "input_ids");
+  const context = isDecoder ? FIRST_CONTEXT : "";
+  return { dimensions: Object.fromEntries(entered), state: "", context, signature: "" };
 }
 
 export class Dimensions {
@@ -81,10 +86,12 @@ export class Dimensions {
     );
   }
 
-  /** Whether some dimension is left blank, or is a range. A decoder's are worked out for it. */
-  get isOpenEnded() {
-    const isOpen = ({ value }) => !value.trim() || value.includes("..");
-    return !this.#context.value && this.#fields().some(isOpen);
+  /** "open" for a blank or a range, "listed" or "fixed". A decoder's are worked out for it. */
+  get sizes() {
+    const values = this.#fields().map(({ value }) => value.trim());
+    if (this.#context.value || this.#signature.value) return "fixed";
+    if (values.some((value) => !value || value.includes(".."))) return "open";
+    return values.some((value) => value.includes("/")) ? "listed" : "fixed";
   }
 
   /** Its part of a request, or null with the focus on what is wrong. */
@@ -202,7 +209,7 @@ function entries(field) {
 
 function faultIn(field, mayBeEmpty) {
   for (const entry of entries(field)) {
-    if (entry === 0 && !mayBeEmpty)
+    if (String(entry).split(/\.\.|\//).some((size) => /^0+$/.test(size)) && !mayBeEmpty)
       return "cannot be 0, or the tensor would hold nothing. Enter the size that it will have.";
     if (typeof entry === "number") continue;
     if (!VARYING.test(entry))

@@ -22,8 +22,10 @@ export function planForm({ examples, models, systems }, leaving) {
   const submit = h("button.primary", "Plan");
   const system = new SystemPicker(systems, leaving);
   const onChange = () => (submit.disabled = !picker.model || picker.isBusy);
-  const onDimensions = () => (system.isOpenEnded = picker.dimensions?.isOpenEnded ?? false);
+  const onDimensions = () => (system.sizes = picker.dimensions?.sizes ?? "fixed");
   const onModel = (isNew = true) => {
+    // An error of the last model's would mislead.
+    if (!activity.isBusy) activity.cancel();
     system.suit(picker.model, examples.find(({ name }) => name === draft.example)?.system, isNew);
     onDimensions();
   };

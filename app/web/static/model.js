@@ -9,6 +9,9 @@ export class PlanModel {
     this.plan = view.plan;
     this.hopsUs = view.hops_us;
     this.onHost = view.on_host;
+    this.isIllustrative = view.illustrative;
+    this.guessedShapes = Object.entries(view.guessed_shapes);
+    this.npuCacheBytes = view.npu_cache_bytes;
     // Without the plan's pins. The vendor's is absent if it is still to be asked for.
     this.baselines = view.baselines;
     this.vendor = view.vendor;
@@ -18,6 +21,7 @@ export class PlanModel {
       suffix: view.deploy_suffix,
       loader: view.loader,
       obstacle: view.not_deployable,
+      overlap: view.overlap_note,
       isBuiltIn: view.built_in_system,
     };
     this.bases = view.bases;

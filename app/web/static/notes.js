@@ -8,7 +8,7 @@ import { firstFew, sentence, source } from "./parts.js";
 const VARYING = /^\d+(\.\.\d+|(\/\d+)+)$/;
 const MOST_UNLIKE_NAMED = 5;
 
-export function notes(plan) {
+export function notes({ plan, isIllustrative }) {
   const dims = Object.values(plan.model.shapes).flatMap((each) => each ?? []);
   const isUnbound = (dim) => typeof dim !== "number" && !VARYING.test(dim);
   const list = (items) =>
@@ -17,6 +17,7 @@ export function notes(plan) {
       items.map((item) => h("li", inPageTerms(item))),
     );
   const lines = [
+    isIllustrative && `${plan.system.name} is an illustrative system: its speeds are made up.`,
     plan.costs && aboutCosts(plan.costs),
     plan.uncertainty?.unlike.length > 0 && aboutUnlike(plan),
     plan.generation && aboutGeneration(plan.generation),

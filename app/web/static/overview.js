@@ -46,7 +46,11 @@ export function overview(model, scope, list) {
     groups.length > 0 &&
       section(
         ["Left on the host ", source("estimated")],
-        firstFew(groups, 5, (some) => h("ul.tensors", some.map(group))),
+        [
+          model.graphs.length > 1 &&
+            h("p.hint", "Every branch and body counts once here, whichever of them a run takes."),
+          firstFew(groups, 5, (some) => h("ul.tensors", some.map(group))),
+        ],
       ),
   ];
 }

@@ -4,6 +4,9 @@ import { checkUnchanged } from "./api.js";
 import { fill, h } from "./dom.js";
 import { link, name } from "./parts.js";
 
+// By the model's hash, so that a new plan of it runs on the same file.
+const chosen = new Map();
+
 export class RunInputs {
   // Null for random inputs.
   file = null;
@@ -15,15 +18,17 @@ export class RunInputs {
     this.#choose.focus();
   });
   #onChange = () => {};
+  #modelId;
 
-  constructor(onChange) {
+  constructor(modelId, onChange) {
+    this.#modelId = modelId;
     this.element = h("span.hint.run-inputs", this.#label, this.#choose, this.#forget, this.#picker);
     this.#picker.addEventListener("change", () => {
       if (this.#picker.files.length) this.#take(this.#picker.files[0]);
       // Or choosing the same file, saved anew, would be no change.
       this.#picker.value = "";
     });
-    this.#take(null);
+    this.#take(chosen.get(modelId) ?? null);
     this.#onChange = onChange;
   }
 
@@ -32,7 +37,7 @@ export class RunInputs {
   }
 
   #take(file) {
-    this.file = file;
+    chosen.set(this.#modelId, (this.file = file));
     fill(this.#label, "on ", inputsName(file));
     fill(this.#choose, file ? "choose another" : "choose an .npz");
     this.#forget.hidden = !file;

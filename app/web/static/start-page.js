@@ -13,11 +13,12 @@ import { installing } from "./suitability.js";
 export async function startPage(signal) {
   const items = async (path) => (await call("GET", path, { signal })).items;
   const ifThere = (path) => call("GET", path, { signal }).catch(() => null);
-  const [examples, models, systems, opening] = await Promise.all([
+  const [examples, models, systems, onChip, simulated] = await Promise.all([
     ...["examples", "models?limit=200", "systems?limit=1000"].map(items),
     // The plans of `serve --example`.
-    ifThere("plans/chip-example").then((plan) => plan ?? ifThere("plans/example")),
+    ...["plans/chip-example", "plans/example"].map(ifThere),
   ]);
+  const opening = onChip ?? simulated;
   const wanted = draft.model ?? opening?.model.sha256;
   const model =
     wanted && (models.find(({ id }) => id === wanted) ?? (await ifThere(`models/${wanted}`)));

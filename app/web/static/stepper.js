@@ -20,10 +20,7 @@ export class Stepper {
   #result;
   // The open execution: its latest state, and the file that it started on.
   #execution = null;
-  #inputs = new RunInputs(() => {
-    if (!this.#activity.isBusy) this.#activity.cancel();
-    this.#result.nameInputs(this.#inputs.file);
-  });
+  #inputs;
   #buttons = {
     next: button("Next", () => this.#act("next"), { class: "primary" }),
     fallback: button("Fall back", () => this.#act("fallback")),
@@ -40,6 +37,10 @@ export class Stepper {
     }
     leaving.addEventListener("abort", () => this.#close());
     this.#result = new RunResult(model);
+    this.#inputs = new RunInputs(model.plan.model.sha256, () => {
+      if (!this.#activity.isBusy) this.#activity.cancel();
+      this.#result.nameInputs(this.#inputs.file);
+    });
     this.element = panel(
       "Run",
       { tags: this.#inputs.element, tools: Object.values(this.#buttons) },

@@ -12,7 +12,7 @@ export function takes({ format }, model) {
 }
 
 /** `chips` are those that take the model, and `choose` takes the name of one. */
-export function notices({ system, model, relaxed, isOpenEnded }, chips, choose) {
+export function notices({ system, model, relaxed, sizes }, chips, choose) {
   const chip = chips.find(({ install }) => !install) ?? chips[0];
   if (!takes(system, model))
     return h(
@@ -29,10 +29,16 @@ export function notices({ system, model, relaxed, isOpenEnded }, chips, choose) 
     system.install &&
       installing("p.notice", `${system.name} needs its vendor’s compiler.`, system.install),
     system.format === "onnx" &&
-      isOpenEnded &&
+      sizes === "open" &&
       h(
         "p.notice",
-        "This NPU is compiled for fixed sizes, so a blank or a range leaves the work on the CPU. Give each dimension a size, or a list such as 160/320/640.",
+        "This NPU is compiled for fixed sizes, so a blank or a range leaves the work on the CPU. Give each dimension a size.",
+      ),
+    system.format &&
+      sizes === "listed" &&
+      h(
+        "p.notice",
+        "A list can be planned and run, but a file to deploy holds one size. For that, plan each size by itself.",
       ),
     system.format === "tflite" &&
       model?.quantised === false &&

@@ -14,7 +14,7 @@ export class SystemPicker {
   #systems;
   #model = null;
   #suggested = null;
-  #isOpenEnded = false;
+  #sizes = "fixed";
   #activity;
   #select = h("select", { "aria-label": "System" });
   #relaxed = h("input", { type: "checkbox" });
@@ -63,9 +63,9 @@ export class SystemPicker {
     this.#draw();
   }
 
-  set isOpenEnded(value) {
-    if (value === this.#isOpenEnded) return;
-    this.#isOpenEnded = value;
+  set sizes(value) {
+    if (value === this.#sizes) return;
+    this.#sizes = value;
     this.#draw();
   }
 
@@ -154,7 +154,10 @@ export class SystemPicker {
 
   #current() {
     const all = [...this.#systems.values()];
-    const usable = (system) => system && !system.install && takes(system, this.#model);
+    // A model from an earlier release does not say which format it has.
+    const isInDoubt = (system) => system.format && this.#model && !this.#model.format;
+    const usable = (system) =>
+      system && !system.install && takes(system, this.#model) && !isInDoubt(system);
     const operators = all.filter(({ source }) => source === "operator");
     const chips = this.#chipsForModel();
     return (
@@ -189,7 +192,7 @@ export class SystemPicker {
       system,
       model: this.#model,
       relaxed: this.#relaxed.checked,
-      isOpenEnded: this.#isOpenEnded,
+      sizes: this.#sizes,
     };
     fill(
       this.#notices,

@@ -6,6 +6,7 @@ import { FIGURES, STRATEGIES, cost, costOf, counted, inPageTerms, listed } from 
 import { meter, sentence, source } from "./parts.js";
 
 const SAME = 0.005;
+const MOST_GUESSES_NAMED = 2;
 
 /** `vendor` is absent while `asking` shows the work on it. `allowFloat16` is a button. */
 export function headline(model, vendor, { asking, allowFloat16 }) {
@@ -13,7 +14,8 @@ export function headline(model, vendor, { asking, allowFloat16 }) {
   const figure = FIGURES[plan.objective];
   const own = cost(costOf(plan), plan.objective);
   const bases = [...basesOf(model.top.steps), ...(vendor?.bases ?? [])];
-  const tags = h("p.tags", basisTags(bases), simulatedTag(model));
+  const madeUp = model.isIllustrative && source("illustrative", "The speeds are made up.");
+  const tags = [h("p.tags", basisTags(bases), simulatedTag(model), madeUp), aboutGuesses(model)];
   const gain = vendorName && gainOver(plan, vendor);
   if (!gain) {
     const [number, unit] = own.split(" ");
@@ -49,6 +51,14 @@ export function headline(model, vendor, { asking, allowFloat16 }) {
         allowFloat16,
       ),
   ];
+}
+
+function aboutGuesses({ guessedShapes: guesses, plan }) {
+  if (!guesses.length) return null;
+  const named = guesses.slice(0, MOST_GUESSES_NAMED).map((guess) => guess.join(" "));
+  if (guesses.length > named.length) named.push(`${guesses.length - named.length} more`);
+  const isHinted = guesses.every(([name]) => Object.hasOwn(plan.model.hints, name));
+  return h("p.aside", `For ${isHinted ? "the likely shape" : "a guess"}: `, h("bdi", listed(named)));
 }
 
 function simulatedTag(model) {

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from partitioner.errors import DeviceFailed, NotRunnable, TooLarge
-from partitioner.exporting.deployment import Deployment, session_file
+from partitioner.exporting.deployment import Deployment, overlap_note, session_file
 from partitioner.exporting.stock.layout import ANNOTATION, Layout, label, layouts
 from partitioner.exporting.stock.placement_check import check_placement, some_of
 from partitioner.exporting.stock.provider import CPU_PROVIDER
@@ -80,8 +80,8 @@ def _limits_of_the_file(layout: Layout, plan: Plan, detail: Detail) -> Iterator[
     on_cpu = [device for device, each in layout.providers.items() if each.name == CPU_PROVIDER]
     if len(on_cpu) > 1:
         yield f"{' and '.join(on_cpu)} cannot be kept apart: a session has one CPU provider"
-    if plan.objective in ("makespan", "throughput") and len(layout.providers) > 1:
-        yield "One run takes the steps in turn: the file keeps the placement, not the overlap"
+    if note := overlap_note(plan):
+        yield note
     inputs = map(layout.graph.operands.__getitem__, layout.graph.inputs)
     sized = [o for o in inputs if any(isinstance(dim, int) for dim in o.shape or ())]
     if detail != "sizes" and sized:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.service.examples import EXAMPLES, opening_examples
+from app.service.examples import EXAMPLES, system_for_chip_example
 from devices import registry
 from devices.systems import read_system
 from partitioner.errors import install_hint
@@ -44,19 +44,17 @@ def test_a_system_is_replaced_only_when_asked_and_its_plans_stay_whole(server):
 @pytest.mark.parametrize(
     ("configured", "expected"),
     [
-        (None, [("segmenter", "ethos-u65"), ("detector", "phone")]),
-        ("ethos-u55", [("segmenter", "ethos-u55"), ("detector", "ethos-u55")]),
-        ("laptop", [("detector", "laptop")]),
+        (None, "ethos-u65"),
+        ("ethos-u55", "ethos-u55"),
+        ("laptop", None),
+        ("snapdragon-8-elite", None),
     ],
 )
-def test_the_opening_example_suits_the_operators_system(configured, expected):
-    tried = opening_examples(configured and read_system(configured))
-    assert [(example.name, system) for example, system in tried] == expected
+def test_the_chip_example_suits_the_operators_system(configured, expected):
+    assert system_for_chip_example(configured and read_system(configured)) == expected
 
 
-def test_without_vela_the_opening_example_needs_none(monkeypatch):
+def test_without_vela_there_is_no_chip_example(monkeypatch):
     monkeypatch.setattr(registry, "find_spec", lambda name: None)
     assert EXAMPLES["segmenter"].install == install_hint("ethos-u")
-    assert [(example.name, system) for example, system in opening_examples(None)] == [
-        ("detector", "phone")
-    ]
+    assert system_for_chip_example(None) is None

@@ -1,3 +1,5 @@
+import json
+
 from devices import load_system
 from devices.systems import read_system
 from hetplan import export_deployable, load_model, load_plan
@@ -23,7 +25,8 @@ def test_the_file_for_the_board_is_downloaded(server, tmp_path):
     assert response.content == path.read_bytes()
     assert "Vela: Unsupported opType" in server.get(f"/plans/{plan['id']}/explain").text
     assert ok(server.post(f"/plans/{plan['id']}/run", json={"seed": 0}))["steps"][0]["simulated"]
-    assert ok(server.get(f"/plans/{plan['id']}/view"))["origin"]["system"]["name"] == "ethos-u55"
+    origin = ok(server.get(f"/plans/{plan['id']}/view"))["origin"]
+    assert json.loads(origin["system"])["name"] == "ethos-u55"
     refused(server.get(f"/plans/{planned(server, content)['id']}/deploy"), 400, "invalid_input")
     refused(server.post("/plans", files={"model": content[:900]}), 400, "invalid_model")
 

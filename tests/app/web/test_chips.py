@@ -40,9 +40,9 @@ def test_an_ethos_u_plan_leads_with_the_gain_over_vela_and_gives_the_file(page, 
     expect(headline.locator(".tags .source")).to_have_text(["by Vela", "stated", "simulated"])
     expect(device_row(page, "npu")).to_contain_text(f"cycles from {plan['compiler']['name']}")
     sram = plan["compiler"]["memory"]["sram"]["needed_bytes"]
-    expect(device_row(page, "npu")).to_contain_text(f"{sram / 1024:.0f} KiB SRAM")
+    expect(device_row(page, "npu")).to_contain_text(f"{sram / 1024:.0f} KiB of 384 KiB SRAM")
 
-    expect(region(page, "Summary")).to_contain_text("It loads in stock TFLite Micro")
+    expect(region(page, "Summary")).to_contain_text("It is for stock TFLite Micro")
     name, path = downloaded(page, "Download the .tflite")
     assert name == "segmenter-ethos-u65.tflite"
     assert [op.type for op in load_model(path).operations][-1] == "ARG_MAX"
@@ -56,6 +56,10 @@ def test_an_ethos_u_plan_leads_with_the_gain_over_vela_and_gives_the_file(page, 
     host = plan["baselines"]["host"]["cost"]
     expect(headline).to_contain_text(f"{max(host / velas, velas / host):.2f}×")
     expect(headline).to_contain_text("than the host alone")
+
+    asked = {"system": "ethos-u65", "objective": "throughput"}
+    visit(ok(server.post("/plans", files=files, data=asked), 201)["id"])
+    expect(page.locator(".deploy")).to_contain_text("not the overlap. It takes an estimated")
 
     visit(server.plan(chain(["Relu"]), system="ethos-u65")["id"])
     expect(device_row(page, "npu")).to_contain_text("operations: Vela takes only TFLite models")
@@ -79,6 +83,7 @@ def test_a_snapdragon_plan_stands_beside_onnx_runtimes_own(page, server, visit, 
     plan = replanned(page, server, "Allow it, and re-plan")
     assert [step["device"] for step in plan["steps"]] == ["npu", "cpu"]
     theirs = ok(server.post(f"/plans/{plan['id']}/vendor"))
+    assert "the system file" in [each["source"] for each in theirs["bases"]]  # the transfers
     gain = f"{theirs['cost'] / plan['estimate']['latency_us']:.2f}× faster"
     expect(headline).to_contain_text(f"Beside ONNX Runtime’s own placement with QNN{gain}")
     expect(page.get_by_role("row", name="ONNX Runtime’s own")).to_contain_text("3 steps")
@@ -146,3 +151,36 @@ def test_a_new_plan_keeps_imported_times(page, server, visit):
     expect(details(page).locator(".facts")).to_contain_text("70.0 µs imported")
     press(page, "Pin to npu")
     assert replanned(page, server)["costs"]["imported"] == ["cpu"]
+
+
+def test_an_illustrative_plan_says_so_and_keeps_its_system_and_inputs(
+    page, server, visit, tmp_path
+):
+    model = parse_onnx(
+        """g (float[n, 8] x, bool c) => (float[n, 8] y) {
+            [rectify] a = Relu(x)
+            y = If(c) <then_branch = t () => (float[n, 8] p) { p = Neg(a) },
+                       else_branch = e () => (float[n, 8] q) { q = Abs(a) }>
+        }"""
+    )
+    plan = server.plan(model, system="phone")
+    visit(plan["id"])
+    expect(page.locator(".headline")).to_contain_text("illustrativeFor a guess: x [1, 8]")
+    expect(page.get_by_text("Every branch and body counts once")).to_be_visible()
+    np.savez(tmp_path / "mine.npz", x=np.ones((1, 8), np.float32), c=True)
+    page.get_by_label("Inputs file").set_input_files(tmp_path / "mine.npz")
+    open_operation(page, "rectify")
+    press(page, "Pin to gpu")
+    assert replanned(page, server)["system"] == plan["system"]
+    expect(region(page, "Run")).to_contain_text("on mine.npz")
+
+
+def test_a_device_that_takes_only_a_body_s_operations_is_not_said_to_take_none(page, server, visit):
+    model = parse_onnx(
+        """g (float[8] x, bool c) => (float[8] y) {
+            y = If(c) <then_branch = t () => (float[8] p) { p = Relu(x) },
+                       else_branch = e () => (float[8] q) { q = Abs(x) }>
+        }"""
+    )
+    visit(server.plan(model, system=BOARD)["id"])
+    expect(device_row(page, "npu")).to_contain_text("unusedstateda ratio to cpu")

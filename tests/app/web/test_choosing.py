@@ -10,6 +10,7 @@ from partitioner.errors import install_hint
 from tests.app.service.serving import ok
 from tests.app.web.cases import BOARD, NPU, open_operation, press, region, sandwich, shown_plan
 from tests.partitioner.formats.tflite.models import float16_weights, two_signatures
+from tests.partitioner.runtime.decoders import decoder
 from tests.support import HOST, noise, parse_onnx
 
 
@@ -194,3 +195,36 @@ def test_a_signature_is_chosen_and_outlasts_a_pin(page, server, visit, tmp_path)
     press(page, "Re-plan")
     expect(region(page, "Difference from the earlier plan")).to_be_visible()
     assert shown_plan(page, server)["model"]["signature"] == "decode"
+
+
+def test_the_form_heads_off_what_would_not_work(page, server, visit, tmp_path):
+    visit()
+    drag_in(page, written(tmp_path / "product.onnx", product(7).SerializeToString()))
+    page.get_by_label("System", exact=True).select_option("snapdragon-8-gen-3")
+    page.get_by_label("x: n").fill("0/192")
+    expect(page.get_by_text("a file to deploy holds one size")).to_be_visible()
+    press(page, "Plan")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be 0")
+
+    page.get_by_label("x: n").fill("4")
+    page.get_by_label("System", exact=True).select_option("cpu")
+    page.get_by_text("State", exact=True).click()
+    page.get_by_placeholder("past=present").fill("no=such")
+    press(page, "Plan")
+    expect(page.locator(".submit").get_by_role("alert")).to_be_visible()
+    drag_in(page, written(tmp_path / "decoder.onnx", decoder(True).SerializeToString()))
+    expect(page.get_by_label("up to this many tokens")).to_have_value("512")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    press(page, "Plan")
+    assert shown_plan(page, server)["generation"]["context"] == 512
+
+    def as_the_first_release_stored_them(route):
+        items = [each | {"format": None} for each in route.fetch().json()["items"]]
+        route.fulfill(json={"items": items})
+
+    page.route("**/models?limit=*", as_the_first_release_stored_them)
+    page.evaluate("sessionStorage.removeItem('hetplanDraft')")
+    visit()
+    page.reload()
+    page.get_by_label("Earlier models").select_option(index=1)
+    expect(page.get_by_label("System", exact=True)).to_have_value("phone")

@@ -37,6 +37,7 @@ def test_onnx_runtime_hops_wherever_qnn_takes_a_node():
     assert theirs.cost == pytest.approx(plan.baselines["priority"].cost)
     assert {(each.device, each.kind) for each in theirs.bases} == {
         ("npu", "fitted"),
+        ("npu", "stated"),  # its transfers
         ("cpu", "stated"),
     }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 from devices.systems import read_system
 from partitioner.planning import PlanningContext
@@ -31,11 +30,12 @@ def view(worker: WorkerState, plan_id: str) -> bytes:
     return json_bytes({"id": plan_id, "origin": origin, **shown.to_dict()})
 
 
-def _as_a_client_gives(system: System) -> str | dict[str, Any]:
+def _as_a_client_gives(system: System) -> str:
     """In full where that is allowed, since by now its name may stand for another, or for none."""
     spec = read_system(system.document)
     try:
         check_harmless(spec)
     except InvalidSystem:
         return spec.name
-    return document_of(spec)
+    # As text: JavaScript would write 1.0 back as 1, and the system would get another hash.
+    return json.dumps(document_of(spec))
