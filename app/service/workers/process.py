@@ -9,10 +9,11 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from ...errors import HetplanError, OutOfMemory
 from ...types import Progress
@@ -28,6 +29,7 @@ _START_TIMEOUT_SECONDS = 120
 _BUFFER_BYTES = 1 << 20
 # An abandoned task that ends within this costs less than a new process would.
 _GRACE_SECONDS = 1.0
+_MAX_LINE_LENGTH = 10_000
 
 
 class Worker:
@@ -121,7 +123,7 @@ class Worker:
         self.starts += 1
         try:
             ours, theirs = socket.socketpair()
-            with theirs:
+            with theirs, _logged_pipe() as output:
                 for end in (ours, theirs):
                     end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
                 self._reader, self._writer = await asyncio.open_connection(
@@ -132,6 +134,7 @@ class Worker:
                     *(sys.executable, "-P", "-m", "hetplan.service.workers.worker"),
                     *(str(theirs.fileno()), json.dumps(asdict(self._settings))),
                     stdin=asyncio.subprocess.DEVNULL,
+                    stderr=output,
                     pass_fds=[theirs.fileno()],
                     env=_environment(),
                     start_new_session=True,
@@ -193,6 +196,20 @@ class Worker:
             f"the worker process died over this request ({how}); the model may be malformed, or "
             "need more memory than a worker has"
         )
+
+
+def _logged_pipe() -> IO[bytes]:
+    """Native libraries write to standard error, which would break the log's JSON lines."""
+    reading, writing = os.pipe()
+
+    def relay() -> None:
+        with open(reading, encoding="utf-8", errors="replace") as lines:
+            while line := lines.readline(_MAX_LINE_LENGTH):
+                _log.warning("a worker wrote", extra={"text": line.rstrip()})
+
+    # Not asyncio's own pipe, which would have `wait` outlast the worker's children too.
+    threading.Thread(target=relay, daemon=True).start()
+    return open(writing, "wb")
 
 
 def _kill(process: asyncio.subprocess.Process) -> None:

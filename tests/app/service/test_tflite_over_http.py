@@ -3,7 +3,7 @@ import json
 from devices import load_system
 from devices.systems import read_system
 from hetplan import export_deployable, load_model, load_plan
-from tests.app.service.serving import ok, refused
+from tests.app.service.serving import eventually, ok, refused
 from tests.partitioner.formats.tflite import models
 from tests.partitioner.formats.tflite.building import Plain
 from tests.support import noise
@@ -65,3 +65,13 @@ def test_a_clients_system_names_no_file_and_no_delegate(server):
         response = server.post("/plans", json={"model": model_id, "system": each})
         refused(response, 400, "invalid_system")
         assert "has the option" in response.text
+
+
+def test_what_litert_writes_reaches_the_log_as_json(server):
+    plan = planned(server, models.quantised().content())
+    ok(server.post(f"/plans/{plan['id']}/run", json={"seed": 0}))
+
+    def texts():
+        return [json.loads(line).get("text", "") for line in server.log.read_text().splitlines()]
+
+    eventually(lambda: any("XNNPACK" in text for text in texts()))
