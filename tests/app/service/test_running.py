@@ -15,8 +15,7 @@ from tests.app.service.serving import (
     ok,
     refused,
 )
-from tests.app.web.cases import branching
-from tests.support import assert_same, chain, device, noise, parse_onnx, unsplit
+from tests.support import assert_same, branching, chain, device, noise, parse_onnx, unsplit
 
 NPZ = {"accept": "application/x-npz"}
 

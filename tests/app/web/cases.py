@@ -49,36 +49,6 @@ def hostile():
     return model, BOARD | {"name": HOSTILE[1], "devices": [HOST, NPU | {"name": HOSTILE[0]}]}
 
 
-def branching():
-    """An If, which no device but the host takes, around products that the NPU is better at."""
-
-    def op(name, kind, *inputs):
-        return {"name": name, "type": kind, "inputs": inputs, "outputs": [f"{name}_out"]}
-
-    def body(*operations):
-        return {"operations": operations, "outputs": operations[-1]["outputs"]}
-
-    bodies = {
-        "then_branch": body(
-            op("square", "MatMul", "x", "x"),
-            op("negate", "Neg", "square_out"),
-            op("cube", "MatMul", "negate_out", "x"),
-        ),
-        "else_branch": body(op("absolute", "Abs", "x")),
-    }
-    model = {
-        "name": "branching",
-        "operands": [
-            {"name": "x", "dtype": "float32", "shape": [512, 512]},
-            {"name": "c", "dtype": "bool", "shape": []},
-        ],
-        "operations": [op("choice", "If", "c") | {"attributes": bodies}],
-        "inputs": ["x", "c"],
-        "outputs": ["choice_out"],
-    }
-    return model, BOARD | {"devices": [HOST, device(ops=["MatMul"], launch_us=20)]}
-
-
 def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
 

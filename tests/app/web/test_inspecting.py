@@ -4,7 +4,6 @@ from playwright.sync_api import expect
 
 from tests.app.web.cases import (
     BOARD,
-    branching,
     chain,
     details,
     open_operation,
@@ -14,6 +13,7 @@ from tests.app.web.cases import (
     region,
     sandwich,
 )
+from tests.support import branching
 
 # Whether the middle of its top, and of its foot, can be seen. Of a tall one, the top will do.
 IN_SIGHT = """(element) => {

@@ -16,7 +16,6 @@ from tests.app.web.cases import (
     BOARD,
     HOSTILE,
     NPU,
-    branching,
     chain,
     details,
     device_row,
@@ -27,7 +26,7 @@ from tests.app.web.cases import (
     region,
     sandwich,
 )
-from tests.support import HOST, device, hetplan
+from tests.support import HOST, branching, device, hetplan
 
 POOL = "Temporaries in the pool"
 

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.app.service.serving import eventually
-from tests.app.web.cases import BOARD, NPU, branching, options, overflows, press, region, sandwich
+from tests.app.web.cases import BOARD, NPU, options, overflows, press, region, sandwich
 from tests.partitioner.runtime.test_sessions import RNN
-from tests.support import HOST, chain, device, parse_onnx
+from tests.support import HOST, branching, chain, device, parse_onnx
 
 RAMP = np.linspace(-2, 3, 256, dtype=np.float32).reshape(4, 64)
 

@@ -7,8 +7,8 @@ from app.web.assets import assets
 from app.web.view import view_of
 from devices import load_system
 from partitioner import load_model, plan_model
-from tests.app.web.cases import BOARD, branching, sandwich
-from tests.support import hetplan
+from tests.app.web.cases import BOARD, sandwich
+from tests.support import branching, hetplan
 
 
 def viewed(model, system, **options):

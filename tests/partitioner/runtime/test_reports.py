@@ -6,8 +6,7 @@ import pytest
 from hetplan import Range, benchmark, compile_model, load_model, plan_model
 from partitioner.errors import BadState, InvalidInput
 from partitioner.runtime import shapes_note
-from tests.app.web.cases import branching
-from tests.support import HOST, chain, device, loaded, noise, parse_onnx, system_of
+from tests.support import HOST, branching, chain, device, loaded, noise, parse_onnx, system_of
 
 MODEL = chain(["Relu", "Neg", "Abs"], ("n", 64))
 SYSTEM = system_of(device(ops=["Neg"]))
