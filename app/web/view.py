@@ -18,12 +18,12 @@ from partitioner.exporting import (
     what_loads,
     why_not_deployable,
 )
-from partitioner.formats import DEFAULT_LIMITS, format_of
+from partitioner.formats import format_of
 from partitioner.graph import format_shape
 from partitioner.plan import Baseline, Record
 from partitioner.planning import Basis, PlanningContext, unpinned_baselines
 
-from .. import Graph, ModelLimits, Plan, System, built_in_systems
+from .. import Graph, Plan, built_in_systems
 from ..types import HostGroup, Operand, OperationReason, Status, VendorBaseline, Verdict
 from .device_views import BasisTable, DeviceView, costed_steps, device_views
 
@@ -96,10 +96,6 @@ class View(Record):
         # A large model has thousands of operations, and most of their fields are empty.
         document = self.model_dump(mode="json", exclude_defaults=True, exclude={"plan"})
         return {"plan": self.plan.to_dict(), **document}
-
-
-def view_of(model: Graph, system: System, plan: Plan, limits: ModelLimits = DEFAULT_LIMITS) -> View:
-    return view_in(PlanningContext.reopen(plan, model, system, limits), plan)
 
 
 @collecting_rarely()

@@ -65,8 +65,10 @@ export function tail(name, length) {
   return name.length <= length ? name : `…${name.slice(1 - length)}`;
 }
 
-export function listed(names) {
-  return new Intl.ListFormat("en-GB").format(names);
+/** Past the first `most`, it only counts them. */
+export function listed(names, most = Infinity) {
+  const more = names.length > most ? [`${names.length - most} more`] : [];
+  return new Intl.ListFormat("en-GB").format([...names.slice(0, most), ...more]);
 }
 
 // The planner's two ways to say that a deadline is too short, and what would do. Both are in µs.

@@ -60,11 +60,10 @@ function aboutCosts({ measured, imported, timed_us: timed }) {
 
 function aboutUnlike({ uncertainty: { unlike }, estimate }) {
   const sum = (key) => unlike.reduce((total, each) => total + each[key], 0);
-  const kinds = unlike
-    .slice(0, MOST_UNLIKE_NAMED)
-    .map((each) => `${each.reason === "size" ? "so large a " : ""}${each.type} on ${each.device}`);
-  if (unlike.length > kinds.length) kinds.push(`${unlike.length - kinds.length} more`);
-  return `The fit’s error may be larger for ${counted(sum("operations"), "operation")}, ${percent(sum("time_us") / estimate.latency_us)} of the time, unlike any that it saw: ${listed(kinds)}.`;
+  const kinds = unlike.map(
+    (each) => `${each.reason === "size" ? "so large a " : ""}${each.type} on ${each.device}`,
+  );
+  return `The fit’s error may be larger for ${counted(sum("operations"), "operation")}, ${percent(sum("time_us") / estimate.latency_us)} of the time, unlike any that it saw: ${listed(kinds, MOST_UNLIKE_NAMED)}.`;
 }
 
 function aboutGeneration({ context, tokens_per_second: rate, first_token_us, prompt_tokens }) {

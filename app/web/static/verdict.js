@@ -55,10 +55,12 @@ export function headline(model, vendor, { asking, allowFloat16 }) {
 
 function aboutGuesses({ guessedShapes: guesses, plan }) {
   if (!guesses.length) return null;
-  const named = guesses.slice(0, MOST_GUESSES_NAMED).map((guess) => guess.join(" "));
-  if (guesses.length > named.length) named.push(`${guesses.length - named.length} more`);
+  const named = listed(
+    guesses.map((guess) => guess.join(" ")),
+    MOST_GUESSES_NAMED,
+  );
   const isHinted = guesses.every(([name]) => Object.hasOwn(plan.model.hints, name));
-  return h("p.aside", `For ${isHinted ? "the likely shape" : "a guess"}: `, h("bdi", listed(named)));
+  return h("p.aside", `For ${isHinted ? "the likely shape" : "a guess"}: `, h("bdi", named));
 }
 
 function simulatedTag(model) {

@@ -4,6 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
+from app.web.view import view_in
+from partitioner.planning import PlanningContext
 from tests.app.service.serving import ok
 from tests.support import HOST, device
 
@@ -100,3 +102,7 @@ def replanned(page, server, action="Re-plan"):
 def open_operation(page, words):
     page.get_by_role("searchbox").fill(words)
     page.keyboard.press("Enter")
+
+
+def view_of(model, system, plan):
+    return view_in(PlanningContext.reopen(plan, model, system), plan)

@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 from app.web.html_report import report_html
-from app.web.view import view_of
 from devices import load_system
 from partitioner import advise, compare, load_model, plan_model
 from tests.app.web.cases import (
@@ -25,6 +24,7 @@ from tests.app.web.cases import (
     press,
     region,
     sandwich,
+    view_of,
 )
 from tests.support import HOST, branching, device, hetplan
 

@@ -4,10 +4,9 @@ import re
 import pytest
 
 from app.web.assets import assets
-from app.web.view import view_of
 from devices import load_system
 from partitioner import load_model, plan_model
-from tests.app.web.cases import BOARD, sandwich
+from tests.app.web.cases import BOARD, sandwich, view_of
 from tests.support import branching, hetplan
 
 
